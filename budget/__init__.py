@@ -1,0 +1,1 @@
+"""Counts chat requests exactly and fits them to a token budget."""

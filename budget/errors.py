@@ -1,0 +1,38 @@
+"""What can go wrong while counting and fitting. No message holds prompt text."""
+
+
+class BudgetError(Exception):
+    """The base of every error that this package raises."""
+
+
+class TokenizerError(BudgetError):
+    """A model's tokenizer or chat template cannot be loaded."""
+
+
+class InvalidRequestError(BudgetError):
+    """The request is malformed. `param` is the path of the field at fault."""
+
+    def __init__(self, message: str, param: str | None = None) -> None:
+        super().__init__(message)
+        self.param = param
+
+
+class TemplateError(InvalidRequestError):
+    """The request is well formed, but the model's chat template fails on it."""
+
+
+class ContextOverflowError(BudgetError):
+    """The request cannot fit. `prompt_tokens` is what is left after every allowed cut."""
+
+    def __init__(self, original_tokens: int, prompt_tokens: int, budget: int, window: int) -> None:
+        # Clients recognise an overflow by the wording of the first sentence.
+        left = f", {prompt_tokens} after cuts" if prompt_tokens != original_tokens else ""
+        super().__init__(
+            f"This model's maximum context length is {window} tokens. However, your messages "
+            f"resulted in {original_tokens} tokens{left}, and the prompt budget is {budget}. "
+            "Please reduce the length of the messages."
+        )
+        self.original_tokens = original_tokens
+        self.prompt_tokens = prompt_tokens
+        self.budget = budget
+        self.window = window

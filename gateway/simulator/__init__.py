@@ -1,0 +1,1 @@
+"""Simulated workers and generated traffic, for trying the gateway without a GPU."""
