@@ -1,0 +1,5 @@
+"""What routing can raise."""
+
+
+class NoWorkerError(Exception):
+    """Every worker is unavailable or excluded, or there are none."""
