@@ -1,0 +1,5 @@
+"""Turn a chat request into the token ids that vLLM will see."""
+
+from budget.counting.tokenizer import ChatTokenizer
+
+__all__ = ["ChatTokenizer"]

@@ -1,0 +1,175 @@
+"""Check messages and rebuild them as a chat template receives them inside vLLM."""
+
+import json
+from typing import Any
+
+from budget.counting.media import Media
+from budget.counting.shapes import Json, inside, optional, required, wrong
+from budget.errors import InvalidRequestError
+
+_BILLING_HEADER = "x-anthropic-billing-header"
+_TEXT_FIELDS = {
+    "text": "text",
+    "input_text": "text",
+    "output_text": "text",
+    "refusal": "refusal",
+    "thinking": "thinking",
+}
+_MEDIA_FIELDS = frozenset(
+    {"image_url", "image_pil", "audio_url", "input_audio", "video_url"}
+    | {"image_embeds", "audio_embeds", "video_embeds", "prompt_embeds"}
+)
+# A text part keeps only the keys that no kind of part defines.
+_PART_FIELDS = _MEDIA_FIELDS.union(
+    _TEXT_FIELDS.values(), ("type", "uuid", "name", "data", "file", "closed")
+)
+
+
+def conversation(messages: object, media: Media, *, as_parts: bool) -> list[Json]:
+    """`as_parts` keeps content as a list of parts, for a template that loops over it."""
+    if not isinstance(messages, list) or not messages:
+        raise wrong("messages", "an array of at least one message")
+    rebuilt: list[Json] = []
+    try:
+        for message in messages:
+            rebuilt.append(_message(message, media, as_parts))
+    except InvalidRequestError as error:
+        raise inside(f"messages[{len(rebuilt)}]", error) from None
+    return rebuilt
+
+
+def without_developer(messages: list[Json]) -> list[Json]:
+    """For a template that lacks the developer role: all instructions become one system message."""
+    if "developer" not in [message["role"] for message in messages]:
+        return messages
+    instructions = [m for m in messages if m["role"] in ("system", "developer")]
+    others = [m for m in messages if m["role"] not in ("system", "developer")]
+    if instructions[-1] is messages[0]:
+        only = {key: value for key, value in messages[0].items() if key != "tools"}
+        return [only | {"role": "system"}, *others]
+    texts = [_joined(message["content"]) for message in instructions]
+    return [{"role": "system", "content": "\n\n".join(filter(None, texts))}, *others]
+
+
+def _joined(content: str | list[Json]) -> str:
+    if isinstance(content, str):
+        return content
+    return "\n".join([part["text"] for part in content if "text" in part])
+
+
+def _message(message: object, media: Media, as_parts: bool) -> Json:
+    if not isinstance(message, dict):
+        raise wrong("", "an object")
+    role, content = message.get("role"), message.get("content")
+    if not isinstance(role, str):
+        raise wrong(".role", "a string")
+    if role == "assistant" and content in (None, "", []):
+        content = optional(message, "refusal", str, ".") or content
+    if as_parts or role == "system" or not isinstance(content, str):
+        content = _content(content, role, media, as_parts)
+    rebuilt: Json = {"role": role, "content": content}
+    if len(message) == 2 and "content" in message:
+        return rebuilt
+
+    if calls := optional(message, "tool_calls", list, "."):
+        checked = _tool_calls(calls)
+        if role == "assistant":
+            rebuilt["tool_calls"] = checked
+    call_id = optional(message, "tool_call_id", str, ".")
+    if role == "tool":
+        if call_id is not None:
+            rebuilt["tool_call_id"] = call_id
+    elif role == "assistant" and ("reasoning" in message or "reasoning_content" in message):
+        older = optional(message, "reasoning_content", str, ".")
+        newer = optional(message, "reasoning", str, ".")
+        if (thought := older if newer is None else newer) is not None:
+            rebuilt = {"thinking": thought, **rebuilt}
+            rebuilt["reasoning"] = rebuilt["reasoning_content"] = thought
+    for key in ("name", "task"):
+        if key in message and isinstance(message[key], str):
+            rebuilt[key] = message[key]
+    if role == "developer" and (tools := optional(message, "tools", list, ".")) is not None:
+        rebuilt["tools"] = tools
+    return rebuilt
+
+
+def _content(content: object, role: str, media: Media, as_parts: bool) -> str | list[Json]:
+    if content is None:
+        content = []
+    elif isinstance(content, str):
+        content = [content]
+    if not isinstance(content, list):
+        raise wrong(".content", "a string, an array of parts or null")
+    parts = []
+    for index, given in enumerate(content):
+        try:
+            part = _part(given, media)
+        except InvalidRequestError as error:
+            raise inside(f".content[{index}]", error) from None
+        if role == "system" and (isinstance(given, str) or given.get("type") == "text"):
+            part = _without_billing_header(part)
+        if part:
+            parts.append(part)
+    if not as_parts:
+        return "\n".join(filter(None, [part.get("text", part.get("name")) for part in parts]))
+    if role == "tool" and all(part["type"] == "text" for part in parts):
+        return _joined(parts)
+    return parts
+
+
+def _without_billing_header(part: Json | None) -> Json | None:
+    if part is None or not part["text"].startswith(_BILLING_HEADER):
+        return part
+    rest = part["text"].partition("\n")[2]
+    return part | {"text": rest} if rest else None
+
+
+def _part(part: object, media: Media) -> Json | None:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    if not isinstance(part, dict):
+        raise wrong("", "an object or a string")
+    kind = optional(part, "type", str, ".")
+    if kind in _TEXT_FIELDS and (part.get("uuid") is None or _MEDIA_FIELDS.isdisjoint(part)):
+        text = optional(part, _TEXT_FIELDS[kind], str, ".")
+        extras = {key: value for key, value in part.items() if key not in _PART_FIELDS}
+        return None if text is None else {"type": "text", "text": text, **extras}
+    if kind == "tool_reference":
+        return {"type": kind, "name": required(part.get("name"), str, ".name")}
+    if kind is None and _MEDIA_FIELDS.isdisjoint(part):
+        raise wrong(".type", "a string")
+    return {"type": "text", "text": media.marker(part)}
+
+
+def _tool_calls(calls: list[Any]) -> list[Json]:
+    rebuilt: list[Json] = []
+    try:
+        for call in calls:
+            rebuilt.append(_tool_call(call))
+    except InvalidRequestError as error:
+        raise inside(f".tool_calls[{len(rebuilt)}]", error) from None
+    return rebuilt
+
+
+def _tool_call(call: object) -> Json:
+    if not isinstance(call, dict):
+        raise wrong("", "an object")
+    if call.get("type", "function") != "function":
+        raise wrong(".type", '"function"')
+    function = required(call.get("function"), dict, ".function")
+    name = required(function.get("name"), str, ".function.name")
+    return {
+        "id": optional(call, "id", str, ".") or "",
+        "function": {"arguments": _arguments(function.get("arguments")), "name": name},
+        "type": "function",
+    }
+
+
+def _arguments(arguments: object) -> Json:
+    """A call that the model cut short must not fail every later turn."""
+    if isinstance(arguments, str):
+        try:
+            arguments = json.loads(arguments)
+        except (ValueError, RecursionError):
+            return {}
+    return arguments if isinstance(arguments, dict) else {}

@@ -1,0 +1,88 @@
+"""What a chat template receives besides the messages: tools, documents and settings."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from budget.counting.shapes import Json, inside, optional, required, wrong
+from budget.errors import InvalidRequestError
+from budget.prompt import Request
+
+# These steer the renderer or the tokenizer, and so could carry a prompt past its count.
+_OPTIONS = frozenset(
+    {"chat_template", "conversation", "conversations", "messages", "self"}
+    | {"tokenize", "tokenizer_kwargs", "sanitize_control_tokens"}
+    | {"padding", "truncation", "max_length"}
+    | {"return_tensors", "return_dict", "return_assistant_tokens_mask"}
+)
+_UNSET = (None, "auto")
+
+
+def variables(request: Request, defaults: Mapping[str, Any]) -> Json:
+    """Later sources win: the server's defaults, `tools`, the request's kwargs, its own fields."""
+    if request.get("chat_template") is not None:
+        raise InvalidRequestError("A request may not bring its own chat_template.", "chat_template")
+    kwargs = optional(request, "chat_template_kwargs", dict) or {}
+    check_kwargs(kwargs)
+    effort = optional(request, "reasoning_effort", str)
+    generate = optional(request, "add_generation_prompt", bool) is not False
+    resume = optional(request, "continue_final_message", bool) is True
+    if generate and resume:
+        raise wrong("add_generation_prompt", "false when continue_final_message is true")
+    fields = {
+        "add_generation_prompt": generate,
+        "continue_final_message": resume,
+        "documents": _objects(request, "documents"),
+        "reasoning_effort": effort,
+    }
+    if effort is not None and "enable_thinking" not in kwargs:
+        fields["enable_thinking"] = effort != "none"
+    merged = {"tools": None, "documents": None, **defaults}
+    for source in ({"tools": _tools(request)}, kwargs, fields):
+        merged |= {key: value for key, value in source.items() if value not in _UNSET}
+    return merged
+
+
+def check_kwargs(kwargs: Mapping[str, Any]) -> None:
+    if options := _OPTIONS.intersection(kwargs):
+        param = f"chat_template_kwargs.{min(options)}"
+        raise InvalidRequestError(f"{param} is a renderer option, not a template variable.", param)
+    for key in ("tools", "documents"):
+        if kwargs.get(key) not in _UNSET:
+            _objects(kwargs, key, "chat_template_kwargs.")
+
+
+def _objects(parent: Mapping[str, Any], key: str, prefix: str = "") -> list[Json] | None:
+    items = optional(parent, key, list, prefix)
+    for index, item in enumerate(items or ()):
+        if not isinstance(item, dict):
+            raise wrong(f"{prefix}{key}[{index}]", "an object")
+    return items
+
+
+def _tools(request: Request) -> list[Json] | None:
+    rebuilt: list[Json] = []
+    for tool in _objects(request, "tools") or ():
+        try:
+            rebuilt.append(_tool(tool))
+        except InvalidRequestError as error:
+            raise inside(f"tools[{len(rebuilt)}]", error) from None
+    return rebuilt or None
+
+
+def _tool(tool: Json) -> Json:
+    if tool.get("type", "function") != "function":
+        raise wrong(".type", '"function"')
+    given = required(tool.get("function"), dict, ".function")
+    function: Json = {
+        "name": required(given.get("name"), str, ".function.name"),
+        "description": optional(given, "description", str, ".function."),
+        "parameters": optional(given, "parameters", dict, ".function."),
+    }
+    rebuilt: Json = {"type": "function", "function": function}
+    for flag in ("strict", "defer_loading"):
+        if flag in given and (value := optional(given, flag, bool, ".function.")) is not None:
+            function[flag] = value
+    if (deferred := optional(tool, "defer_loading", bool, ".")) is not None:
+        rebuilt["defer_loading"] = deferred
+        function.setdefault("defer_loading", deferred)
+    return rebuilt
