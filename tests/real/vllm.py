@@ -127,7 +127,7 @@ def _install(home, package, version):
         subprocess.run(command, check=True, cwd=home)
 
     subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
-    subprocess.run([home / "bin/pip", "install", "-q", "uv"], check=True)
+    subprocess.run([home / "bin/pip", "install", "-q", "uv", TORCH], check=True)
     uv("install", "--no-deps", f"{package}=={version}")
     (site,) = home.glob("lib/*/site-packages")
     (wheel,) = distributions(name=package, path=[str(site)])
