@@ -1,1 +1,15 @@
-"""Simulated workers and generated traffic, for trying the gateway without a GPU."""
+"""Simulated vLLM workers, and generated traffic to send them. No model runs."""
+
+from gateway.simulator.conversations import Conversation, conversations
+from gateway.simulator.engine import Engine, EngineSpec, Job
+from gateway.simulator.worker import SimulatedWorker, serving
+
+__all__ = [
+    "Conversation",
+    "Engine",
+    "EngineSpec",
+    "Job",
+    "SimulatedWorker",
+    "conversations",
+    "serving",
+]

@@ -1,0 +1,92 @@
+"""What a simulated worker says, in vLLM's formats."""
+
+import time
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+import orjson
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from gateway.simulator.engine import Engine, Job
+
+WORD = " simulated"
+
+
+class Reply:
+    """One answer to a chat or a completion request. Every output token is the same word."""
+
+    def __init__(self, job: Job, model: str, *, chat: bool, finish_reason: str) -> None:
+        self._job, self._chat, self._finish_reason = job, chat, finish_reason
+        self._id = f"{'chatcmpl' if chat else 'cmpl'}-{uuid.uuid4().hex[:16]}"
+        self._created, self._model = int(time.time()), model
+
+    def whole(self) -> dict[str, Any]:
+        text = WORD * self._job.output_tokens
+        said = {"message": {"role": "assistant", "content": text}} if self._chat else {"text": text}
+        choice = {"index": 0, **said, "logprobs": None, "finish_reason": self._finish_reason}
+        return self._body("chat.completion", choices=[choice], usage=self._usage())
+
+    def opening(self) -> bytes:
+        return self._chunk({"delta": {"role": "assistant", "content": ""}}) if self._chat else b""
+
+    def token(self, *, last: bool) -> bytes:
+        said: dict[str, Any] = {"delta": {"content": WORD}} if self._chat else {"text": WORD}
+        return self._chunk(said, self._finish_reason if last else None)
+
+    def closing(self, *, usage: bool) -> bytes:
+        final = self._event(choices=[], usage=self._usage()) if usage else b""
+        return final + b"data: [DONE]\n\n"
+
+    def _chunk(self, said: dict[str, Any], finish_reason: str | None = None) -> bytes:
+        choice = {"index": 0, **said, "logprobs": None, "finish_reason": finish_reason}
+        return self._event(choices=[choice])
+
+    def _event(self, **fields: Any) -> bytes:
+        return b"data: " + orjson.dumps(self._body("chat.completion.chunk", **fields)) + b"\n\n"
+
+    def _body(self, chat_object: str, **fields: Any) -> dict[str, Any]:
+        kind = chat_object if self._chat else "text_completion"
+        head = {"id": self._id, "object": kind, "created": self._created, "model": self._model}
+        return head | fields
+
+    def _usage(self) -> dict[str, Any]:
+        job = self._job
+        return {
+            "prompt_tokens": job.prompt_tokens,
+            "total_tokens": job.prompt_tokens + job.output_tokens,
+            "completion_tokens": job.output_tokens,
+            "prompt_tokens_details": {"cached_tokens": job.cached_tokens},
+        }
+
+
+class EngineMetrics:
+    """A Prometheus collector."""
+
+    def __init__(self, engine: Engine, model: str) -> None:
+        self._engine, self._model = engine, model
+        self._started = time.time()
+
+    def collect(self) -> Iterator[Metric]:
+        engine, spec = self._engine, self._engine.spec
+        load = engine.load(time.monotonic())
+        labels = {"engine": "0", "model_name": self._model}
+        cache = {
+            "engine": "0",
+            "block_size": str(spec.block_tokens),
+            "num_gpu_blocks": str((spec.cache_tokens or spec.window) // spec.block_tokens),
+            "enable_prefix_caching": str(spec.cache_tokens > 0),
+        }
+        gauge, counter = GaugeMetricFamily, CounterMetricFamily
+        for kind, name, tags, value in (
+            (gauge, "process_start_time_seconds", {}, self._started),
+            (gauge, "vllm:cache_config_info", cache, 1),
+            (gauge, "vllm:num_requests_running", labels, load.running),
+            (gauge, "vllm:num_requests_waiting", labels, load.waiting),
+            (gauge, "vllm:kv_cache_usage_perc", labels, load.kv_usage or 0),
+            (counter, "vllm:prefix_cache_queries", labels, engine.prompt_tokens),
+            (counter, "vllm:prefix_cache_hits", labels, engine.cached_tokens),
+        ):
+            family = kind(name, "Simulated.", labels=list(tags))
+            family.add_metric(list(tags.values()), value)
+            yield family
