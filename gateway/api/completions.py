@@ -1,0 +1,67 @@
+"""Prepares a text completion request, which is counted and routed but never cut."""
+
+from array import array
+from typing import Any
+
+from budget.errors import ContextOverflowError
+from gateway.api.body import Body
+from gateway.api.dialect import OPENAI
+from gateway.api.job import (
+    Api,
+    Job,
+    Terms,
+    ask_for_usage,
+    clamp_output,
+    refuse_hidden_prompts,
+    truncated,
+)
+from gateway.errors import invalid
+from gateway.reporting.outcome import Count
+
+DEFAULT_MAX_TOKENS = 16  # the API's own
+HEAD_TOKENS = 1024
+MAX_PROMPTS = 10_000
+
+
+def _prepare(body: Body, terms: Terms) -> Job:
+    refuse_hidden_prompts(body)
+    prompts = [truncated(_encode(prompt, body, terms), body) for prompt in _prompts(body)]
+    longest = max(prompts, key=len)
+    fitter, room = terms.fitter, terms.fitter.window - len(longest)
+    wanted = body.get("max_tokens", int) or DEFAULT_MAX_TOKENS
+    if terms.enforced and len(longest) > fitter.budget and wanted > room:
+        raise ContextOverflowError(len(longest), len(longest), fitter.budget, fitter.window)
+    limits = clamp_output(body, ("max_tokens",), room, terms)
+    usage = ask_for_usage(body)
+    tokens = sum(map(len, prompts))
+    return Job(
+        body=body.encode({**body.fields, **limits, **usage}),
+        prefix=terms.prefix(longest, longest[:HEAD_TOKENS].tobytes()),
+        count=Count(tokens, tokens, fitter.budget * len(prompts)),
+        hide_usage=bool(usage),
+        clamped_max_tokens=limits.get("max_tokens"),
+    )
+
+
+def _prompts(body: Body) -> list[Any]:
+    prompt = body.fields.get("prompt")
+    if not (isinstance(prompt, list) and prompt and isinstance(prompt[0], str | list)):
+        return [prompt]
+    if len(prompt) > MAX_PROMPTS:
+        raise invalid(f"A batch may hold at most {MAX_PROMPTS} prompts.", "prompt")
+    return prompt
+
+
+def _encode(prompt: Any, body: Body, terms: Terms) -> "array[int]":
+    if isinstance(prompt, str):
+        special = body.get("add_special_tokens", bool) is not False
+        return terms.tokenizer.encode(prompt, add_special_tokens=special)
+    try:
+        if isinstance(prompt, list) and prompt:
+            return array("I", prompt)
+    except (TypeError, OverflowError):
+        pass
+    raise invalid("prompt must be a string or a list of token ids, or a list of those.", "prompt")
+
+
+COMPLETIONS = Api("/v1/completions", OPENAI, _prepare)

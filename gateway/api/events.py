@@ -1,0 +1,58 @@
+"""Follows a stream of server-sent events on its way to the client."""
+
+import re
+
+from gateway.api.dialect import Dialect
+from gateway.reporting.outcome import Usage
+
+MAX_EVENT_BYTES = 16 * 2**20
+_EVENT_END = re.compile(rb"(?<=\n\n)|(?<=\n\r\n)")
+
+
+class EventStream:
+    """Passes on whole events only, so that an error event can follow wherever the stream breaks.
+
+    An event past the size limit is passed on in pieces, unread.
+    """
+
+    def __init__(self, dialect: Dialect, *, hide_usage: bool) -> None:
+        self.usage: Usage | None = None
+        self.error_status: int | None = None
+        self.finished = False
+        self._dialect = dialect
+        self._hide_usage = hide_usage
+        self._pending = bytearray()
+
+    def feed(self, chunk: bytes) -> bytes:
+        """Takes the worker's next bytes and returns the client's."""
+        whole = self._take_whole(chunk)
+        if not self._dialect.notable.search(whole):
+            return whole
+        return b"".join(event for event in _EVENT_END.split(whole) if self._read(event))
+
+    def _take_whole(self, chunk: bytes) -> bytes:
+        pending = self._pending
+        if not pending and chunk.endswith(b"\n\n"):
+            return chunk
+        searched = max(0, len(pending) - 2)
+        pending += chunk
+        ends = [
+            found + len(mark)
+            for mark in (b"\n\n", b"\n\r\n")
+            if (found := pending.rfind(mark, searched)) >= 0
+        ]
+        end = len(pending) if len(pending) > MAX_EVENT_BYTES else max(ends, default=0)
+        whole = bytes(pending[:end])
+        del pending[:end]
+        return whole
+
+    def _read(self, event: bytes) -> bool:
+        """Notes what the event says, and returns whether the client gets it."""
+        if not self._dialect.notable.search(event):
+            return True
+        lines = [line[5:].strip() for line in event.splitlines() if line.startswith(b"data:")]
+        reading = self._dialect.read(b"\n".join(lines))
+        self.usage = reading.usage or self.usage
+        self.error_status = reading.error_status or self.error_status
+        self.finished |= reading.last
+        return not (reading.only_usage and self._hide_usage)

@@ -1,0 +1,26 @@
+"""The entry point."""
+
+import sys
+
+import typer
+
+from budget.errors import BudgetError
+from gateway.cli.serve import serve
+from gateway.errors import UsageError
+
+
+def main() -> None:
+    app = typer.Typer(
+        help="Fits chat requests to a token budget, and routes them to a warm vLLM worker.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,  # its tracebacks can show prompts and keys
+    )
+    app.callback()(lambda: None)
+    for command in (serve,):
+        app.command()(command)
+    try:
+        app(prog_name="warmgate")
+    except (UsageError, BudgetError) as error:
+        print(f"warmgate: {error}", file=sys.stderr)
+        sys.exit(2)

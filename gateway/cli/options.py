@@ -1,0 +1,20 @@
+"""Flags that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+ConfigFile = Annotated[Path | None, Option("--config", metavar="FILE", help="A YAML config file.")]
+Workers = Annotated[
+    list[str] | None, Option("--worker", metavar="URL", help="A vLLM worker. Repeat for each.")
+]
+Tokenizer = Annotated[
+    str | None,
+    Option(metavar="NAME", help="A hub model or folder, in place of the worker's root."),
+]
+Host = Annotated[str | None, Option(help="The address to listen on.", show_default="127.0.0.1")]
+Port = Annotated[int | None, Option(help="The port for clients.", show_default="8080")]
+AdminPort = Annotated[
+    int | None, Option(help="The port for metrics and status.", show_default="8081")
+]

@@ -1,0 +1,45 @@
+"""One JSON object a line. No prompt or key may be passed in."""
+
+import logging
+import traceback
+from datetime import UTC, datetime
+from typing import Literal
+
+import msgspec
+
+_LEVELS = {"info": logging.INFO, "warning": logging.WARNING, "error": logging.ERROR}
+_logger = logging.getLogger("warmgate")
+
+
+def log(
+    event: str,
+    /,
+    *,
+    level: Literal["info", "warning", "error"] = "info",
+    error: BaseException | None = None,
+    **fields: object,
+) -> None:
+    _logger.log(_LEVELS[level], event, exc_info=error, extra={"fields": fields})
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC),
+            "level": record.levelname.lower(),
+            "event": record.getMessage(),
+            **getattr(record, "fields", {}),
+        }
+        if record.exc_info and (error := record.exc_info[1]):
+            # An exception's message can quote a prompt or a header, so only its place is given.
+            frames = traceback.extract_tb(error.__traceback__)
+            line["error"] = type(error).__name__
+            line["at"] = [f"{frame.filename}:{frame.lineno}" for frame in frames]
+        return msgspec.json.encode(line).decode()
+
+
+def log_to_stderr() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(JsonFormatter())
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    _logger.setLevel(logging.INFO)

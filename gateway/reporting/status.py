@@ -1,0 +1,48 @@
+"""The JSON of `/status`: hit rate beside the use of each budget pool and each worker."""
+
+from dataclasses import asdict
+from typing import Any
+
+from gateway.reporting.metrics import Metrics
+from gateway.reporting.totals import Totals
+from gateway.workers.fleet import Fleet
+
+
+def status(fleet: Fleet, metrics: Metrics) -> dict[str, Any]:
+    totals = Totals(metrics)
+    models = {
+        name: {
+            "ready": model.ready,
+            "problem": model.problem,
+            "window": model.fitter and model.fitter.window,
+            "budget": model.fitter and model.fitter.budget,
+            "policy": model.config.routing.policy,
+            **totals.summary(name),
+        }
+        for name, model in fleet.models.items()
+    }
+    return {"ready": fleet.ready, "models": models, "workers": worker_status(fleet)}
+
+
+def worker_status(fleet: Fleet) -> list[dict[str, Any]]:
+    routed = {
+        url: asdict(stats)
+        for model in fleet.models.values()
+        for url, stats in model.router.workers().items()
+    }
+    rows = []
+    for url, worker in fleet.workers.items():
+        load = worker.scrape.load if worker.healthy else None
+        rows.append(
+            {
+                "url": url,
+                "model": worker.card and worker.card.name,
+                "healthy": worker.healthy,
+                "problem": worker.problem,
+                "running": load and load.running,
+                "waiting": load and load.waiting,
+                "kv_utilization": load and load.kv_usage,
+                **routed.get(url, {}),
+            }
+        )
+    return rows

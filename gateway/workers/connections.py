@@ -1,0 +1,64 @@
+"""The connection pools to the workers."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import aiohttp
+
+from gateway.config import Config
+
+# vLLM closes an idle connection after 5 s. Ours must expire first, or a request meets a dead one.
+IDLE_SECONDS = 4
+PROBE_TIMEOUT = aiohttp.ClientTimeout(total=5)
+
+
+def _session(**pooling: Any) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, **pooling),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        headers={"Accept-Encoding": "identity"},
+    )
+
+
+class Connections:
+    def __init__(self, config: Config) -> None:
+        self._timeout = aiohttp.ClientTimeout(connect=config.timeouts.connect_seconds)
+        self._pooled = _session(keepalive_timeout=IDLE_SECONDS)
+        self._fresh = _session(force_close=True)
+        self._probes = _session(keepalive_timeout=IDLE_SECONDS)
+
+    async def send(
+        self, url: str, body: bytes, headers: Mapping[str, str], *, fresh: bool = False
+    ) -> aiohttp.ClientResponse:
+        """Returns when the reply's headers have come. The caller releases the reply."""
+        session = self._fresh if fresh else self._pooled
+        return await session.post(
+            url,
+            data=aiohttp.payload.BytesPayload(body, content_type="application/json"),
+            headers=headers,
+            timeout=self._timeout,
+            allow_redirects=False,
+        )
+
+    async def probe(self, url: str) -> bytes:
+        async with self._probes.get(
+            url, timeout=PROBE_TIMEOUT, allow_redirects=False, raise_for_status=True
+        ) as reply:
+            return await reply.read()
+
+    async def close(self) -> None:
+        for session in (self._pooled, self._fresh, self._probes):
+            await session.close()
+
+
+def describe_failure(error: Exception) -> str:
+    """Words for a log or an error message. aiohttp's own can quote headers, and so keys."""
+    if isinstance(error, aiohttp.ClientResponseError):
+        return f"{error.request_info.url.path} answered {error.status}"
+    if isinstance(error, aiohttp.ClientSSLError):
+        return "the TLS handshake failed"
+    if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+        return "cannot connect"
+    if isinstance(error, TimeoutError):
+        return "timed out"
+    return "the connection broke"
