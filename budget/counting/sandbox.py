@@ -1,10 +1,98 @@
-"""The Jinja sandbox in which chat templates run."""
+"""The Jinja sandbox of transformers, with short cuts for plain data.
 
-from jinja2 import Environment
+The sandbox vets every attribute and call, and that is most of the time a render takes. Reading a
+dictionary's key needs no vetting, and the verdict on a built-in type's attribute never changes.
+Everything else still takes the sandbox's own path.
+"""
+
+from collections.abc import Callable
+from types import BuiltinMethodType
+from typing import Any
+
+from jinja2 import nodes
+from jinja2.compiler import CodeGenerator, Frame, optimizeconst
+from jinja2.runtime import Context, LoopContext
+from jinja2.sandbox import SandboxedEnvironment
+from jinja2.utils import Namespace
+
+# `"...".format` can walk attributes, so the sandbox hands out a wrapper in its place.
+_WRAPPED = ("format", "format_map")
 
 
-def environment() -> Environment:
+def environment() -> SandboxedEnvironment:
     from transformers.utils.chat_template_utils import _compile_jinja_template
 
-    sandbox: Environment = _compile_jinja_template("").environment.overlay()
-    return sandbox
+    strict: SandboxedEnvironment = _compile_jinja_template("").environment
+    quick = strict.overlay()
+    quick.code_generator_class = _InlineKeys
+    vars(quick).update(getattr=_getattr(strict), call=_call(strict))
+    return quick
+
+
+class _InlineKeys(CodeGenerator):
+    """Compiles `message.role` and `message["role"]` to plain dictionary reads."""
+
+    @optimizeconst
+    def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
+        self._read(node.node, node.attr, "getattr", frame)
+
+    @optimizeconst
+    def visit_Getitem(self, node: nodes.Getitem, frame: Frame) -> None:
+        if isinstance(node.arg, nodes.Const) and isinstance(node.arg.value, str):
+            self._read(node.node, node.arg.value, "getitem", frame)
+        else:
+            super().visit_Getitem(node, frame)
+
+    def _read(self, owner: nodes.Expr, key: str, lookup: str, frame: Frame) -> None:
+        if hasattr(dict, key):  # such as `items`, which may mean the method
+            self.write(f"environment.{lookup}(")
+            self.visit(owner, frame)
+            self.write(f", {key!r})")
+            return
+        held = self.temporary_identifier()
+        missing = f"undefined(None, {held}, {key!r})"
+        self.write(f"(({held}[{key!r}] if {key!r} in {held} else {missing}) if type({held} := ")
+        self.visit(owner, frame)
+        self.write(f") is dict else environment.{lookup}({held}, {key!r}))")
+
+
+def _getattr(strict: SandboxedEnvironment) -> Callable[[Any, str], Any]:
+    samples = ("", [], {}, LoopContext((), strict.undefined))
+    safe = {
+        type(sample): {
+            name
+            for name in dir(sample)
+            if name not in _WRAPPED and strict.is_safe_attribute(sample, name, None)
+        }
+        for sample in samples
+    }
+
+    def read(owner: Any, name: str) -> Any:
+        kind = type(owner)
+        if name in safe.get(kind, ()):
+            return getattr(owner, name)
+        if issubclass(kind, Namespace) and name[0] != "_":
+            value = getattr(owner, name, read)
+            if not callable(value):
+                return value
+        return strict.getattr(owner, name)
+
+    return read
+
+
+def _call(strict: SandboxedEnvironment) -> Callable[..., Any]:
+    def call(
+        context: Context,
+        target: Any,
+        /,
+        *args: Any,
+        _loop_vars: Any = None,
+        _block_vars: Any = None,
+        **kwargs: Any,
+    ) -> Any:
+        if type(target) is BuiltinMethodType:  # already vetted, when it was read
+            return target(*args, **kwargs)
+        scopes = {"_loop_vars": _loop_vars, "_block_vars": _block_vars}
+        return strict.call(context, target, *args, **scopes, **kwargs)
+
+    return call

@@ -2,51 +2,79 @@
 
 from typing import Any
 
+import jinja2
 from jinja2 import meta
 
 from budget.counting.content_format import loops_over_content
+from budget.counting.media import Media
+from budget.counting.messages import conversation, without_developer
 from budget.counting.sandbox import environment
 from budget.counting.shapes import Json
+from budget.errors import TemplateError
 
 _END_TAG = "CONTINUE_FINAL_MESSAGE_TAG"
+_ARGUMENTS = ("tools", "documents", "add_generation_prompt", "continue_final_message")
 
 
 class ChatTemplate:
-    def __init__(self, source: str, special_tokens: Json, content_format: str) -> None:
+    def __init__(self, source: str, tokenizer: Any, content_format: str) -> None:
         sandbox = environment()
         tree = sandbox.parse(source)
-        self.source = source
-        self.as_parts = content_format == "openai" or (
+        self._as_parts = content_format == "openai" or (
             content_format == "auto" and loops_over_content(tree)
         )
-        self.knows_developer = '"developer"' in source or "'developer'" in source
-        self._names = meta.find_undeclared_variables(tree)
-        self._special_tokens = special_tokens
+        self._knows_developer = '"developer"' in source or "'developer'" in source
+        self._names = meta.find_undeclared_variables(tree).union(_ARGUMENTS)
+        self._special_tokens: Json = dict(tokenizer.special_tokens_map)
         self._compiled = sandbox.from_string(source)
 
-    def render(self, messages: list[Json], variables: Json) -> str:
-        if not variables["continue_final_message"]:
-            return self._render(messages, variables)
+    def render(self, messages: object, variables: Json, media: Media) -> str:
+        """The prompt's text, from a request's unchecked `messages`."""
+        rebuilt = conversation(messages, media, as_parts=self._as_parts)
+        if not self._knows_developer:
+            rebuilt = without_developer(rebuilt)
+        known = {name: variables[name] for name in self._names.intersection(variables)}
+        try:
+            return self._text(rebuilt, known)
+        except Exception as error:  # a template is a program, and can fail in any way
+            # Python's own messages can quote the prompt; the template's are meant for the client.
+            cause = error.message if type(error) is jinja2.TemplateError else type(error).__name__
+            raise TemplateError(
+                f"The model's chat template refuses this request: {str(cause)[:300]}", "messages"
+            ) from error
+
+    def _text(self, messages: list[Json], variables: Json) -> str:
+        scope = self._special_tokens | variables
+        if not scope.pop("continue_final_message"):
+            return self._compiled.render(scope, messages=messages)
         # The prompt ends where the last message's text does, so mark that place and cut there.
-        final = messages[-1] | {"content": _tagged(messages[-1]["content"])}
-        text, tag, rest = self._render([*messages[:-1], final], variables).rpartition(_END_TAG)
-        if not tag:
-            raise LookupError("the final message is not rendered")
+        said, content = _tagged(messages[-1]["content"])
+        messages = [*messages[:-1], messages[-1] | {"content": content}]
+        whole = self._compiled.render(scope, messages=messages)
+        text, tag, rest = whole.rpartition(_END_TAG)
+        if not tag or said.strip() not in whole:
+            raise jinja2.TemplateError("it does not render the message to be continued.")
         return text if rest.startswith(" ") else text.rstrip()
 
-    def used(self, variables: Json) -> Json:
-        return {name: variables[name] for name in self._names.intersection(variables)}
 
-    def _render(self, messages: list[Json], variables: Json) -> str:
-        return self._compiled.render(
-            self._special_tokens | self.used(variables) | {"messages": messages}
-        )
+class ReferenceTemplate(ChatTemplate):
+    """Leaves the rendering to transformers, which is several times slower."""
+
+    def __init__(self, source: str, tokenizer: Any, content_format: str) -> None:
+        super().__init__(source, tokenizer, content_format)
+        self._source, self._tokenizer = source, tokenizer
+
+    def _text(self, messages: list[Json], variables: Json) -> str:
+        options = {"chat_template": self._source, "tokenize": False}
+        return str(self._tokenizer.apply_chat_template(messages, **options, **variables))
 
 
-def _tagged(content: Any) -> str | list[Json]:
+def _tagged(content: str | list[Json]) -> tuple[str, str | list[Json]]:
+    """The last text of some content, and the content with the tag after that text."""
     if isinstance(content, str):
-        return f"{content}{_END_TAG} "
-    parts = list(content)
-    last = max(index for index, part in enumerate(parts) if "text" in part)
-    parts[last] = parts[last] | {"text": _tagged(parts[last]["text"])}
-    return parts
+        return content, f"{content}{_END_TAG} "
+    for index, part in reversed(list(enumerate(content))):
+        if "text" in part:
+            said, tagged = _tagged(part["text"])
+            return said, [*content[:index], part | {"text": tagged}, *content[index + 1 :]]
+    raise jinja2.TemplateError("the final message has no text to continue.")

@@ -1,24 +1,34 @@
 """The counter: a model's tokenizer and chat template behind one small interface."""
 
+import secrets
 from array import array
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
+from xxhash import xxh3_64_intdigest, xxh3_128_digest
+
+from budget.counting.loading import Model, load_model
 from budget.counting.media import Media
-from budget.counting.messages import conversation, without_developer
-from budget.counting.template import ChatTemplate
-from budget.counting.variables import variables
-from budget.errors import TemplateError, TokenizerError
+from budget.counting.memo import Memo
+from budget.counting.shapes import optional
+from budget.counting.variables import check_kwargs, variables
+from budget.errors import InvalidRequestError, TemplateError, TokenizerError
 from budget.prompt import Prompt, Request
+
+_IDS_BYTES = 48 << 20
+_COUNTS_BYTES = 12 << 20
 
 
 class ChatTokenizer:
-    fast = False
-    window: int | None = None
-    media_tokens = 1024
-    _hf: Any
-    _template: ChatTemplate | None
+    """Gives the token ids that vLLM will see. Safe to call from several threads."""
+
+    __slots__ = ("_counts", "_defaults", "_ids", "_media_tokens", "_model", "_seed")
+    _model: Model
     _defaults: Mapping[str, Any]
+    _media_tokens: int
+    _ids: Memo
+    _counts: Memo
+    _seed: int  # secret, so that nobody can prepare two texts with one hash
 
     @classmethod
     def load(
@@ -30,45 +40,101 @@ class ChatTokenizer:
         content_format: Literal["auto", "string", "openai"] = "auto",
         media_tokens: int = 1024,
     ) -> Self:
-        from transformers import AutoTokenizer
+        """Load a hub model or a folder. No code of the model's is run.
 
+        `chat_template` (its text), `template_kwargs` and `content_format` mirror the worker's
+        `--chat-template`, `--default-chat-template-kwargs` and `--chat-template-content-format`.
+        """
+        if content_format not in ("auto", "string", "openai"):
+            raise TokenizerError("content_format must be auto, string or openai.")
+        if media_tokens < 1:
+            raise TokenizerError("media_tokens must be at least 1.")
         self = cls()
+        self._defaults = dict(template_kwargs or {})
         try:
-            self._hf = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-            text = chat_template or self._hf.chat_template
-            self._template = text and ChatTemplate(
-                text, self._hf.special_tokens_map, content_format
-            )
-        except Exception as error:
-            raise TokenizerError(f"Cannot load the tokenizer {source}: {error}") from error
-        self.window, self.media_tokens = self._hf.model_max_length, media_tokens
-        self._defaults = template_kwargs or {}
+            check_kwargs(self._defaults)
+        except InvalidRequestError as error:
+            raise TokenizerError(str(error)) from None
+        self._model = load_model(source, chat_template, content_format)
+        self._media_tokens = media_tokens
+        self._ids, self._counts = Memo(_IDS_BYTES), Memo(_COUNTS_BYTES)
+        self._seed = secrets.randbits(64)
         return self
+
+    @property
+    def media_tokens(self) -> int:
+        """What one image, audio or video part is charged."""
+        return self._media_tokens
+
+    @property
+    def fast(self) -> bool:
+        """Whether the fast encoder agreed with the model's tokenizer at load, and so is in use."""
+        return self._model.encoder.fast
+
+    @property
+    def window(self) -> int | None:
+        """The context length that the model's own files state. A worker may serve another."""
+        return self._model.window
 
     def scoped(self, salt: str) -> Self:
-        return self
+        """A view that remembers texts apart from other salts' views, within the same bound."""
+        view = type(self)()
+        for name in ChatTokenizer.__slots__:
+            setattr(view, name, getattr(self, name))
+        view._seed = xxh3_64_intdigest(salt.encode(errors="surrogatepass"), self._seed)
+        return view
 
     def prompt(self, request: Request) -> Prompt:
-        if not self._template:
-            raise TemplateError("This model has no chat template.")
-        media = Media()
+        """Raises `InvalidRequestError`, or its subclass `TemplateError` if the template fails."""
+        if not isinstance(request, Mapping):
+            raise InvalidRequestError("The request must be an object.")
         values = variables(request, self._defaults)
-        messages = conversation(request.get("messages"), media, as_parts=self._template.as_parts)
-        if not self._template.knows_developer:
-            messages = without_developer(messages)
-        try:
-            text = self._template.render(messages, values)
-        except Exception as error:
-            raise TemplateError(f"The chat template fails: {error}", "messages") from error
+        framed = optional(request, "add_special_tokens", bool)
+        templates = self._model.templates
+        template = (request.get("tools") and templates.get("tool_use")) or templates.get("default")
+        if not template:
+            raise TemplateError("This model has no chat template.", "messages")
+        media = Media()
+        text = template.render(request.get("messages"), values, media)
         if media.digests:
-            ids = media.splice(text, lambda t: self.encode(t).tobytes(), self.media_tokens)
-            return Prompt(array("I", ids), exact=False)
-        return Prompt(self.encode(text, bool(request.get("add_special_tokens"))))
+            ids = media.splice(text, self._encode, self._media_tokens)
+        else:
+            ids = self._encode(text)
+        return Prompt(self._array(ids, bool(framed)), exact=not media.digests)
 
     def count(self, text: str) -> int:
-        return len(self.encode(text))
+        """The tokens of a text by itself. Repeats are cheap."""
+        # Text parsed out of a JSON result can hold half a surrogate pair; it still has a size.
+        data = text.encode(errors="replace")
+        key = xxh3_128_digest(data, self._seed)
+        known = self._counts.get(key)
+        if known is None:
+            known = (len(self._model.encoder.batch([data.decode()])[0]) // 4).to_bytes(8)
+            self._counts.put(key, known)
+        return int.from_bytes(known)
 
     def encode(self, text: str, add_special_tokens: bool = False) -> "array[int]":
-        return array(
-            "I", self._hf.backend_tokenizer.encode(text, add_special_tokens=add_special_tokens).ids
-        )
+        """The ids of a text, with no template around it."""
+        return self._array(self._encode(text), add_special_tokens)
+
+    def _array(self, ids: bytes, framed: bool) -> "array[int]":
+        encoder = self._model.encoder
+        return array("I", encoder.before + ids + encoder.after if framed else ids)
+
+    def _encode(self, text: str) -> bytes:
+        encoder, memo, seed = self._model.encoder, self._ids, self._seed
+        try:
+            pieces = encoder.boundaries.split(text.encode())
+        except UnicodeEncodeError:
+            raise InvalidRequestError("The prompt holds an unpaired Unicode surrogate.") from None
+        keys = [xxh3_128_digest(piece, seed) for piece in pieces]
+        known = {key: memo.get(key) for key in keys}
+        new = {
+            key: piece.decode()
+            for key, piece in zip(keys, pieces, strict=True)
+            if known[key] is None
+        }
+        for key, ids in zip(new, encoder.batch(list(new.values())), strict=True):
+            memo.put(key, ids)
+            known[key] = ids
+        return b"".join(filter(None, map(known.get, keys)))

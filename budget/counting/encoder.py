@@ -1,0 +1,86 @@
+"""Text to token ids, by the quickest way that agrees with the model's own tokenizer."""
+
+from array import array
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import fastokens
+
+from budget.counting.boundaries import Boundaries
+
+Batch = Callable[[list[str]], list[bytes]]
+"""Encodes each text by itself, to the bytes of an array of type `I`, and releases the GIL."""
+
+_HARD_TEXTS = (
+    "",
+    " ",
+    "Hello, world! It's 12345.678 — DON'T   stop\t\tnow.\r\n\r\n  \n",
+    "  def f(x_1):\n\treturn {'a': [1, 2]}  # ====================\n\n\n",
+    "naïve cafe\u0301 ﬁ Ⅳ ½ ＡＢ İß Привет مرحبا नमस्ते สวัสดี 你好，世界。こんにちは 한국어",
+    "👩\u200d👩\u200d👧 🇫🇷 \x00\x1b[0m\x85\xa0\u2028\u3000\ufeff\ufffd ▁a",
+    "a" * 300 + " " * 300 + "9" * 50,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Encoder:
+    batch: Batch
+    boundaries: Boundaries
+    fast: bool
+    before: bytes
+    after: bytes
+    """What `add_special_tokens` puts around a text."""
+
+
+def choose_encoder(tokenizer: Any, prompts: Sequence[str]) -> Encoder:
+    """`prompts` are samples of what the chat template writes."""
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    if backend is None or tokenizer.split_special_tokens:
+        return Encoder(_by_transformers(tokenizer), Boundaries(), False, *_frame(tokenizer))
+    backend.no_truncation()
+    backend.no_padding()
+    added = list(backend.get_added_tokens_decoder().values())
+    marks = [token.content for token in added[:300]]
+    texts = [*prompts, *_HARD_TEXTS, *(f"{m}a {m} b\n{m}\n{m}{m}c{m[:-1]} {m}" for m in marks)]
+    expected = _by_transformers(tokenizer)(texts)
+
+    batch, fast = _by_tokenizers(backend), False
+    try:
+        candidate = _by_fastokens(backend.to_str())
+        if candidate(texts) == expected:
+            batch, fast = candidate, True
+    except ValueError:
+        pass  # a kind of tokenizer that fastokens does not implement
+    boundaries = Boundaries(added, "".join(prompts))
+    pieces = [[piece.decode() for piece in boundaries.split(text.encode())] for text in texts]
+    if [b"".join(batch(parts)) for parts in pieces] != expected:
+        boundaries = Boundaries()
+    return Encoder(batch, boundaries, fast, *_frame(tokenizer))
+
+
+def _frame(tokenizer: Any) -> tuple[bytes, bytes]:
+    bare, framed = (
+        array("I", tokenizer.encode("a", add_special_tokens=flag)).tobytes()
+        for flag in (False, True)
+    )
+    before, _, after = framed.partition(bare)
+    return before, after
+
+
+def _by_transformers(tokenizer: Any) -> Batch:
+    return lambda texts: [
+        array("I", tokenizer.encode(text, add_special_tokens=False)).tobytes() for text in texts
+    ]
+
+
+def _by_tokenizers(backend: Any) -> Batch:
+    return lambda texts: [
+        array("I", encoding.ids).tobytes()
+        for encoding in backend.encode_batch_fast(texts, add_special_tokens=False)
+    ]
+
+
+def _by_fastokens(definition: str) -> Batch:
+    tokenizer = fastokens.Tokenizer.from_json_str(definition)
+    return lambda texts: [tokenizer.encode_batch_flat([text])[0] for text in texts]

@@ -1,0 +1,88 @@
+"""Read a model's tokenizer, chat templates and context length from the hub or a folder."""
+
+import ctypes
+import gc
+import json
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from budget.counting.encoder import Encoder, choose_encoder
+from budget.counting.probes import checked
+from budget.counting.template import ChatTemplate
+from budget.errors import TokenizerError
+
+_UNSET_LENGTH = 10**9  # tokenizers write a huge number for "no limit"
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    encoder: Encoder
+    templates: Mapping[str, ChatTemplate]
+    window: int | None
+
+
+def load_model(source: str, template: str | None, content_format: str) -> Model:
+    if source.startswith(("/", ".", "~")) and not Path(source).expanduser().is_dir():
+        raise TokenizerError(f"Cannot load the tokenizer {source}: there is no such folder.")
+    try:
+        model = _read(str(Path(source).expanduser()), template, content_format)
+    except Exception as error:  # the libraries raise many kinds, plain Exception among them
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise TokenizerError(f"Cannot load the tokenizer {source}: {cause}") from error
+    # Parsing a vocabulary twice leaves over 100 MB free that glibc would otherwise keep.
+    gc.collect()
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+    return model
+
+
+def _read(source: str, template: str | None, content_format: str) -> Model:
+    # Importing takes seconds, so it waits until here. It also warns that torch is missing.
+    logging.getLogger("transformers").addFilter(_is_error)
+    from transformers import AutoTokenizer
+    from transformers.utils import logging as transformers_logging
+
+    transformers_logging.set_verbosity_error()
+    transformers_logging.disable_progress_bar()
+    tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+    # Given a config and no vocabulary, transformers makes a tokenizer that encodes to nothing.
+    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+        raise ValueError("it has no vocabulary.")
+
+    sources = template or tokenizer.chat_template or _processor_template(source) or {}
+    templates, prompts = {}, []
+    for name, text in ({"default": sources} if isinstance(sources, str) else sources).items():
+        if name in ("default", "tool_use"):
+            templates[name], rendered = checked(text, tokenizer, content_format)
+            prompts += rendered
+    return Model(choose_encoder(tokenizer, prompts), templates, _window(source, tokenizer))
+
+
+def _is_error(record: logging.LogRecord) -> bool:
+    return record.levelno >= logging.ERROR
+
+
+def _processor_template(source: str) -> str | None:
+    """Older vision models keep their template here, where the tokenizer does not look."""
+    return _json_file(source, "chat_template.json").get("chat_template")
+
+
+def _window(source: str, tokenizer: Any) -> int | None:
+    config = _json_file(source, "config.json")
+    config = config.get("text_config") or config
+    lengths = (config.get("max_position_embeddings"), tokenizer.model_max_length)
+    return next((n for n in lengths if isinstance(n, int) and 0 < n < _UNSET_LENGTH), None)
+
+
+def _json_file(source: str, name: str) -> dict[str, Any]:
+    from transformers.utils.hub import cached_file
+
+    try:
+        path = cached_file(source, name)
+    except OSError:
+        return {}
+    return dict(json.loads(Path(path).read_bytes())) if path else {}
