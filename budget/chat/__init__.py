@@ -1,0 +1,1 @@
+"""The adapter for chat completions: messages into spans, and edits back into messages."""

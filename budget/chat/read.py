@@ -1,0 +1,182 @@
+"""Reads a chat request, whose shape has been checked, as spans."""
+
+import json
+from typing import Any
+
+from budget.chat.blocks import split_blocks
+from budget.chat.costs import Costs, Message, Shown, arguments_tokens, text_tokens
+from budget.cutting.spans import Conversation, Kind, Span, Turn
+from budget.memo import Memo
+from budget.prompt import Counter, Request
+
+# A span's address is its message's index, then a part's index or one of these, then its offset.
+CONTENT, REASONING, CALLS = -1, -2, -3
+
+_TEXT_FIELDS = {
+    **dict.fromkeys(("text", "input_text", "output_text"), "text"),
+    "refusal": "refusal",
+    "thinking": "thinking",
+}
+_PLAIN_KEYS = {"role", "content"}
+_THINK_END = "</think>"
+
+
+def text_field(part: dict[str, Any]) -> str | None:
+    return _TEXT_FIELDS.get(part.get("type") or "")
+
+
+class Reader:
+    """Reads one request. Every message gives at least one span, and spans keep their order."""
+
+    def __init__(self, costs: Costs, counter: Counter, memo: Memo) -> None:
+        self._costs, self._counter, self._memo = costs, counter, memo
+        self._count = counter.count
+        self._turn = 0
+        self._has_task = False
+        self._unanswered: list[tuple[Any, str]] = []
+
+    def read(self, request: Request, head_tokens: int) -> Conversation:
+        messages = request["messages"]
+        turns = [turn := Turn()]
+        for index, message in enumerate(messages):
+            role = message["role"]
+            if role == "tool":
+                turn.spans += self._result(index, message)
+            elif role == "user":
+                turn.spans += self._user(index, message)
+                turn.joinable &= not turn.has_user_message and message.keys() == _PLAIN_KEYS
+                turn.has_user_message = True
+            elif role == "assistant" and index + 1 < len(messages):
+                self._turn += 1
+                turns.append(turn := Turn(self._reply(index, message)))
+            else:
+                # A final assistant message is one to be continued, not a reply that has read.
+                kind = Kind.SYSTEM if role in ("system", "developer") else Kind.OPAQUE
+                spans = self._reply(index, message) if role == "assistant" else None
+                for span in spans or self._content(index, message, kind):
+                    span.kind = kind
+                    span.frame_tokens = self._costs.message_tokens
+                    turn.spans.append(span)
+                turn.joinable = False
+        passages = self._passages(request.get("documents") or [])
+        return Conversation(turns, passages, head_tokens, self._costs.message_tokens)
+
+    def _content(
+        self, index: int, message: Message, kind: Kind, shown: Shown = Shown.PLAIN
+    ) -> list[Span]:
+        content = message.get("content") or ""
+        if isinstance(content, str):
+            tokens = text_tokens(content, shown, self._counter)
+            return [Span(kind, self._turn, (index, CONTENT, 0), content, tokens)]
+        spans = []
+        for place, part in enumerate(content):
+            address = (index, place, 0)
+            field = "" if isinstance(part, str) else text_field(part)
+            if field is not None:
+                text = part.get(field) or "" if field else part
+                tokens = text_tokens(text, shown, self._counter) + (place > 0)
+                spans.append(Span(kind, self._turn, address, text, tokens))
+            elif part.get("type") == "tool_reference":
+                name = part["name"]
+                spans.append(Span(Kind.REFERENCE, self._turn, address, name, self._count(name)))
+            else:
+                spans.append(Span(Kind.MEDIA, self._turn, address, "", self._counter.media_tokens))
+        return spans
+
+    def _user(self, index: int, message: Message) -> list[Span]:
+        spans = self._content(index, message, Kind.WORDS)
+        if self._has_task:
+            spans = self._split(spans)
+        else:
+            self._has_task = True
+            for span in spans:
+                span.kind = Kind.WORDS
+        framed = next((span for span in spans if span.kind is Kind.WORDS), spans[0])
+        framed.frame_tokens = self._costs.message_tokens
+        return spans
+
+    def _split(self, parts: list[Span]) -> list[Span]:
+        """Blocks are command output if the message opens with one, and else pasted text."""
+        spans = []
+        block_kind = None
+        for part in parts:
+            pieces = split_blocks(part.text) if part.kind is Kind.WORDS and part.text else None
+            if not pieces:
+                spans.append(part)
+                continue
+            block_kind = block_kind or (Kind.RESULT if pieces[0][2] else Kind.PASTED)
+            for start, stop, is_block in pieces:
+                text = part.text[start:stop]
+                tokens = part.tokens if len(pieces) == 1 else self._count(text)
+                kind = block_kind if is_block else Kind.WORDS
+                spans.append(Span(kind, part.turn, (*part.address[:2], start), text, tokens))
+        return spans
+
+    def _reply(self, index: int, message: Message) -> list[Span]:
+        costs, calls = self._costs, message.get("tool_calls") or ()
+        shown = Shown.PLAIN if costs.text_beside_calls or not calls else Shown.NOT
+        spans = self._content(index, message, Kind.REPLY, shown)
+        text = spans[0].text
+        if shown is Shown.PLAIN and text.startswith("<think>") and _THINK_END in text:
+            stop = text.index(_THINK_END) + len(_THINK_END)
+            address, rest = spans[0].address, text[stop:]
+            spans[:1] = (
+                self._reasoning(address, text[:stop], costs.think_tags),
+                Span(Kind.REPLY, self._turn, (*address[:2], stop), rest, self._count(rest)),
+            )
+        spans[0].frame_tokens = costs.round_tokens if calls else costs.message_tokens
+        if thought := message.get("reasoning") or message.get("reasoning_content"):
+            spans.append(self._reasoning((index, REASONING, 0), thought, costs.reasoning))
+        self._unanswered = [(call.get("id"), call["function"]["name"]) for call in reversed(calls)]
+        spans += [self._call(index, call["function"]) for call in calls]
+        return spans
+
+    def _reasoning(self, address: Any, text: str, lifetime: tuple[bool, bool]) -> Span:
+        before, after = lifetime
+        tokens = self._count(text) + self._costs.message_tokens if before else 0
+        return Span(Kind.REASONING, self._turn, address, text, tokens, fleeting=not after)
+
+    def _call(self, index: int, function: dict[str, Any]) -> Span:
+        costs, counter = self._costs, self._counter
+        name, arguments = function["name"], function.get("arguments")
+        text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+        tokens = 0
+        if costs.arguments is not Shown.NOT:
+            tokens = self._memo.get(
+                counter,
+                costs.argument_tokens,
+                (name, text),
+                lambda: counter.count(name) + arguments_tokens(text, costs, counter),
+            )
+        return Span(Kind.CALL, self._turn, (index, CALLS, 0), text, tokens, 0, name)
+
+    def _result(self, index: int, message: Message) -> list[Span]:
+        spans = self._content(index, message, Kind.RESULT, self._costs.results)
+        if len(spans) > 1 and all(span.kind is Kind.RESULT for span in spans):
+            # The template gets these as one text, and they are one result.
+            whole = {"content": "\n".join(span.text for span in spans)}
+            spans = self._content(index, whole, Kind.RESULT, self._costs.results)
+        spans[0].frame_tokens = self._costs.call_tokens
+        tool = self._answered(message.get("tool_call_id"))
+        for span in spans:
+            span.tool = tool
+        return spans
+
+    def _answered(self, call_id: Any) -> str:
+        """The tool of the first open call with this id, or else of the first open call."""
+        calls = self._unanswered
+        for place in range(len(calls) - 1, max(-1, len(calls) - 65), -1):
+            if calls[place][0] == call_id:
+                return calls.pop(place)[1]
+        return calls.pop()[1] if calls else ""
+
+    def _passages(self, documents: list[dict[str, Any]]) -> list[Span]:
+        if self._costs.passages is Shown.NOT:
+            return []
+        spans = []
+        for index, document in enumerate(documents):
+            text = " ".join(map(str, document.values()))
+            tokens = text_tokens(text, self._costs.passages, self._counter)
+            tokens += self._costs.passage_tokens
+            spans.append(Span(Kind.PASSAGE, 0, index, text, tokens))
+        return spans

@@ -1,0 +1,87 @@
+"""Chooses which identifiers the records keep, under the allowance that they share."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from budget.cutting import wording
+from budget.cutting.identifiers import MAX_SCANNED_CHARS, identifiers
+
+# Text beyond this much for each token of the allowance is too old to win a place.
+_CHARS_READ_PER_TOKEN = 400
+_HALF_WEIGHT_AGE_TURNS = 8
+_OWN_WORDS_WEIGHT = 3
+_MAX_MISSES = 32
+
+
+class Source(NamedTuple):
+    """A text that was cut."""
+
+    record: int
+    age_turns: int
+    by_model: bool
+    text: str
+
+
+def choose_names(
+    sources: Sequence[Source], kept_text: str, allowance_tokens: int, count: Callable[[str], int]
+) -> dict[int, str]:
+    """The identifiers for each record. None appears twice, or is in the text that stays."""
+    scores, homes = _score(sources, allowance_tokens)
+    chosen: dict[int, list[str]] = defaultdict(list)
+    left, misses = allowance_tokens, 0
+    for name in sorted(
+        scores, key=lambda name: -scores[name] / (8 + len(name.encode(errors="replace"))) ** 0.5
+    ):
+        if _mentions(kept_text, name):
+            continue
+        record = homes[name][0]
+        tokens = count(f", {name}") + (0 if record in chosen else count(wording.MENTIONED))
+        if tokens <= left:
+            left -= tokens
+            chosen[record].append(name)
+            kept_text += f"\n{name}"
+        elif (misses := misses + 1) == _MAX_MISSES:
+            break
+    # In their first order, which keeps the fields of one item side by side.
+    return {r: ", ".join(sorted(names, key=homes.__getitem__)) for r, names in chosen.items()}
+
+
+def _score(
+    sources: Sequence[Source], allowance_tokens: int
+) -> tuple[dict[str, float], dict[str, tuple[int, int]]]:
+    """How likely each identifier is to be needed, and its record and place there.
+
+    Each mention counts: more if it is recent, if the model itself wrote it, and if it is one of
+    few, as on a receipt, rather than one of many, as in a listing.
+    """
+    scores: dict[str, float] = defaultdict(float)
+    homes: dict[str, tuple[int, int]] = {}
+    unread_chars = allowance_tokens * _CHARS_READ_PER_TOKEN
+    place = 0
+    for source in reversed(sources):
+        if unread_chars <= 0:
+            break
+        unread_chars -= min(len(source.text), MAX_SCANNED_CHARS)
+        found = identifiers(source.text)
+        recency = 1 / (1 + source.age_turns / _HALF_WEIGHT_AGE_TURNS)
+        weight = recency * (_OWN_WORDS_WEIGHT if source.by_model else 1) / (4 + len(found)) ** 0.5
+        place -= len(found)
+        for offset, (name, likeness) in enumerate(found.items()):
+            scores[name] += weight * likeness
+            # The call or result that first brought it up says most about what it is.
+            homes[name] = (source.record, place + offset)
+    return scores, homes
+
+
+def _mentions(text: str, name: str) -> bool:
+    """Whether the name stands in the text, other than as a piece of a longer word or number."""
+    end = 0
+    for _ in range(8):
+        if (start := text.find(name, end)) < 0:
+            break
+        end = start + len(name)
+        neighbours = text[start - 1 : start] + text[end : end + 1]
+        if not any(char.isascii() and (char.isalnum() or char == "_") for char in neighbours):
+            return True
+    return False

@@ -1,0 +1,59 @@
+"""Books a prompt's exact total to the pools, in proportion to the spans' costs."""
+
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from budget.cutting.spans import PINNED, POOLS, Conversation, Edits
+from budget.pools import Pool, PoolUse
+
+K = TypeVar("K")
+
+
+def apportion(total: int, weights: Mapping[K, int]) -> dict[K, int]:
+    """Whole shares that add up to the total. Without any weight, the last key gets it all."""
+    shares = dict.fromkeys(weights, 0)
+    weight_left = sum(weights.values())
+    for key, weight in weights.items():
+        if weight:
+            shares[key] = round(total * weight / weight_left)
+            total, weight_left = total - shares[key], weight_left - weight
+    if total:
+        shares[next(reversed(shares))] += total
+    return shares
+
+
+def pool_use(
+    conversation: Conversation,
+    edits: Edits | None,
+    totals: tuple[int, int],
+    count: Callable[[str], int],
+) -> dict[Pool, PoolUse]:
+    """`totals` are the original and the forwarded count. An uncut pool shows no change."""
+    before = dict.fromkeys(Pool, 0)
+    before[Pool.SYSTEM_SCHEMA] = conversation.head_tokens
+    saved = dict.fromkeys(Pool, 0)
+    last_user_turn = max(
+        (number for number, turn in enumerate(conversation.turns) if turn.has_user_message),
+        default=0,
+    )
+    folded = edits.folded_turns if edits else ()
+    for span in conversation.spans():
+        tokens = 0 if span.fleeting and span.turn <= last_user_turn else span.tokens
+        pool = POOLS[span.kind]
+        before[pool] += tokens + span.frame_tokens
+        if edits is None:
+            continue
+        if span in edits.texts:
+            saved[pool] += tokens - count(edits.texts[span])
+        elif span.turn in folded and span.kind not in PINNED:
+            saved[pool] += tokens + span.frame_tokens
+    for fold in edits.folds if edits else ():
+        saved[Pool.HISTORY] -= count(fold.record + fold.bridge) + conversation.message_tokens
+
+    original, forwarded = totals
+    after = apportion(forwarded, {pool: max(0, before[pool] - saved[pool]) for pool in Pool})
+    # Records of results can make the history grow; that growth is known, and the rest is shared.
+    grown = {pool: min(after[pool], max(0, -saved[pool])) for pool in Pool}
+    gone = original - forwarded + sum(grown.values())
+    lost = apportion(gone, {pool: max(0, saved[pool]) for pool in Pool})
+    return {pool: PoolUse(after[pool] + lost[pool] - grown[pool], after[pool]) for pool in Pool}

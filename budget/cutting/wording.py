@@ -1,0 +1,42 @@
+"""Every word that the cut puts into a prompt. Each states a fact; none gives an instruction."""
+
+from collections.abc import Mapping
+
+from budget.cutting.spans import Kind, Span
+
+BRIDGE = "[The conversation continued.]"
+JOINER = "\n\n"
+MENTIONED = " Mentioned: "
+FOLD_OPENING = "[Earlier replies were removed."
+
+
+def span_record(span: Span, names: str = "") -> str:
+    """What stands in place of a cleared span."""
+    if span.kind in (Kind.REASONING, Kind.PASSAGE):
+        return ""
+    if span.kind is Kind.MEDIA:
+        fact = "An attachment was removed."
+    elif span.kind is Kind.PASTED:
+        fact = "Pasted text was removed."
+    else:
+        fact = f"{span.tool or 'The command'} ran; its result was removed."
+    return f"[{fact}{MENTIONED}{names}]" if names else f"[{fact}]"
+
+
+def call_line(tool: str, times: int) -> str:
+    return f"\n{tool} ran {'once' if times == 1 else f'{times} times'}."
+
+
+def fold_record(calls: Mapping[str, int], names: Mapping[str, str]) -> str:
+    """What stands in place of folded turns. `names` is by tool, with "" for everything else."""
+    lines = {"": FOLD_OPENING} | {tool: call_line(tool, times) for tool, times in calls.items()}
+    told = (line + MENTIONED + names[k] if names.get(k) else line for k, line in lines.items())
+    return "".join(told) + "]"
+
+
+def shrink_notice(missing: int, total: int, unit: str) -> str:
+    return f"[Shortened to fit: {missing} of {total} {unit} are missing from the middle.]\n"
+
+
+def gap(missing: int, unit: str) -> str:
+    return f"[… {missing} {unit} …]"
