@@ -24,6 +24,7 @@ from gateway.tasks import Tasks
 from gateway.workers.connections import Connections
 from gateway.workers.fleet import Fleet
 from gateway.workers.health import watch
+from gateway.workers.tokenizers import Tokenizers
 
 COUNTING_THREADS = 2
 SHUTDOWN_SECONDS = 30
@@ -45,13 +46,14 @@ class Gateway:
 
 
 @asynccontextmanager
-async def running(config: Config) -> AsyncIterator[Gateway]:
+async def running(config: Config, tokenizers: Tokenizers | None = None) -> AsyncIterator[Gateway]:
+    """Gateways in one process may share their `tokenizers`."""
     async with AsyncExitStack() as stack:
         threads = stack.enter_context(ThreadPoolExecutor(COUNTING_THREADS))
         connections, tasks, metrics = Connections(config), Tasks(), Metrics()
         stack.push_async_callback(connections.close)
         stack.push_async_callback(tasks.close)
-        fleet = Fleet(config, tasks)
+        fleet = Fleet(config, tasks, tokenizers or Tokenizers())
         metrics.registry.register(WorkerGauges(fleet))
         dispatcher = Dispatcher(fleet, connections, config.timeouts)
         public = PublicApi(config, fleet, dispatcher, metrics, threads)

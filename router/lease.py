@@ -17,6 +17,7 @@ class Lease:
         self.predicted_cached_tokens = self._match.cached_tokens
         self._prefill_tokens = prefix.tokens - self.predicted_cached_tokens
         worker.in_flight += 1
+        worker.held_tokens += prefix.tokens
         worker.prefill_tokens += self._prefill_tokens
         if prefix.tokens:
             worker.index.store(prefix)
@@ -44,6 +45,7 @@ class Lease:
         self._released = True
         self.begin(now)
         self._worker.in_flight -= 1
+        self._worker.held_tokens -= self._prefix.tokens
         self._worker.output_tokens += output_tokens
         if not self._prefix.tokens:
             return

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 from math import ceil
+from statistics import median
 
 from router.policy import rendezvous
 from router.prefix import BLOCK_TOKENS, Prefix
@@ -16,6 +17,8 @@ _SPARE_REQUESTS = 2
 """Added to the overload limit, since a mean of a few requests is mostly noise."""
 _REQUEST_TOKENS = 1024
 """The prefill that it is worth to escape one request's worth of overload."""
+_ROOMY_FILL = 0.25
+"""A cache that is no fuller than this always has room for a newcomer."""
 _FORKS_PER_WORKER = 16
 
 
@@ -27,6 +30,7 @@ class Warm:
         loads = {worker: worker.requests(now) for worker in workers}
         mean = (sum(loads.values()) + 1) / len(workers)
         open_workers = [worker for worker in workers if loads[worker] < ceil(_OPEN_LOAD * mean)]
+        open_workers = _with_room(open_workers)
         holders = _homes(prefix, workers) or self._holders(prefix, workers)
         if welcoming := [worker for worker in holders if worker in open_workers]:
             return _first(prefix, welcoming)
@@ -57,6 +61,12 @@ class Warm:
             self._forks.popleft()
         sharers = self._forks.count(fork)
         return sharers > 1 and sharers * workers > len(self._forks)
+
+
+def _with_room(workers: Sequence[Worker]) -> list[Worker]:
+    """Conversations grow, so a newcomer avoids a cache that is filling faster than the others."""
+    limit = max(_ROOMY_FILL, median(worker.fill for worker in workers))
+    return [worker for worker in workers if worker.fill <= limit]
 
 
 def _homes(prefix: Prefix, workers: Sequence[Worker]) -> list[Worker]:

@@ -51,13 +51,18 @@ class Worker:
         self.seed = xxh3_64_intdigest(name.encode())
         self.capacity = capacity
         self.available = True
-        self.in_flight = self.prefill_tokens = self.output_tokens = 0
+        self.in_flight = self.held_tokens = self.prefill_tokens = self.output_tokens = 0
         self.forget()
 
     @property
     def cache_tokens(self) -> int:
         known = self.capacity.cache_tokens
         return _ASSUMED_CACHE_TOKENS if known is None else known
+
+    @property
+    def fill(self) -> float:
+        """The prompts in flight, as a share of the cache."""
+        return self.held_tokens / self.cache_tokens if self.cache_tokens else 0.0
 
     def resize(self, capacity: Capacity) -> None:
         self.capacity = capacity

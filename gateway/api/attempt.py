@@ -12,7 +12,7 @@ from gateway.api.job import Api, Job
 from gateway.config import Timeouts
 from gateway.errors import ApiError
 from gateway.reporting.outcome import Outcome
-from gateway.workers.connections import Connections, describe_failure
+from gateway.workers.connections import CONNECT_ERRORS, Connections, describe_failure
 from gateway.workers.worker import Worker
 from router import Lease
 
@@ -76,13 +76,9 @@ class Attempt:
         except (aiohttp.ClientError, TimeoutError) as error:
             if self._stream is not None:
                 return await self._end_stream(self._stream, describe_failure(error))
-            unsent = isinstance(
-                error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError
-            )
+            sent = not isinstance(error, CONNECT_ERRORS)
             status = 504 if isinstance(error, TimeoutError) else 502
-            raise WorkerFailedError(
-                describe_failure(error), sent=not unsent, status=status
-            ) from None
+            raise WorkerFailedError(describe_failure(error), sent=sent, status=status) from None
 
     async def _relay_whole(self, reply: aiohttp.ClientResponse) -> web.Response:
         body = await reply.read()

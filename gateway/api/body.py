@@ -32,7 +32,8 @@ class Body:
 
 
 async def read_body(request: web.Request, max_bytes: int) -> bytes:
-    chunks, size = [], 0
+    chunks: list[bytes] = []
+    size = 0
     try:
         while max(size, request.content_length or 0) <= max_bytes:
             if not (chunk := await request.content.readany()):

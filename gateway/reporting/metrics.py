@@ -32,7 +32,7 @@ class Metrics:
         self._budget = histogram("budget_utilization", "Prompt over budget.", UTILIZATION)
         self._pools = histogram(
             "pool_utilization",
-            "Tokens over the pool's quota, else the budget.",
+            "Tokens over the quota, else the budget.",
             UTILIZATION,
             "pool",
         )

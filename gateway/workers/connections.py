@@ -10,6 +10,7 @@ from gateway.config import Config
 # vLLM closes an idle connection after 5 s. Ours must expire first, or a request meets a dead one.
 IDLE_SECONDS = 4
 PROBE_TIMEOUT = aiohttp.ClientTimeout(total=5)
+CONNECT_ERRORS = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 
 
 def _session(**pooling: Any) -> aiohttp.ClientSession:
@@ -57,7 +58,7 @@ def describe_failure(error: Exception) -> str:
         return f"{error.request_info.url.path} answered {error.status}"
     if isinstance(error, aiohttp.ClientSSLError):
         return "the TLS handshake failed"
-    if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+    if isinstance(error, CONNECT_ERRORS):
         return "cannot connect"
     if isinstance(error, TimeoutError):
         return "timed out"

@@ -14,13 +14,13 @@ from gateway.workers.worker import Worker
 
 
 class Fleet:
-    def __init__(self, config: Config, tasks: Tasks) -> None:
+    def __init__(self, config: Config, tasks: Tasks, tokenizers: Tokenizers) -> None:
         self.workers = {url: Worker(url) for url in config.workers}
         self.models: dict[str, Model] = {}
         self.names: dict[str, Model] = {}
         self._config = config
         self._tasks = tasks
-        self._tokenizers = Tokenizers()
+        self._tokenizers = tokenizers
 
     @property
     def ready(self) -> bool:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -22,7 +22,7 @@ _WANTED = re.compile(
 class Scrape:
     """None is unknown."""
 
-    capacity: Capacity = Capacity()
+    capacity: Capacity = field(default_factory=Capacity)
     load: Load | None = None
     started_at: float | None = None
 

@@ -1,6 +1,6 @@
 """What the gateway knows about one worker."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gateway.workers.card import Card
 from gateway.workers.scrape import Scrape
@@ -11,7 +11,7 @@ class Worker:
     url: str
     problem: str | None = "not checked yet"
     card: Card | None = None
-    scrape: Scrape = Scrape()
+    scrape: Scrape = field(default_factory=Scrape)
 
     @property
     def healthy(self) -> bool:

@@ -1,0 +1,110 @@
+"""Workers that come and go, and the models that they serve."""
+
+import pytest
+
+from budget.errors import TokenizerError
+from gateway.workers.scrape import parse_scrape
+from router import Capacity, Load
+from tests.support.models import model_folder
+from tests.support.rig import ask, until
+
+LONG = "A long question. " * 100
+
+
+async def test_each_model_has_its_own_tokenizer_budget_and_workers(rig):
+    small = await rig.stub(model="small", window=1024)
+    large = await rig.stub(model="large", window=8192, root=model_folder("llama3_1"))
+    models = {"large": {"context_budget": {"reserve_output": 2000}}}
+    gateway = await rig.gateway(small, large, context_budget={"window": 4096}, models=models)
+    reports = {}
+    for worker, name in [(small, "small"), (large, "large")]:
+        assert (await gateway.post(ask(model=name))).headers["x-warmgate-worker"] == worker.url
+        reports[name] = (await gateway.post(ask(model=name), "/v1/budget")).json
+    assert [reports[name]["budget"] for name in ("small", "large")] == [896, 2096]
+    assert reports["small"]["prompt_tokens"] != reports["large"]["prompt_tokens"]
+    listing = (await gateway.request("GET", f"{gateway.url}/v1/models")).json["data"]
+    assert {card["id"]: card["max_model_len"] for card in listing} == {"large": 4096, "small": 1024}
+    assert "Name a model" in (await gateway.post(ask())).error["message"]
+
+
+async def test_a_model_without_a_live_worker_is_a_503_while_the_others_serve(rig):
+    first, second = await rig.stub(model="first"), await rig.stub(model="second")
+    gateway = await rig.gateway(first, second)
+    await first.stop()
+    await gateway.until_metric("worker_healthy", 1)
+    reply = await gateway.post(ask(model="first"))
+    assert (reply.status, reply.headers["Retry-After"]) == (503, "1")
+    assert (await gateway.post(ask(model="second"))).status == 200
+    assert (await gateway.admin("/readyz")).status == 200
+    await second.stop()
+    await gateway.until_metric("worker_healthy", 0)
+    assert (await gateway.admin("/readyz")).status == 503
+    assert (await gateway.admin("/healthz")).status == 200
+
+
+async def test_a_worker_that_starts_late_joins(rig):
+    worker = await rig.stub()
+    await worker.stop()
+    gateway = await rig.gateway(worker, wait=False)
+    assert (await gateway.post(ask(model="stub"))).status == 503
+    await worker.start()
+
+    async def served():
+        return (await gateway.post(ask(model="stub"))).status == 200
+
+    await until(served)
+
+
+async def test_a_worker_that_comes_back_with_another_model_changes_pool(rig):
+    worker = await rig.stub(model="old")
+    gateway = await rig.gateway(worker)
+    worker.cards[0]["id"] = "new"
+    await gateway.until_metric("worker_healthy", 1, model="new")
+    assert (await gateway.post(ask(model="new"))).status == 200
+    assert (await gateway.post(ask(model="old"))).status == 503
+
+
+async def test_a_restarted_worker_is_no_longer_taken_for_warm(rig):
+    worker = await rig.stub()
+    worker.metrics = "process_start_time_seconds 1\n"
+    gateway = await rig.gateway(worker)
+    await gateway.post(ask(LONG))
+    assert await gateway.metric("worker_indexed_tokens") > 0
+    worker.metrics = "process_start_time_seconds 2\n"
+    await gateway.until_metric("worker_indexed_tokens", 0)
+
+
+async def test_a_root_that_cannot_be_loaded_is_named_and_the_tokenizer_setting_mends_it(
+    rig, tmp_path
+):
+    worker = await rig.stub(root=str(tmp_path / "gone"))
+    gateway = await rig.gateway(worker, wait=False)
+
+    async def named():
+        reply = await gateway.post(ask())
+        return reply.status == 503 and "--tokenizer" in reply.error["message"]
+
+    await until(named)
+    mended = await rig.gateway(worker, tokenizer=model_folder())
+    assert (await mended.post(ask())).status == 200
+
+
+async def test_a_named_tokenizer_that_cannot_be_loaded_stops_the_start(rig, tmp_path):
+    with pytest.raises(TokenizerError, match="gone"):
+        await rig.gateway(await rig.stub(), tokenizer=str(tmp_path / "gone"))
+
+
+def test_metrics_of_several_engines_are_summed_or_averaged_and_old_names_are_not_added():
+    engine = """
+vllm:num_requests_running{{engine="{0}"}} 2.0
+vllm:num_requests_waiting{{engine="{0}"}} 1.0
+vllm:num_requests_waiting_by_reason{{engine="{0}",reason="capacity"}} 1.0
+vllm:kv_cache_usage_perc{{engine="{0}"}} {1}
+vllm:gpu_cache_usage_perc{{engine="{0}"}} {1}
+vllm:cache_config_info{{block_size="32",engine="{0}",kv_cache_size_tokens="None",num_gpu_blocks="10"}} 1
+"""
+    scrape = parse_scrape(engine.format(0, 0.25) + engine.format(1, 0.75))
+    assert (scrape.load, scrape.capacity) == (Load(4, 2, 0.5), Capacity(32, 640))
+    older = parse_scrape("vllm:num_requests_running 1\nvllm:gpu_cache_usage_perc 0.5\n")
+    assert (older.load, older.capacity) == (Load(1, 0, 0.5), Capacity())
+    assert parse_scrape("").load is None
