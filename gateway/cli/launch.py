@@ -1,0 +1,55 @@
+"""`warmgate launch`."""
+
+import asyncio
+import signal
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Annotated
+
+import uvloop
+from typer import Argument, Option
+
+from gateway import service
+from gateway.cli.local_workers import WorkerPlan, plan_workers, started, until_all_exit
+from gateway.cli.options import AdminPort, ConfigFile, Host, Port, Tokenizer
+from gateway.config import Config
+from gateway.config_file import load_config
+from gateway.errors import UsageError
+
+
+def launch(
+    model: Annotated[str, Argument(metavar="MODEL", help="A hub model or a folder.")],
+    vllm_flags: Annotated[
+        list[str] | None, Argument(metavar="[-- VLLM_FLAGS]", help="Given to every `vllm serve`.")
+    ] = None,
+    workers: Annotated[
+        int | None,
+        Option(min=1, max=1024, metavar="N", help="Start this many, without looking for GPUs."),
+    ] = None,
+    config: ConfigFile = None,
+    tokenizer: Tokenizer = None,
+    host: Host = None,
+    port: Port = None,
+    admin_port: AdminPort = None,
+) -> None:
+    """Start a vLLM worker on each local GPU, and the gateway in front of them."""
+    settings = load_config(config, tokenizer=tokenizer, host=host, port=port, admin_port=admin_port)
+    plans = plan_workers(model, vllm_flags or [], workers)
+    with suppress(asyncio.CancelledError):
+        uvloop.run(_run(settings, plans))
+
+
+async def _run(settings: Config, plans: Sequence[WorkerPlan]) -> None:
+    urls = [*settings.workers, *(plan.url for plan in plans)]
+    gateway = asyncio.create_task(service.serve(settings.model_copy(update={"workers": urls})))
+    # The gateway takes two of these over once it listens. No signal may leave a worker behind.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, gateway.cancel)
+    async with started(plans) as processes:
+        exits = asyncio.create_task(until_all_exit(processes))
+        exits.add_done_callback(lambda _: gateway.cancel())
+        try:
+            await gateway
+        finally:
+            if not exits.cancel():
+                raise UsageError("every vLLM worker has exited; their output above says why")
