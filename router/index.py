@@ -17,6 +17,8 @@ class _Block:
     used: int = 0
     ended: int = 0
     """When a prompt that ends here was last served. Both times count the index's writes."""
+    ending: tuple[int, bytes] | None = None
+    """The size and the digest of what followed this block in the last prompt that ended here."""
     marks: bytes = b""
     """Digests of what followed this block, one for each of the worker's own block boundaries."""
 
@@ -67,6 +69,14 @@ class PrefixIndex:
         tokens = min(matched // TOKEN_BYTES, prefix.tokens - 1)
         return Match(links, tokens - tokens % self._block_tokens, last.ended)
 
+    def continues(self, prefix: Prefix) -> bool:
+        """Whether the prompt begins with the whole of an earlier one."""
+        links = self.links(prefix)
+        if not links or not (ending := self._blocks[prefix.chain[links - 1]].ending):
+            return False
+        start = (links - 1) * BLOCK_BYTES
+        return xxh32_digest(prefix.packed_ids[start : start + ending[0]]) == ending[1]
+
     def store(self, prefix: Prefix, *, served: bool = False) -> None:
         self._writes += 1
         blocks, chain = self._blocks, prefix.chain[: self._most_blocks]
@@ -83,8 +93,11 @@ class PrefixIndex:
             if follower_is_new:
                 self._mark(block, prefix, link * BLOCK_BYTES)
             follower_is_new = is_new
-        if served and len(chain) == len(prefix.chain):
-            blocks[chain[-1]].ended = self._writes
+        if len(chain) == len(prefix.chain):
+            tail = prefix.packed_ids[(len(chain) - 1) * BLOCK_BYTES :]
+            blocks[chain[-1]].ending = len(tail), xxh32_digest(tail)
+            if served:
+                blocks[chain[-1]].ended = self._writes
         self._evict()
 
     def retract(self, prefix: Prefix, before: Match) -> None:

@@ -48,6 +48,9 @@ class Warm:
         """The workers that hold so much more of a newcomer's prefix that it should go to them."""
         links = [worker.index.links(prefix) for worker in workers]
         most = max(links)
+        longest = [worker for worker, held in zip(workers, links, strict=True) if held == most]
+        if continued := [worker for worker in longest if worker.index.continues(prefix)]:
+            return continued
         popular = self._is_popular(prefix.chain[max(0, most - 1)], len(workers))
         enough = most - max(1, len(prefix.chain) // 8)
         if popular or min(links) >= enough:

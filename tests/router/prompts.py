@@ -1,0 +1,30 @@
+"""Prompts made of runs of token ids, and a pool to route them over."""
+
+from array import array
+from random import Random
+
+from router import Capacity, Prefix, Router, RoutingConfig
+
+
+def text(name, tokens):
+    """The same name gives the same ids, and a longer text extends a shorter one."""
+    return array("I", Random(str(name)).randbytes(4 * tokens))
+
+
+def prompt(*parts, head="", scope="model"):
+    return Prefix.of(sum(parts, array("I")), scope=scope, head=str(head).encode())
+
+
+def pool(workers=4, cache_tokens=1 << 20, block_tokens=16, **settings):
+    router = Router(RoutingConfig(**settings))
+    for number in range(workers):
+        router.add(f"w{number}", Capacity(block_tokens, cache_tokens), 0)
+    return router
+
+
+def serve(router, prefix, now=0, **outcome):
+    """One whole request."""
+    lease = router.route(prefix, now)
+    lease.begin(now)
+    lease.release(now, **outcome)
+    return lease
