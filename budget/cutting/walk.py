@@ -11,7 +11,8 @@ from budget.cutting.plan import Plan
 from budget.cutting.spans import PINNED, Conversation
 from budget.cutting.steps import KEPT_SHARE, LAST_RESORTS, Step, shrink_retrieval
 
-_RECORD_SHARE = 0.2
+_LEAST_KEPT_SHARE = 0.4
+_RECORD_SHARE = 0.15
 _MAX_RECORD_TOKENS = 4096
 # Passages change with every request, so earlier turns are charged this share of the room for them.
 _PASSAGE_SHARE = 0.125
@@ -46,6 +47,8 @@ def walk(
 
 
 def _target(plan: Plan, trigger: int) -> int:
-    unread = (span for span in plan.newest if span.kind not in PINNED)
-    fixed = plan.pinned_tokens + sum(plan.size(span) + span.frame_tokens for span in unread)
-    return min(trigger, fixed + int((trigger - fixed) * KEPT_SHARE))
+    """A large newest turn raises the target, so that it does not push out all that came before."""
+    room = trigger - plan.pinned_tokens
+    newest = sum(plan.size(s) + s.frame_tokens for s in plan.newest if s.kind not in PINNED)
+    kept = max(room * KEPT_SHARE, newest + (room - newest) * _LEAST_KEPT_SHARE)
+    return min(trigger, plan.pinned_tokens + int(kept))
