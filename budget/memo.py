@@ -11,14 +11,13 @@ import orjson
 from xxhash import xxh3_128_digest
 
 T = TypeVar("T")
-_ENTRY_BYTES = 400
+_SLOT_BYTES = 130  # a digest and its place in the table
 
 
 class Memo:
-    """Two generations: when the young one is full, it becomes the old one.
+    """Two generations: a hit in the old one moves to the young one, which replaces it when full.
 
-    Text is keyed by its digest and by its owner, a tenant's counter, so that no tenant can learn
-    from timing what another has sent. A hit in the young generation takes no lock.
+    So the least recently used entries leave first, and a usual hit is one read with no lock.
     """
 
     def __init__(self, max_bytes: int = 32 << 20) -> None:
@@ -30,21 +29,32 @@ class Memo:
         self._seed = secrets.randbits(64)
 
     def get(self, owner: Hashable, purpose: Hashable, data: object, make: Callable[[], T]) -> T:
-        """`make()`, which must depend on the other arguments alone and return a flat value."""
+        """`make()`, which must depend on the other arguments alone and return a flat value.
+
+        The owner is a tenant's counter, so that no tenant learns from timing what another has sent.
+        """
         key = (owner, purpose, xxh3_128_digest(_bytes(data), self._seed))
-        value: T | None = self._young.get(key)
-        if value is not None:
-            return value
-        value = self._old.get(key)
+        value: T | None = self.find(key)
         if value is None:
-            value = make()
-        size = _ENTRY_BYTES + sys.getsizeof(value)
+            self.put(key, value := make())
+        return value
+
+    def find(self, key: Hashable) -> Any:
+        """What was put under a key, or None."""
+        value = self._young.get(key)
+        if value is None and (value := self._old.get(key)) is not None:
+            self.put(key, value)
+        return value
+
+    def put(self, key: Hashable, value: object) -> None:
+        size = _SLOT_BYTES + sys.getsizeof(key) + sys.getsizeof(value)
+        if size > self._generation_bytes:
+            return
         with self._lock:
             if self._young_bytes + size > self._generation_bytes:
                 self._old, self._young, self._young_bytes = self._young, {}, 0
             self._young[key] = value
             self._young_bytes += size
-        return value
 
 
 def _bytes(data: object) -> bytes:

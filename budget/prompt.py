@@ -28,6 +28,9 @@ class Prompt:
 class Counter(Protocol):
     """Safe to call from several threads."""
 
+    def __hash__(self) -> int:
+        """What is remembered about a request is kept apart by counter."""
+
     @property
     def media_tokens(self) -> int:
         """What one image, audio or video part is charged."""

@@ -21,6 +21,8 @@ _HARD_TEXTS = (
     "👩\u200d👩\u200d👧 🇫🇷 \x00\x1b[0m\x85\xa0\u2028\u3000\ufeff\ufffd ▁a",
     "a" * 300 + " " * 300 + "9" * 50,
 )
+_CODE_POINTS = (*range(0x801), *range(0x1000, 0x10000, 0x1000), *range(0x10000, 0x110000, 0x30000))
+_EVERY_BYTE = "".join(map(chr, _CODE_POINTS))
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,12 +44,13 @@ def choose_encoder(tokenizer: Any, prompts: Sequence[str]) -> Encoder:
     backend.no_padding()
     added = list(backend.get_added_tokens_decoder().values())
     marks = [token.content for token in added[:300]]
-    texts = [*prompts, *_HARD_TEXTS, *(f"{m}a {m} b\n{m}\n{m}{m}c{m[:-1]} {m}" for m in marks)]
+    texts = [*prompts, *_HARD_TEXTS, _EVERY_BYTE]
+    texts += [f"{m}a {m} b\n{m}\n{m}{m}c{m[:-1]} {m}" for m in marks]
     expected = _by_transformers(tokenizer)(texts)
 
     batch, fast = _by_tokenizers(backend), False
     try:
-        candidate = _by_fastokens(backend.to_str())
+        candidate = _by_fastokens(backend.to_str(), batch)
         if candidate(texts) == expected:
             batch, fast = candidate, True
     except ValueError:
@@ -81,6 +84,18 @@ def _by_tokenizers(backend: Any) -> Batch:
     ]
 
 
-def _by_fastokens(definition: str) -> Batch:
-    tokenizer = fastokens.Tokenizer.from_json_str(definition)
-    return lambda texts: [tokenizer.encode_batch_flat([text])[0] for text in texts]
+def _by_fastokens(definition: str, reference: Batch) -> Batch:
+    """Some vocabularies lack a few rare bytes, which `reference` drops and fastokens refuses."""
+    encode = fastokens.Tokenizer.from_json_str(definition).encode_batch_flat
+
+    def ids(text: str) -> bytes:
+        try:
+            return bytes(encode([text])[0])
+        except ValueError:
+            return reference([text])[0]
+
+    try:
+        encode([_EVERY_BYTE])
+    except ValueError:
+        return lambda texts: list(map(ids, texts))
+    return lambda texts: [encode([text])[0] for text in texts]  # frees the reference's vocabulary

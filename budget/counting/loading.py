@@ -46,8 +46,8 @@ def _read(source: str, template: str | None, content_format: str) -> Model:
     from transformers import AutoTokenizer
     from transformers.utils import logging as transformers_logging
 
-    transformers_logging.set_verbosity_error()
-    transformers_logging.disable_progress_bar()
+    transformers_logging.set_verbosity(logging.ERROR)
+    transformers_logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
     # Given a config and no vocabulary, transformers makes a tokenizer that encodes to nothing.
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:

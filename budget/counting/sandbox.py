@@ -57,7 +57,7 @@ class _InlineKeys(CodeGenerator):
 
 
 def _getattr(strict: SandboxedEnvironment) -> Callable[[Any, str], Any]:
-    samples = ("", [], {}, LoopContext((), strict.undefined))
+    samples: tuple[object, ...] = ("", [], {}, LoopContext((), strict.undefined))
     safe = {
         type(sample): {
             name

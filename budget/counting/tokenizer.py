@@ -9,10 +9,10 @@ from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from budget.counting.loading import Model, load_model
 from budget.counting.media import Media
-from budget.counting.memo import Memo
 from budget.counting.shapes import optional
 from budget.counting.variables import check_kwargs, variables
 from budget.errors import InvalidRequestError, TemplateError, TokenizerError
+from budget.memo import Memo
 from budget.prompt import Prompt, Request
 
 _IDS_BYTES = 48 << 20
@@ -107,11 +107,11 @@ class ChatTokenizer:
         # Text parsed out of a JSON result can hold half a surrogate pair; it still has a size.
         data = text.encode(errors="replace")
         key = xxh3_128_digest(data, self._seed)
-        known = self._counts.get(key)
-        if known is None:
-            known = (len(self._model.encoder.batch([data.decode()])[0]) // 4).to_bytes(8)
-            self._counts.put(key, known)
-        return int.from_bytes(known)
+        tokens: int | None = self._counts.find(key)
+        if tokens is None:
+            tokens = len(self._model.encoder.batch([data.decode()])[0]) // 4
+            self._counts.put(key, tokens)
+        return tokens
 
     def encode(self, text: str, add_special_tokens: bool = False) -> "array[int]":
         """The ids of a text, with no template around it."""
@@ -128,7 +128,7 @@ class ChatTokenizer:
         except UnicodeEncodeError:
             raise InvalidRequestError("The prompt holds an unpaired Unicode surrogate.") from None
         keys = [xxh3_128_digest(piece, seed) for piece in pieces]
-        known = {key: memo.get(key) for key in keys}
+        known = {key: memo.find(key) for key in keys}
         new = {
             key: piece.decode()
             for key, piece in zip(keys, pieces, strict=True)

@@ -1,0 +1,24 @@
+from budget.memo import Memo
+
+
+def test_a_result_is_made_once_for_each_owner():
+    memo, made = Memo(), []
+    for owner in ("a", "a", "b"):
+        assert memo.get(owner, "size", ["text"], lambda: made.append(1) or 0) == 0
+    assert len(made) == 2
+
+
+def test_what_is_in_use_stays_and_the_rest_is_bounded():
+    memo = Memo(max_bytes=100_000)
+    memo.put("hot", b"kept")
+    for key in range(1000):
+        memo.put(key, bytes(1000))
+        assert memo.find("hot") == b"kept"
+    assert memo.find(999) is not None
+    assert not any(memo.find(key) for key in range(900))
+
+
+def test_a_value_larger_than_the_bound_is_not_kept():
+    memo = Memo(max_bytes=1000)
+    memo.put("large", bytes(1000))
+    assert memo.find("large") is None
