@@ -5,6 +5,8 @@ import sys
 import typer
 
 from budget.errors import BudgetError
+from gateway.cli.demo import demo
+from gateway.cli.launch import launch
 from gateway.cli.serve import serve
 from gateway.errors import UsageError
 
@@ -16,8 +18,7 @@ def main() -> None:
         add_completion=False,
         pretty_exceptions_enable=False,  # its tracebacks can show prompts and keys
     )
-    app.callback()(lambda: None)
-    for command in (serve,):
+    for command in (serve, launch, demo):
         app.command()(command)
     try:
         app(prog_name="warmgate")

@@ -1,5 +1,6 @@
 """The connection pools to the workers."""
 
+import io
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ from gateway.config import Config
 
 # vLLM closes an idle connection after 5 s. Ours must expire first, or a request meets a dead one.
 IDLE_SECONDS = 4
+ONE_WRITE_BYTES = 2**20  # a larger body goes in pieces, so that it does not hold up the loop
 PROBE_TIMEOUT = aiohttp.ClientTimeout(total=5)
 CONNECT_ERRORS = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 
@@ -35,8 +37,8 @@ class Connections:
         session = self._fresh if fresh else self._pooled
         return await session.post(
             url,
-            data=aiohttp.payload.BytesPayload(body, content_type="application/json"),
-            headers=headers,
+            data=body if len(body) <= ONE_WRITE_BYTES else io.BytesIO(body),
+            headers={"Content-Type": "application/json", **headers},
             timeout=self._timeout,
             allow_redirects=False,
         )

@@ -101,7 +101,8 @@ vllm:num_requests_waiting{{engine="{0}"}} 1.0
 vllm:num_requests_waiting_by_reason{{engine="{0}",reason="capacity"}} 1.0
 vllm:kv_cache_usage_perc{{engine="{0}"}} {1}
 vllm:gpu_cache_usage_perc{{engine="{0}"}} {1}
-vllm:cache_config_info{{block_size="32",engine="{0}",kv_cache_size_tokens="None",num_gpu_blocks="10"}} 1
+vllm:cache_config_info{{block_size="32",engine="{0}",kv_cache_size_tokens="None",\
+num_gpu_blocks="10"}} 1
 """
     scrape = parse_scrape(engine.format(0, 0.25) + engine.format(1, 0.75))
     assert (scrape.load, scrape.capacity) == (Load(4, 2, 0.5), Capacity(32, 640))

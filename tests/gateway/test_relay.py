@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+from itertools import pairwise
 
 import pytest
 from aiohttp import web
@@ -95,7 +96,7 @@ def test_a_stream_reads_the_same_wherever_it_is_split(cuts, newline):
     whole = (text + event({"choices": [], "usage": USAGE}) + DONE).replace(b"\n", newline)
     edges = [0, *sorted(cuts), len(whole)]
     events = EventStream(OPENAI, hide_usage=True)
-    out = b"".join(events.feed(whole[a:b]) for a, b in zip(edges, edges[1:], strict=False))
+    out = b"".join(events.feed(whole[a:b]) for a, b in pairwise(edges))
     assert out == (text + DONE).replace(b"\n", newline)
     assert (events.finished, events.usage.cached_tokens) == (True, 16)
 
