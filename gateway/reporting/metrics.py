@@ -13,7 +13,7 @@ class Metrics:
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
-        counter, histogram = self._counter, self._histogram
+        counter, histogram = self.counter, self.histogram
         self._requests = counter("requests", "Requests, by final status.", "route", "status")
         self._failovers = counter("failovers", "Attempts after a request's first.")
         self._original = counter("original_tokens", "Prompt tokens as clients sent them.")
@@ -77,10 +77,10 @@ class Metrics:
             self._cached.labels(model).inc(usage.cached_tokens)
             self._lookups.labels(model, "confirmed", _result(usage.cached_tokens)).inc()
 
-    def _counter(self, name: str, text: str, *labels: str) -> Counter:
+    def counter(self, name: str, text: str, *labels: str) -> Counter:
         return Counter(f"warmgate_{name}", text, ("model", *labels), registry=self.registry)
 
-    def _histogram(
+    def histogram(
         self, name: str, text: str, buckets: tuple[float, ...], *labels: str
     ) -> Histogram:
         return Histogram(
