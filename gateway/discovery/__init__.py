@@ -1,0 +1,1 @@
+"""Finds workers as they come and go, through Kubernetes or DNS."""

@@ -1,0 +1,53 @@
+"""The `discovery` section of the config file."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, HttpUrl, PositiveFloat
+from yarl import URL
+
+
+def _dns_url(text: str) -> str:
+    url = URL(text)
+    if url.scheme not in ("http", "https") or not url.raw_host:
+        raise ValueError("a name to resolve is a URL such as http://vllm.internal:8000")
+    if url.user or url.password or url.query_string or url.fragment:
+        raise ValueError("a worker's URL is shown in logs, so it takes no credentials or query")
+    url.raw_host.encode("idna")  # the resolver would refuse an empty or overlong label
+    return str(url).rstrip("/").removesuffix("/v1")
+
+
+# These names go into a path and a label selector.
+Name = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", max_length=63)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+
+class KubernetesConfig(_Section):
+    services: list[Name] = Field(min_length=1)
+    """The Services whose ready endpoints are workers."""
+    namespace: Name | None = None
+    """Where the Services are. The default is the gateway's own namespace."""
+    port_name: Name = "http"
+    """Which port to use, of a Service that has several."""
+    scheme: Literal["http", "https"] = "http"
+    """What the workers speak."""
+    api_url: HttpUrl | None = None
+    """The API server. The default is the one that Kubernetes tells the pod about."""
+    service_account: Path = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+    """The folder that holds `token`, `ca.crt` and `namespace`."""
+
+
+class DiscoveryConfig(_Section):
+    kubernetes: KubernetesConfig | None = None
+    """Follows the EndpointSlices of Services."""
+    dns: list[Annotated[str, AfterValidator(_dns_url)]] = []
+    """URLs whose host name has an address for each worker."""
+    refresh_seconds: PositiveFloat = 5
+    """The pause between two look-ups in DNS, and after a failure."""
+
+    @property
+    def enabled(self) -> bool:
+        return bool(self.kubernetes or self.dns)
