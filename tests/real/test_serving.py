@@ -81,7 +81,7 @@ def test_a_forced_tool_call_comes_back_whole(client):
         messages=[{"role": "user", "content": "Is it cold in Oslo?"}],
         tools=[{"type": "function", "function": tool}],
         tool_choice={"type": "function", "function": {"name": "weather"}},
-        max_tokens=40,
+        max_tokens=80,
         temperature=0,
     )
     (call,) = reply.choices[0].message.tool_calls

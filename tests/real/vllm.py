@@ -34,8 +34,8 @@ START_SECONDS = 600
 
 TOOL_FLAGS = ("--enable-auto-tool-choice", "--tool-call-parser", "hermes")
 ENGINE_FLAGS = (
-    *("--dtype", "bfloat16", "--enforce-eager", "--max-model-len", "4096", "--max-num-seqs", "8"),
-    *("--block-size", "32", "--kv-cache-memory-bytes", str(256 << 20)),
+    *("--dtype", "float32", "--enforce-eager", "--max-model-len", "4096", "--max-num-seqs", "8"),
+    *("--block-size", "32", "--kv-cache-memory-bytes", str(512 << 20)),
     *("--gpu-memory-utilization", "0.1", *TOOL_FLAGS),
 )
 """What `vllm serve SMOLLM2` needs to run small on a CPU."""
