@@ -40,8 +40,8 @@ def load_config(path: Path | None, **flags: Any) -> Config:
     settings |= {key: value for key, value in flags.items() if value not in (None, [])}
     try:
         config = Config.model_validate(settings)
-        for name in config.models:
-            config.for_model(name)
+        for name in ("", *config.models):
+            config.budgets(name)
     except ValidationError as error:
         raise UsageError(f"{path or 'settings'}: {_describe(error)}") from None
     return config

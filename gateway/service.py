@@ -1,40 +1,62 @@
-"""Puts the gateway together, and takes it apart."""
+"""Puts the gateway together, changes its config, and takes it apart."""
 
 import asyncio
 import os
-import signal
-import sys
 from collections.abc import AsyncIterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from aiohttp import web
 from yarl import URL
 
 from gateway.api.admin import AdminApi
 from gateway.api.dispatch import Dispatcher
-from gateway.api.public import PublicApi
+from gateway.api.pipeline import Pipeline
+from gateway.api.public import public_app
 from gateway.config import Config
 from gateway.errors import UsageError
+from gateway.reload import ConfigSource, follow_edits
+from gateway.reporting.account import Accounts
 from gateway.reporting.gauges import WorkerGauges
-from gateway.reporting.log import log, log_to_stderr
 from gateway.reporting.metrics import Metrics
 from gateway.tasks import Tasks
-from gateway.workers.connections import Connections
+from gateway.tenants.metrics import QueueGauge
+from gateway.tls import Listener, server_context
+from gateway.workers.connections import Access, Connections
 from gateway.workers.fleet import Fleet
-from gateway.workers.health import watch
+from gateway.workers.roster import Roster
 from gateway.workers.tokenizers import Tokenizers
 
-COUNTING_THREADS = 2
-SHUTDOWN_SECONDS = 30
+LAST_WORDS_SECONDS = 2  # for the error events of the requests that a stop cuts short
 
 
-@dataclass(frozen=True)
 class Gateway:
     url: str
     admin_url: str
-    fleet: Fleet
+
+    def __init__(self, config: Config, tokenizers: Tokenizers, stack: AsyncExitStack) -> None:
+        self._stack = stack
+        self._tls = config.tls and Listener(config.tls)
+        self._connections, self._tasks, self._metrics = Connections(config), Tasks(), Metrics()
+        stack.push_async_callback(self._connections.close)
+        stack.push_async_callback(self._tasks.close)
+        self.fleet = Fleet(config, self._tasks, tokenizers)
+        self._roster = Roster(self.fleet, self._connections, self._tasks)
+        dispatcher = Dispatcher(self.fleet, self._connections)
+        self._pipeline = Pipeline(self.fleet, dispatcher, Accounts(self._metrics))
+        stack.callback(self._pipeline.close)
+        self._metrics.registry.register(WorkerGauges(self.fleet))
+        self._metrics.registry.register(QueueGauge(self.fleet))
+
+    async def start(self, source: ConfigSource | None) -> None:
+        config, drain = self.fleet.config, self._pipeline.drain
+        admin = AdminApi(self.fleet, self._metrics, drain).app()
+        self.admin_url, _ = await self._listen(admin, config.admin_port)
+        self.url, self._public = await self._listen(public_app(self._pipeline), config.port)
+        self._stack.callback(drain.end)
+        await self.fleet.check(config)
+        self._roster.configure(config)
+        if source:
+            self._tasks.start(follow_edits(source, config, self.configure, self._metrics.registry))
 
     async def ready(self) -> None:
         """Returns once every worker is up and every model can be counted."""
@@ -44,49 +66,55 @@ class Gateway:
                 return
             await asyncio.sleep(0.01)
 
+    async def configure(self, config: Config) -> None:
+        """All of the config applies, or it raises UsageError or BudgetError and none does."""
+        if _address(config) != _address(self.fleet.config):
+            raise UsageError("host, port, admin_port and turning tls on or off need a restart")
+        certificates, access = config.tls and server_context(config.tls), Access(config)
+        await self.fleet.check(config)
+        if self._tls and certificates:
+            self._tls.newest = certificates
+        self._connections.access = access
+        self._pipeline.tenants.configure(config)
+        self.fleet.configure(config)
+        self._roster.configure(config)
+
+    async def drain(self) -> None:
+        """Fails readiness, stops listening, and gives the open requests time to finish."""
+        config, drain = self.fleet.config, self._pipeline.drain
+        drain.begun = True
+        await asyncio.sleep(config.drain_delay_seconds)
+        await self._public.stop()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(drain.wait(), config.timeouts.drain_seconds)
+
+    async def _listen(self, app: web.Application, port: int) -> tuple[str, web.TCPSite]:
+        runner = web.AppRunner(
+            app, access_log=None, handler_cancellation=True, shutdown_timeout=LAST_WORDS_SECONDS
+        )
+        await runner.setup()
+        self._stack.push_async_callback(runner.cleanup)
+        host, context = self.fleet.config.host, self._tls and self._tls.context
+        site = web.TCPSite(runner, host, port, backlog=4096, ssl_context=context)
+        try:
+            await site.start()
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+            raise UsageError(f"cannot listen on {host}:{port}: {cause}") from None
+        scheme = "https" if context else "http"
+        return str(URL.build(scheme=scheme, host=host, port=runner.addresses[0][1])), site
+
 
 @asynccontextmanager
-async def running(config: Config, tokenizers: Tokenizers | None = None) -> AsyncIterator[Gateway]:
+async def running(
+    config: Config, tokenizers: Tokenizers | None = None, source: ConfigSource | None = None
+) -> AsyncIterator[Gateway]:
     """Gateways in one process may share their `tokenizers`."""
     async with AsyncExitStack() as stack:
-        threads = stack.enter_context(ThreadPoolExecutor(COUNTING_THREADS))
-        connections, tasks, metrics = Connections(config), Tasks(), Metrics()
-        stack.push_async_callback(connections.close)
-        stack.push_async_callback(tasks.close)
-        fleet = Fleet(config, tasks, tokenizers or Tokenizers())
-        metrics.registry.register(WorkerGauges(fleet))
-        dispatcher = Dispatcher(fleet, connections, config.timeouts)
-        public = PublicApi(config, fleet, dispatcher, metrics, threads)
-        admin_url = await _listen(stack, AdminApi(fleet, metrics).app(), config, config.admin_port)
-        url = await _listen(stack, public.app(), config, config.port)
-        await fleet.load_named_tokenizers()
-        for worker in fleet.workers.values():
-            tasks.start(watch(worker, fleet, connections, config.health_check_seconds))
-        yield Gateway(url, admin_url, fleet)
+        gateway = Gateway(config, tokenizers or Tokenizers(), stack)
+        await gateway.start(source)
+        yield gateway
 
 
-async def serve(config: Config) -> None:
-    """Runs as the whole process, until SIGINT or SIGTERM."""
-    log_to_stderr()
-    sys.setswitchinterval(0.001)  # the event loop waits this long for a counting thread
-    async with running(config) as gateway:
-        stop = asyncio.Event()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        log("listening", url=gateway.url, admin_url=gateway.admin_url)
-        await stop.wait()
-        log("stopping")
-
-
-async def _listen(stack: AsyncExitStack, app: web.Application, config: Config, port: int) -> str:
-    runner = web.AppRunner(
-        app, access_log=None, handler_cancellation=True, shutdown_timeout=SHUTDOWN_SECONDS
-    )
-    await runner.setup()
-    stack.push_async_callback(runner.cleanup)
-    try:
-        await web.TCPSite(runner, config.host, port, backlog=4096).start()
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise UsageError(f"cannot listen on {config.host}:{port}: {cause}") from None
-    return str(URL.build(scheme="http", host=config.host, port=runner.addresses[0][1]))
+def _address(config: Config) -> tuple[str, int, int, bool]:
+    return config.host, config.port, config.admin_port, config.tls is None

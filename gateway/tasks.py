@@ -1,10 +1,17 @@
 """Background work that ends with the gateway."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterable
 from typing import Any
 
 from gateway.reporting.log import log
+
+
+def expire(deadlines: Iterable[asyncio.Timeout]) -> None:
+    """Ends the work under each deadline now, with a TimeoutError."""
+    for deadline in deadlines:
+        if not deadline.expired():
+            deadline.reschedule(0)
 
 
 class Tasks:

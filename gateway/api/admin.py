@@ -1,31 +1,44 @@
-"""The admin port: probes, metrics and status."""
+"""The admin port: probes, metrics, status, and taking a worker out of service."""
+
+from functools import partial
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from gateway.api.replies import json_reply
+from gateway.api.body import parse_body, read_body
+from gateway.api.drain import Drain
+from gateway.api.replies import errors_as_json, json_reply
+from gateway.errors import ApiError, invalid
 from gateway.reporting.metrics import Metrics
 from gateway.reporting.status import status
+from gateway.tenants.directory import fingerprint, given_key, unauthorized
 from gateway.workers.fleet import Fleet
+
+MAX_BODY_BYTES = 4096
 
 
 class AdminApi:
-    def __init__(self, fleet: Fleet, metrics: Metrics) -> None:
+    def __init__(self, fleet: Fleet, metrics: Metrics, drain: Drain) -> None:
         self._fleet = fleet
         self._metrics = metrics
+        self._drain = drain
 
     def app(self) -> web.Application:
-        app = web.Application()
+        app = web.Application(middlewares=[errors_as_json])
         app.router.add_get("/healthz", self._alive)
         app.router.add_get("/readyz", self._ready)
         app.router.add_get("/metrics", self._scrape)
         app.router.add_get("/status", self._status)
+        app.router.add_post("/workers/cordon", partial(self._cordon, True))
+        app.router.add_post("/workers/uncordon", partial(self._cordon, False))
         return app
 
     async def _alive(self, _: web.Request) -> web.Response:
         return web.Response(text="alive\n")
 
     async def _ready(self, _: web.Request) -> web.Response:
+        if self._drain.begun:
+            return web.Response(status=503, text="draining\n")
         if self._fleet.ready:
             return web.Response(text="ready\n")
         return web.Response(status=503, text="no worker is ready\n")
@@ -34,5 +47,24 @@ class AdminApi:
         page = generate_latest(self._metrics.registry)
         return web.Response(body=page, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
-    async def _status(self, _: web.Request) -> web.Response:
+    async def _status(self, request: web.Request) -> web.Response:
+        self._authorize(request)
         return json_reply(status(self._fleet, self._metrics))
+
+    async def _cordon(self, cordoned: bool, request: web.Request) -> web.Response:
+        self._authorize(request)
+        if "origin" in request.headers:  # any site can make an operator's browser send a POST
+            raise ApiError(403, "forbidden", "This call is not for web pages.")
+        url = parse_body(await read_body(request, MAX_BODY_BYTES)).get("url", str)
+        if url is None:
+            raise invalid("Give the worker's url, as /status shows it.", "url")
+        if (worker := self._fleet.workers.get(url.rstrip("/"))) is None:
+            raise ApiError(404, "worker_not_found", "No worker has this url.", param="url")
+        self._fleet.cordon(worker, cordoned)
+        state = {"url": worker.url, "cordoned": cordoned, "in_flight": len(worker.attempts)}
+        return json_reply(state)
+
+    def _authorize(self, request: web.Request) -> None:
+        key = self._fleet.config.admin_key
+        if key and fingerprint(given_key(request.headers)) != fingerprint(key.value):
+            raise unauthorized("This call needs the admin key.")

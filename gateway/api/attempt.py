@@ -7,18 +7,19 @@ from dataclasses import dataclass
 import aiohttp
 from aiohttp import web
 
+from gateway.api.downstream import Downstream
 from gateway.api.events import EventStream
 from gateway.api.job import Api, Job
-from gateway.config import Timeouts
+from gateway.config import Config
 from gateway.errors import ApiError
 from gateway.reporting.outcome import Outcome
+from gateway.tenants.directory import given_key
 from gateway.workers.connections import CONNECT_ERRORS, Connections, describe_failure
 from gateway.workers.worker import Worker
 from router import Lease
 
-REQUEST_HEADERS = ("authorization", "x-request-id", "x-session-id", "traceparent", "tracestate")
+REQUEST_HEADERS = ("x-request-id", "x-session-id", "traceparent", "tracestate")
 REPLY_HEADERS = ("content-type", "retry-after", "x-request-id")
-STREAM_HEADERS = {"cache-control": "no-cache", "x-accel-buffering": "no"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +27,7 @@ class Exchange:
     """One client request on its way through the gateway."""
 
     api: Api
-    request: web.Request
+    client: Downstream
     job: Job
     outcome: Outcome
 
@@ -47,38 +48,35 @@ class WorkerFailedError(Exception):
 
 
 class Attempt:
-    def __init__(
-        self, exchange: Exchange, worker: Worker, lease: Lease, timeouts: Timeouts
-    ) -> None:
+    def __init__(self, exchange: Exchange, worker: Worker, lease: Lease, config: Config) -> None:
         self._exchange = exchange
+        self._client = exchange.client
         self._outcome = exchange.outcome
         self._worker = worker
         self._lease = lease
-        self._timeouts = timeouts
-        self._deadline = asyncio.timeout(timeouts.first_byte_seconds)
+        self._config = config
+        self._deadline = asyncio.timeout(config.timeouts.first_byte_seconds)
         self._events = EventStream(exchange.api.dialect, hide_usage=exchange.job.hide_usage)
-        self._stream: web.StreamResponse | None = None
+        self._relaying = False
 
     async def run(self, connections: Connections, *, fresh: bool) -> web.StreamResponse:
         """Leaving by any way closes an unfinished reply's socket, which stops the generation."""
-        exchange = self._exchange
-        given = ((name, exchange.request.headers.get(name)) for name in REQUEST_HEADERS)
-        headers = {name: value for name, value in given if value and value.isascii()}
-        url = self._worker.url + exchange.api.path
+        url, body = self._worker.url + self._exchange.api.path, self._exchange.job.body
         try:
-            async with (
-                self._deadline,
-                await connections.send(url, exchange.job.body, headers, fresh=fresh) as reply,
-            ):
-                if reply.status == 200 and reply.content_type == "text/event-stream":
-                    return await self._relay_stream(reply)
-                return await self._relay_whole(reply)
+            async with self._deadline:
+                self._worker.attempts.add(self._deadline)
+                async with await connections.send(url, body, self._passed(), fresh=fresh) as reply:
+                    if reply.status == 200 and reply.content_type == "text/event-stream":
+                        return await self._relay_stream(reply)
+                    return await self._relay_whole(reply)
         except (aiohttp.ClientError, TimeoutError) as error:
-            if self._stream is not None:
-                return await self._end_stream(self._stream, describe_failure(error))
+            if self._relaying:
+                return self._end_stream(describe_failure(error))
             sent = not isinstance(error, CONNECT_ERRORS)
             status = 504 if isinstance(error, TimeoutError) else 502
             raise WorkerFailedError(describe_failure(error), sent=sent, status=status) from None
+        finally:
+            self._worker.attempts.discard(self._deadline)
 
     async def _relay_whole(self, reply: aiohttp.ClientResponse) -> web.Response:
         body = await reply.read()
@@ -87,52 +85,60 @@ class Attempt:
             raise WorkerFailedError(f"it answered {reply.status}", reply=response)
         self._outcome.status = reply.status
         if reply.status == 200:
+            self._worker.chunks += 1
             self._begin()
             self._outcome.usage = self._exchange.api.dialect.read(body).usage
         return response
 
     async def _relay_stream(self, reply: aiohttp.ClientResponse) -> web.StreamResponse:
-        events, loop, gap = self._events, asyncio.get_running_loop(), self._timeouts.chunk_seconds
+        events, loop = self._events, asyncio.get_running_loop()
+        gap = self._config.timeouts.chunk_seconds
         while chunk := await reply.content.readany():
-            self._deadline.reschedule(gap and loop.time() + gap)
+            self._worker.chunks += 1
+            if not self._deadline.expired():
+                self._deadline.reschedule(gap and loop.time() + gap)
             if whole := events.feed(chunk):
-                stream = self._stream if self._stream is not None else await self._open(reply)
+                if not self._relaying:
+                    self._open(reply)
                 self._outcome.usage = events.usage
+                self._outcome.events += whole.count(b"\n\n")
                 if events.finished or events.error_status:
                     self._outcome.status = events.error_status or 200
                 try:
-                    await stream.write(whole)
+                    await self._client.write(whole)
                 except ConnectionError:
-                    return stream
-        if self._stream is None:
+                    return self._client.stream
+        if not self._relaying:
             raise WorkerFailedError("its stream ended before the first event")
-        return await self._end_stream(self._stream, "its stream ended early")
+        return self._end_stream("its stream ended early")
 
-    async def _open(self, reply: aiohttp.ClientResponse) -> web.StreamResponse:
+    def _open(self, reply: aiohttp.ClientResponse) -> None:
         """The client's headers wait for the first event: until then the request can move."""
-        headers = self._headers(reply) | STREAM_HEADERS
         status = self._events.error_status
         if status and _is_workers_fault(status):
             raise WorkerFailedError(f"its stream opened with an error {status}")
         if not status:
             self._begin()
-        self._stream = web.StreamResponse(headers=headers)
-        await self._stream.prepare(self._exchange.request)
-        return self._stream
+        self._client.headers = self._headers(reply)
+        self._relaying = True
 
-    async def _end_stream(self, stream: web.StreamResponse, cause: str) -> web.StreamResponse:
+    def _end_stream(self, cause: str) -> web.StreamResponse:
         """A stream that the worker did not finish must not look like an answer."""
-        transport = self._exchange.request.transport
-        client_left = transport is None or transport.is_closing()
-        if not (self._events.finished or self._events.error_status or client_left):
-            error = ApiError(502, "worker_failed", f"The worker failed mid-reply: {cause}.")
-            self._outcome.status, self._outcome.error = error.status, error.code
-            await stream.write(self._exchange.api.dialect.error_event(error))
-        return stream
+        if self._events.finished or self._events.error_status or self._client.left:
+            return self._client.stream
+        raise ApiError(502, "worker_failed", f"The worker failed mid-reply: {cause}.")
 
     def _begin(self) -> None:
         self._outcome.first_byte_at = time.monotonic()
         self._lease.begin(self._outcome.first_byte_at)
+
+    def _passed(self) -> dict[str, str]:
+        """A tenant's key is for the gateway alone. Without tenants, a key is the workers'."""
+        given = self._client.request.headers
+        headers = {name: given[name] for name in REQUEST_HEADERS if name in given}
+        if not self._config.has_tenants and (key := given_key(given)):
+            headers["authorization"] = f"Bearer {key}"
+        return {name: value for name, value in headers.items() if value.isascii()}
 
     def _headers(self, reply: aiohttp.ClientResponse) -> dict[str, str]:
         kept = {name: reply.headers[name] for name in REPLY_HEADERS if name in reply.headers}

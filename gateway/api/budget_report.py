@@ -5,7 +5,8 @@ from typing import Any
 
 from gateway.api.body import Body
 from gateway.api.chat import fit_chat
-from gateway.api.job import Terms, truncated
+from gateway.api.job import truncated
+from gateway.api.terms import Terms
 
 
 def budget_report(body: Body, terms: Terms) -> dict[str, Any]:

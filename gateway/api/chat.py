@@ -12,12 +12,12 @@ from gateway.api.job import (
     INLINE_BYTES,
     Api,
     Job,
-    Terms,
     ask_for_usage,
     clamp_output,
     refuse_hidden_prompts,
     truncated,
 )
+from gateway.api.terms import Terms
 from gateway.reporting.outcome import Count
 
 OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens")
@@ -27,7 +27,7 @@ def fit_chat(body: Body, terms: Terms) -> Fitted:
     refuse_hidden_prompts(body)
     for name in OUTPUT_LIMITS:
         body.get(name, int)
-    return terms.fitter.fit(body.fields, terms.tokenizer, terms.mode)
+    return terms.fit(body.fields)
 
 
 def _prepare(body: Body, terms: Terms) -> Job:
@@ -39,7 +39,7 @@ def _prepare(body: Body, terms: Terms) -> Job:
     if len(body.raw) > INLINE_BYTES:
         pools()  # here, in a thread, and not later on the event loop
     return Job(
-        body=body.encode({**fitted.request, **limits, **usage}),
+        body=body.encode({**fitted.request, **limits, **usage, **terms.stamp(body)}),
         prefix=terms.prefix(ids, head(body.fields["messages"])),
         count=Count(
             original_tokens=fitted.original_tokens,
@@ -52,6 +52,8 @@ def _prepare(body: Body, terms: Terms) -> Job:
         pools=pools,
         hide_usage=bool(usage),
         clamped_max_tokens=min(limits.values(), default=None),
+        request=body.fields,
+        fitted=fitted,
     )
 
 

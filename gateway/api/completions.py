@@ -9,12 +9,12 @@ from gateway.api.dialect import OPENAI
 from gateway.api.job import (
     Api,
     Job,
-    Terms,
     ask_for_usage,
     clamp_output,
     refuse_hidden_prompts,
     truncated,
 )
+from gateway.api.terms import Terms
 from gateway.errors import invalid
 from gateway.reporting.outcome import Count
 
@@ -35,7 +35,7 @@ def _prepare(body: Body, terms: Terms) -> Job:
     usage = ask_for_usage(body)
     tokens = sum(map(len, prompts))
     return Job(
-        body=body.encode({**body.fields, **limits, **usage}),
+        body=body.encode({**body.fields, **limits, **usage, **terms.stamp(body)}),
         prefix=terms.prefix(longest, longest[:HEAD_TOKENS].tobytes()),
         count=Count(tokens, tokens, fitter.budget * len(prompts)),
         hide_usage=bool(usage),

@@ -1,43 +1,49 @@
 """Routes a request, and fails over to another worker while that is safe."""
 
+import asyncio
 import time
+from array import array
+from collections.abc import Mapping
+from typing import Any
 
+import msgspec
 from aiohttp import web
 
 from gateway.api.attempt import Attempt, Exchange, WorkerFailedError
-from gateway.config import Timeouts
 from gateway.errors import ApiError, unavailable
 from gateway.reporting.outcome import Outcome
 from gateway.workers.connections import Connections
 from gateway.workers.fleet import Fleet
 from gateway.workers.model import Model
-from router import Lease, NoWorkerError
+from router import Lease, NoWorkerError, Prefix
 
 # A request may be what kills its worker, so it is not handed round the pool.
 MAX_SENDS = 2
+LISTEN_SECONDS = 0.25
+OWN_REQUEST_SECONDS = 600
 
 
 class Dispatcher:
-    def __init__(self, fleet: Fleet, connections: Connections, timeouts: Timeouts) -> None:
+    def __init__(self, fleet: Fleet, connections: Connections) -> None:
         self._fleet = fleet
         self._connections = connections
-        self._timeouts = timeouts
 
     async def dispatch(self, exchange: Exchange, model: Model, name: str) -> web.StreamResponse:
         outcome = exchange.outcome
         exclude = model.workers_without(name)
         sends, failure, broken = 0, None, None
         while sends < MAX_SENDS:
-            lease = _route(exchange, model, exclude)
-            if lease is None and broken:  # no other worker, but the fault may be one socket's
-                lease = _route(exchange, model, exclude - {broken})
+            choices = [exclude]
+            if broken:  # with no other worker, the fault may have been one socket's
+                choices = [exclude | await _silent(model, exclude), exclude, exclude - {broken}]
+            lease = next(filter(None, (_route(exchange, model, out) for out in choices)), None)
             if lease is None:
                 break
             worker = model.workers[lease.worker]
             outcome.worker, outcome.attempts = worker.url, outcome.attempts + 1
             outcome.predicted_cached_tokens = lease.predicted_cached_tokens
             try:
-                attempt = Attempt(exchange, worker, lease, self._timeouts)
+                attempt = Attempt(exchange, worker, lease, self._fleet.config)
                 return await attempt.run(self._connections, fresh=sends > 0)
             except WorkerFailedError as error:
                 failure = error
@@ -49,6 +55,27 @@ class Dispatcher:
             finally:
                 _release(lease, outcome)
         return _give_up(failure, model, outcome)
+
+    async def complete(self, model: Model, body: Mapping[str, Any]) -> bytes:
+        """A chat completion for the gateway's own use, from the least loaded worker.
+
+        Raises NoWorkerError, aiohttp.ClientError or TimeoutError.
+        """
+        lease = model.router.route(Prefix.of(array("I"), scope="", head=b""), time.monotonic())
+        try:
+            url, raw = f"{lease.worker}/v1/chat/completions", msgspec.json.encode(body)
+            return await self._connections.post(url, raw, OWN_REQUEST_SECONDS)
+        finally:
+            lease.release(time.monotonic())
+
+
+async def _silent(model: Model, exclude: frozenset[str]) -> frozenset[str]:
+    """Workers that have requests and send nothing. A last try is not spent on one that hangs."""
+    others = [w for w in model.workers.values() if w.available and w.url not in exclude]
+    chunks = {worker: worker.chunks for worker in others if worker.attempts}
+    if len(others) > 1 and chunks:
+        await asyncio.sleep(LISTEN_SECONDS)
+    return frozenset(w.url for w, before in chunks.items() if w.attempts and w.chunks == before)
 
 
 def _route(exchange: Exchange, model: Model, exclude: frozenset[str]) -> Lease | None:

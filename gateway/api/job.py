@@ -5,36 +5,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from budget.config import Mode
-from budget.counting import ChatTokenizer
-from budget.fit import Fitter
+from budget.fit import Fitted
 from budget.pools import Pool, PoolUse
+from budget.prompt import Request
 from gateway.api.body import Body
 from gateway.api.dialect import Dialect
+from gateway.api.terms import Terms
 from gateway.errors import invalid
 from gateway.reporting.outcome import Count
 from router import Prefix
 
 # A thread costs more than a small body's work, and a large body's work would hold up streams.
 INLINE_BYTES = 128 * 1024
-
-
-@dataclass(frozen=True, slots=True)
-class Terms:
-    """All that preparing a request needs, gathered so that it can leave the event loop."""
-
-    tokenizer: ChatTokenizer
-    fitter: Fitter
-    mode: Mode
-    cache_scope: str
-    session: bytes | None
-
-    @property
-    def enforced(self) -> bool:
-        return self.mode in (Mode.TRIM, Mode.REJECT)
-
-    def prefix(self, ids: "array[int]", head: bytes) -> Prefix:
-        return Prefix.of(ids, scope=self.cache_scope, head=self.session or head)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +27,9 @@ class Job:
     pools: Callable[[], dict[Pool, PoolUse]] = dict
     hide_usage: bool = False
     clamped_max_tokens: int | None = None
+    request: Request | None = None
+    """The client's conversation as a chat request, whichever API it came by."""
+    fitted: Fitted | None = None
 
     def headers(self) -> dict[str, str]:
         headers = {

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 
 import msgspec
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from budget.errors import ContextOverflowError, InvalidRequestError
-from gateway.api.dialect import Dialect
+from gateway.api.dialect import OPENAI, Dialect
 from gateway.errors import ApiError, invalid
 from gateway.reporting.log import log
 
@@ -39,3 +40,11 @@ def as_api_error(error: Exception) -> ApiError:
             return ApiError(error.status, "unknown_route", "The gateway has no such route.")
     log("internal_error", level="error", error=error)
     return ApiError(500, "internal_error", "The gateway failed. Its log says where.")
+
+
+@web.middleware
+async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except Exception as error:  # noqa: BLE001 (the edge of a request)
+        return error_reply(as_api_error(error), OPENAI)

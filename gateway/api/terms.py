@@ -1,34 +1,91 @@
-"""Settles the terms on which a request is served, from its headers and the config."""
+"""The terms on which a request is served, settled from its sender, its headers and the config."""
 
-from aiohttp import web
+from array import array
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from budget.config import Mode
+from budget.counting import ChatTokenizer
+from budget.fit import Fitted, Fitter
+from budget.prompt import Request
 from gateway.api.body import Body
-from gateway.api.job import Terms
 from gateway.config import Config
 from gateway.errors import invalid
+from gateway.tenants.tenant import Tenant
 from gateway.workers.model import Model
+from router import Prefix
 
 MODE_HEADER = "x-warmgate-mode"
+GROUPS_HEADER = "x-warmgate-tool-groups"
 
 
-def terms_for(request: web.Request, body: Body, model: Model, config: Config) -> Terms:
-    tokenizer, fitter = model.counting()
-    name = body.get("model", str) or model.name
-    adapter = name if model.is_adapter(name) else ""
-    session = request.headers.get("x-session-id")
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """All that preparing a request needs, gathered so that it can leave the event loop."""
+
+    tokenizer: ChatTokenizer
+    fitter: Fitter
+    mode: Mode
+    name: str = ""
+    """What the workers call the model or the adapter."""
+    adapter: str = ""
+    salt: str = ""
+    """Keeps tenants apart in every cache and store, on the workers and here."""
+    session: bytes | None = None
+    tool_groups: frozenset[str] = frozenset()
+    blocking: bool = False
+    """Whether fitting may wait for a worker or a store, and so needs a thread."""
+    tenant: Tenant = field(default_factory=Tenant)
+
+    @property
+    def enforced(self) -> bool:
+        return self.mode in (Mode.TRIM, Mode.REJECT)
+
+    def fit(self, request: Request) -> Fitted:
+        return self.fitter.fit(request, self.tokenizer, self.mode)
+
+    def prefix(self, ids: "array[int]", head: bytes) -> Prefix:
+        return Prefix.of(ids, scope=repr((self.adapter, self.salt)), head=self.session or head)
+
+    def stamp(self, body: Body) -> dict[str, Any]:
+        return stamp(body, self.name, self.tenant)
+
+
+def stamp(body: Body, name: str, tenant: Tenant) -> dict[str, Any]:
+    """The fields that the gateway decides, to be laid over the client's."""
+    fields: dict[str, Any] = {}
+    if body.fields.get("model", name) not in (name, None):
+        fields["model"] = name
+    if tenant.name:
+        fields["cache_salt"] = tenant.salt(body.get("cache_salt", str) or "")
+        if tenant.priority > 1 or "priority" in body.fields:
+            fields["priority"] = 1 - tenant.priority  # vLLM serves the lowest first
+    return fields
+
+
+def terms_for(
+    headers: Mapping[str, str], body: Body, tenant: Tenant, name: str, model: Model, config: Config
+) -> Terms:
+    tokenizer, fitter = model.counting(tenant.name)
+    budget = model.budgets.get(tenant.name, model.config.context_budget)
+    session = headers.get("x-session-id")
     return Terms(
         tokenizer=tokenizer,
         fitter=fitter,
-        mode=_mode(request, model.config.context_budget.mode, config.allow_mode_header),
-        cache_scope=repr((model.name, adapter, body.get("cache_salt", str) or "")),
+        mode=_mode(headers, budget.mode, config.allow_mode_header),
+        name=name,
+        adapter=name if model.is_adapter(name) else "",
+        salt=tenant.salt(body.get("cache_salt", str) or ""),
         session=session.encode(errors="replace") if session else None,
+        tool_groups=frozenset(headers.get(GROUPS_HEADER, "").replace(",", " ").split()),
+        tenant=tenant,
     )
 
 
-def _mode(request: web.Request, default: Mode, may_choose: bool) -> Mode:
+def _mode(headers: Mapping[str, str], default: Mode, may_choose: bool) -> Mode:
     try:
-        mode = Mode(request.headers.get(MODE_HEADER, default).lower())
+        mode = Mode(headers.get(MODE_HEADER, default).lower())
     except ValueError:
         raise invalid(f"{MODE_HEADER} must be one of {', '.join(Mode)}.", MODE_HEADER) from None
     if mode is not default and not may_choose:

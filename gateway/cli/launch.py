@@ -9,7 +9,7 @@ from typing import Annotated
 import uvloop
 from typer import Argument, Option
 
-from gateway import service
+from gateway import process
 from gateway.cli.local_workers import WorkerPlan, plan_workers, started, until_all_exit
 from gateway.cli.options import AdminPort, ConfigFile, Host, Port, Tokenizer
 from gateway.config import Config
@@ -41,7 +41,7 @@ def launch(
 
 async def _run(settings: Config, plans: Sequence[WorkerPlan]) -> None:
     urls = [*settings.workers, *(plan.url for plan in plans)]
-    gateway = asyncio.create_task(service.serve(settings.model_copy(update={"workers": urls})))
+    gateway = asyncio.create_task(process.serve(settings.model_copy(update={"workers": urls})))
     # The gateway takes two of these over once it listens. No signal may leave a worker behind.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, gateway.cancel)

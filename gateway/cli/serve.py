@@ -2,10 +2,12 @@
 
 import uvloop
 
-from gateway import service
+from gateway import process
 from gateway.cli.options import AdminPort, ConfigFile, Host, Port, Tokenizer, Workers
+from gateway.config import Config
 from gateway.config_file import load_config
 from gateway.errors import UsageError
+from gateway.reload import ConfigSource
 
 
 def serve(
@@ -17,9 +19,12 @@ def serve(
     admin_port: AdminPort = None,
 ) -> None:
     """Run the gateway in front of vLLM workers."""
-    settings = load_config(
-        config, workers=workers, tokenizer=tokenizer, host=host, port=port, admin_port=admin_port
-    )
-    if not settings.workers:
-        raise UsageError("no workers: give --worker URL, or `workers` in the config file")
-    uvloop.run(service.serve(settings))
+
+    def load() -> Config:
+        address = {"host": host, "port": port, "admin_port": admin_port}
+        settings = load_config(config, workers=workers, tokenizer=tokenizer, **address)
+        if not settings.workers and not settings.discovery.enabled:
+            raise UsageError("no workers: give --worker URL, or `workers` or `discovery` in a file")
+        return settings
+
+    uvloop.run(process.serve(load(), config and ConfigSource(config, load)))

@@ -4,11 +4,42 @@ from typing import Any
 
 from gateway.reporting.log import log
 from gateway.reporting.metrics import Metrics
-from gateway.reporting.outcome import Outcome
+from gateway.reporting.outcome import CLIENT_LEFT, Outcome, Usage
+from gateway.tenants.tenant import Tenant
 
 
-def account(outcome: Outcome, metrics: Metrics, now: float) -> None:
-    metrics.record(outcome)
+class Accounts:
+    def __init__(self, metrics: Metrics) -> None:
+        self._metrics = metrics
+        self._requests = metrics.counter("tenant_requests", "Requests.", "tenant", "status")
+        self._tokens = metrics.counter("tenant_tokens", "Tokens served.", "tenant", "kind")
+
+    def settle(self, outcome: Outcome, tenant: Tenant, now: float) -> None:
+        self._metrics.record(outcome)
+        if tenant.name:
+            outcome.tenant = tenant.label
+            self._bill(outcome, tenant, now)
+        _log(outcome, now)
+
+    def _bill(self, outcome: Outcome, tenant: Tenant, now: float) -> None:
+        self._requests.labels(outcome.model, tenant.label, outcome.status).inc()
+        charged = outcome.count.prompt_tokens if outcome.count else 0
+        if outcome.first_byte_at is None and outcome.status != CLIENT_LEFT:
+            tenant.spend(-charged, now)
+            return
+        # A client that leaves mid-stream gets no usage. Its events stand for its tokens.
+        usage = outcome.usage or Usage(charged, None, outcome.events)
+        tenant.spend(usage.prompt_tokens - charged + usage.output_tokens, now)
+        tokens = {
+            "prompt": usage.prompt_tokens,
+            "cached": usage.cached_tokens or 0,
+            "output": usage.output_tokens,
+        }
+        for kind, amount in tokens.items():
+            self._tokens.labels(outcome.model, tenant.label, kind).inc(max(0, amount))
+
+
+def _log(outcome: Outcome, now: float) -> None:
     fields: dict[str, Any] = {
         "route": outcome.route,
         "model": outcome.model,
@@ -18,6 +49,8 @@ def account(outcome: Outcome, metrics: Metrics, now: float) -> None:
         "attempts": outcome.attempts,
         "seconds": round(now - outcome.started_at, 4),
     }
+    if outcome.tenant:
+        fields["tenant"] = outcome.tenant
     if outcome.first_byte_at is not None:
         fields["first_token_seconds"] = round(outcome.first_byte_at - outcome.started_at, 4)
     if count := outcome.count:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from budget.fit import Cut
 from budget.pools import Pool, PoolUse
+from gateway.reporting.prices import Prices
 
 CLIENT_LEFT = 499
 
@@ -36,10 +37,13 @@ class Outcome:
     status: int = CLIENT_LEFT
     error: str | None = None
     model: str = ""
+    tenant: str = ""
+    prices: Prices | None = None
     count: Count | None = None
     pools: dict[Pool, PoolUse] = field(default_factory=dict)
     worker: str | None = None
     attempts: int = 0
     predicted_cached_tokens: int = 0
     first_byte_at: float | None = None
+    events: int = 0
     usage: Usage | None = None

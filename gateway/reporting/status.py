@@ -16,6 +16,7 @@ def status(fleet: Fleet, metrics: Metrics) -> dict[str, Any]:
             "problem": model.problem,
             "window": model.fitter and model.fitter.window,
             "budget": model.fitter and model.fitter.budget,
+            "queued_requests": model.admission.queued,
             "policy": model.config.routing.policy,
             **totals.summary(name),
         }
@@ -38,6 +39,7 @@ def worker_status(fleet: Fleet) -> list[dict[str, Any]]:
                 "url": url,
                 "model": worker.card and worker.card.name,
                 "healthy": worker.healthy,
+                "cordoned": worker.cordoned,
                 "problem": worker.problem,
                 "running": load and load.running,
                 "waiting": load and load.waiting,

@@ -7,11 +7,12 @@ from typing import Any
 import aiohttp
 
 from gateway.config import Config
+from gateway.tls import client_context
 
 # vLLM closes an idle connection after 5 s. Ours must expire first, or a request meets a dead one.
 IDLE_SECONDS = 4
 ONE_WRITE_BYTES = 2**20  # a larger body goes in pieces, so that it does not hold up the loop
-PROBE_TIMEOUT = aiohttp.ClientTimeout(total=5)
+PROBE_SECONDS = 5
 CONNECT_ERRORS = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 
 
@@ -23,29 +24,61 @@ def _session(**pooling: Any) -> aiohttp.ClientSession:
     )
 
 
+class Access:
+    """What a worker asks of its callers. A reload replaces it, and open requests go on."""
+
+    def __init__(self, config: Config) -> None:
+        key = config.worker_key
+        self.headers = {"authorization": f"Bearer {key.value}"} if key else {}
+        self.tls = client_context(config.worker_tls)
+        self.timeout = aiohttp.ClientTimeout(connect=config.timeouts.connect_seconds)
+
+
 class Connections:
     def __init__(self, config: Config) -> None:
-        self._timeout = aiohttp.ClientTimeout(connect=config.timeouts.connect_seconds)
+        self.access = Access(config)
         self._pooled = _session(keepalive_timeout=IDLE_SECONDS)
         self._fresh = _session(force_close=True)
         self._probes = _session(keepalive_timeout=IDLE_SECONDS)
 
     async def send(
-        self, url: str, body: bytes, headers: Mapping[str, str], *, fresh: bool = False
+        self,
+        url: str,
+        body: bytes,
+        headers: Mapping[str, str],
+        *,
+        fresh: bool = False,
+        method: str = "POST",
     ) -> aiohttp.ClientResponse:
         """Returns when the reply's headers have come. The caller releases the reply."""
         session = self._fresh if fresh else self._pooled
-        return await session.post(
+        return await session.request(
+            method,
             url,
             data=body if len(body) <= ONE_WRITE_BYTES else io.BytesIO(body),
-            headers={"Content-Type": "application/json", **headers},
-            timeout=self._timeout,
+            headers={"Content-Type": "application/json", **headers, **self.access.headers},
+            timeout=self.access.timeout,
+            ssl=self.access.tls,
             allow_redirects=False,
         )
 
     async def probe(self, url: str) -> bytes:
-        async with self._probes.get(
-            url, timeout=PROBE_TIMEOUT, allow_redirects=False, raise_for_status=True
+        return await self._call("GET", url, None, PROBE_SECONDS)
+
+    async def post(self, url: str, body: bytes, seconds: float) -> bytes:
+        """A call of the gateway's own. Raises aiohttp.ClientError or TimeoutError."""
+        return await self._call("POST", url, body, seconds)
+
+    async def _call(self, method: str, url: str, body: bytes | None, seconds: float) -> bytes:
+        async with self._probes.request(
+            method,
+            url,
+            data=body and io.BytesIO(body),
+            headers={"Content-Type": "application/json", **self.access.headers},
+            timeout=aiohttp.ClientTimeout(total=seconds),
+            ssl=self.access.tls,
+            allow_redirects=False,
+            raise_for_status=True,
         ) as reply:
             return await reply.read()
 

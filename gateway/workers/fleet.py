@@ -3,7 +3,7 @@
 import time
 
 from gateway.config import Config
-from gateway.errors import ApiError, invalid, unavailable
+from gateway.errors import ApiError, UsageError, invalid, unavailable
 from gateway.reporting.log import log
 from gateway.tasks import Tasks
 from gateway.workers.card import Card
@@ -15,10 +15,11 @@ from gateway.workers.worker import Worker
 
 class Fleet:
     def __init__(self, config: Config, tasks: Tasks, tokenizers: Tokenizers) -> None:
-        self.workers = {url: Worker(url) for url in config.workers}
+        self.config = config
+        self.workers: dict[str, Worker] = {}
         self.models: dict[str, Model] = {}
+        """A model outlasts its workers, so that its clients get a 503 and not a 404."""
         self.names: dict[str, Model] = {}
-        self._config = config
         self._tasks = tasks
         self._tokenizers = tokenizers
 
@@ -26,16 +27,28 @@ class Fleet:
     def ready(self) -> bool:
         return any(model.ready for model in self.models.values())
 
-    async def load_named_tokenizers(self) -> None:
-        """Raises TokenizerError, so that a mistake in the config shows at start-up."""
-        for config in (self._config, *map(self._config.for_model, self._config.models)):
-            if config.tokenizer:
-                await self._tokenizers.load(config.tokenizer, config)
+    async def check(self, config: Config) -> None:
+        """Raises UsageError or TokenizerError, so that a mistake shows before it is in force."""
+        for own in (config, *map(config.for_model, config.models)):
+            if own.tokenizer:
+                await self._tokenizers.load(own.tokenizer, own)
+        for model in self.models.values():
+            try:
+                model.fitters_for(config)
+            except ValueError as error:
+                raise UsageError(f"{model.name}: {error}") from None
 
-    def model(self, name: str | None) -> Model:
+    def configure(self, config: Config) -> None:
+        self.config = config
+        for model in self.models.values():
+            model.configure(config)
+
+    def resolve(self, name: str | None) -> tuple[str, Model]:
+        """The name that workers know a model or an adapter by, and its model."""
+        name = self.config.aliases.get(name or "", name)
         if name in self.names:
-            return self.names[name]
-        if not self.models or name in self._config.models:
+            return name, self.names[name]
+        if not self.models or name in (*self.config.models, *self.config.aliases.values()):
             raise unavailable("No worker of this model has answered yet.")
         served = ", ".join(sorted(self.names))
         if name:
@@ -43,19 +56,28 @@ class Fleet:
             raise ApiError(404, "model_not_found", message, param="model")
         if len(self.models) > 1:
             raise invalid(f"Name a model. Served here: {served}.", "model")
-        return next(iter(self.models.values()))
+        return next(iter(self.models.items()))
+
+    def add(self, url: str) -> Worker:
+        self.workers[url] = Worker(url)
+        return self.workers[url]
+
+    def remove(self, url: str) -> None:
+        """Its open requests go on."""
+        worker = self.workers[url]
+        if model := self._model_of(worker):
+            model.remove(worker)
+        del self.workers[url]
+        self._index_names()
+        log("worker_removed", worker=url)
 
     def mark_up(self, worker: Worker, card: Card, scrape: Scrape) -> None:
         before = self._model_of(worker)
         restarted = _restarted(worker, scrape)
-        changed = (None, card, scrape.capacity) != (
-            worker.problem,
-            worker.card,
-            worker.scrape.capacity,
-        )
-        if not worker.healthy:
+        changed = worker.fault or card != worker.card or scrape.capacity != worker.scrape.capacity
+        if worker.fault:
             log("worker_up", worker=worker.url, model=card.name)
-        worker.problem, worker.card, worker.scrape = None, card, scrape
+        worker.fault, worker.card, worker.scrape = None, card, scrape
         model = self.models.get(card.name) or self._add_model(card)
         if before and before is not model:
             before.remove(worker)
@@ -68,19 +90,34 @@ class Fleet:
             model.router.observe(worker.url, scrape.load, time.monotonic())
 
     def mark_down(self, worker: Worker, problem: str) -> None:
-        if problem != worker.problem:
+        if problem != worker.fault:
             log("worker_down", level="warning", worker=worker.url, problem=problem)
-        worker.problem = problem
+        worker.fault = problem
+        self._offer(worker)
+
+    def mark_stalled(self, worker: Worker, stalled: bool) -> None:
+        if stalled != worker.stalled:
+            worker.stalled = stalled
+            log("worker_stalled" if stalled else "worker_resumed", worker=worker.url)
+            self._offer(worker)
+
+    def cordon(self, worker: Worker, cordoned: bool) -> None:
+        worker.cordoned = cordoned
+        log("worker_cordoned" if cordoned else "worker_uncordoned", worker=worker.url)
+        self._offer(worker)
+
+    def _offer(self, worker: Worker) -> None:
         if model := self._model_of(worker):
-            model.router.set_available(worker.url, False)
+            model.offer(worker)
 
     def _model_of(self, worker: Worker) -> Model | None:
-        return self.models.get(worker.card.name) if worker.card else None
+        """None too for a worker that has been removed, even if another has taken its address."""
+        listed = self.workers.get(worker.url) is worker
+        return self.models.get(worker.card.name) if worker.card and listed else None
 
     def _add_model(self, card: Card) -> Model:
-        model = Model(card.name, card.root, self._config.for_model(card.name))
+        model = Model(card, self.config, self._tokenizers, self._tasks)
         self.models[card.name] = model
-        self._tasks.start(model.load(self._tokenizers))
         return model
 
     def _index_names(self) -> None:
@@ -94,5 +131,5 @@ class Fleet:
 
 def _restarted(worker: Worker, scrape: Scrape) -> bool:
     if scrape.started_at is None:
-        return not worker.healthy  # it was away, and nothing says that it is the same process
+        return bool(worker.fault)  # it was away, and nothing says that it is the same process
     return worker.scrape.started_at not in (None, scrape.started_at)

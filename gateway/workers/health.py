@@ -17,7 +17,7 @@ CHECKS_PER_LISTING = 5
 TIMEOUTS_UNTIL_DOWN = 2
 
 
-async def watch(worker: Worker, fleet: Fleet, connections: Connections, seconds: float) -> None:
+async def watch(worker: Worker, fleet: Fleet, connections: Connections) -> None:
     timeouts = 0
     for check in itertools.count():
         try:
@@ -25,7 +25,7 @@ async def watch(worker: Worker, fleet: Fleet, connections: Connections, seconds:
             scrape = await _scrape(worker, connections)
             card = worker.card
             restarted = scrape.started_at != worker.scrape.started_at
-            if not card or not worker.healthy or restarted or check % CHECKS_PER_LISTING == 0:
+            if not card or worker.fault or restarted or check % CHECKS_PER_LISTING == 0:
                 card = parse_card(await connections.probe(f"{worker.url}/v1/models"))
         except (aiohttp.ClientError, TimeoutError) as error:
             timeouts += 1
@@ -36,7 +36,7 @@ async def watch(worker: Worker, fleet: Fleet, connections: Connections, seconds:
         else:
             timeouts = 0
             fleet.mark_up(worker, card, scrape)
-        await asyncio.sleep(seconds)
+        await asyncio.sleep(fleet.config.health_check_seconds)
 
 
 async def _scrape(worker: Worker, connections: Connections) -> Scrape:

@@ -25,6 +25,7 @@ class Scrape:
     capacity: Capacity = field(default_factory=Capacity)
     load: Load | None = None
     started_at: float | None = None
+    processed_tokens: float | None = None
 
 
 def parse_scrape(page: str) -> Scrape:

@@ -1,0 +1,95 @@
+"""A request's way through the gateway: parse, fit, route, relay, account."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from aiohttp import web
+
+from gateway.api.attempt import Exchange
+from gateway.api.body import Body, parse_body, read_body
+from gateway.api.dispatch import Dispatcher
+from gateway.api.downstream import Downstream
+from gateway.api.drain import Drain
+from gateway.api.job import INLINE_BYTES, Api
+from gateway.api.replies import as_api_error
+from gateway.api.terms import Terms, terms_for
+from gateway.reporting.account import Accounts
+from gateway.reporting.outcome import Outcome
+from gateway.tenants.directory import Directory
+from gateway.tenants.tenant import Tenant
+from gateway.workers.fleet import Fleet
+
+COUNTING_THREADS = 2
+WAITING_THREADS = 32
+
+T = TypeVar("T")
+
+
+class Pipeline:
+    def __init__(self, fleet: Fleet, dispatcher: Dispatcher, accounts: Accounts) -> None:
+        self.fleet = fleet
+        self.tenants = Directory(fleet.config)
+        self.drain = Drain()
+        self._dispatcher = dispatcher
+        self._accounts = accounts
+        self._counting = ThreadPoolExecutor(COUNTING_THREADS)
+        self._waiting = ThreadPoolExecutor(WAITING_THREADS)
+
+    async def generate(self, api: Api, request: web.Request) -> web.StreamResponse:
+        outcome, client = Outcome(api.path, time.monotonic()), Downstream(request, api.dialect)
+        tenant, job = Tenant(), None
+        try:
+            async with self.drain.guard():
+                tenant = self.tenants.identify(request.headers)
+                tenant.check_rate(time.monotonic())
+                body = await self._parse(request)
+                name, model = self.fleet.resolve(body.get("model", str))
+                outcome.model, outcome.prices = model.name, model.config.prices
+                if (seconds := self.fleet.config.heartbeat_seconds) and body.get("stream", bool):
+                    client.keep_alive(seconds)
+                async with model.admission.place(tenant):
+                    terms = terms_for(request.headers, body, tenant, name, model, self.fleet.config)
+                    job = await self._prepare(api.prepare, body, terms)
+                    tenant.charge(job.count.prompt_tokens, time.monotonic())
+                    outcome.count, client.headers = job.count, job.headers()
+                    exchange = Exchange(api, client, job, outcome)
+                    response = await self._dispatcher.dispatch(exchange, model, name)
+                return await client.finish(response)
+        except Exception as cause:  # noqa: BLE001 (the edge of a request)
+            error = as_api_error(cause)
+            outcome.status, outcome.error = error.status, error.code
+            return await client.fail(error)
+        finally:
+            client.close()
+            outcome.pools = job.pools() if job else {}
+            self._accounts.settle(outcome, tenant, time.monotonic())
+
+    async def inspect(self, function: Callable[[Body, Terms], T], request: web.Request) -> T:
+        """For a route that counts or fits a request, and generates nothing."""
+        async with self.drain.guard():
+            tenant = self.tenants.identify(request.headers)
+            tenant.check_rate(time.monotonic())
+            body = await self._parse(request)
+            name, model = self.fleet.resolve(body.get("model", str))
+            async with model.admission.place(tenant):
+                terms = terms_for(request.headers, body, tenant, name, model, self.fleet.config)
+                return await self._prepare(function, body, terms)
+
+    def close(self) -> None:
+        for threads in (self._counting, self._waiting):
+            threads.shutdown(wait=False, cancel_futures=True)
+
+    async def _parse(self, request: web.Request) -> Body:
+        raw = await read_body(request, self.fleet.config.limits.max_body_bytes)
+        if len(raw) <= INLINE_BYTES:
+            return parse_body(raw)
+        return await asyncio.wrap_future(self._counting.submit(parse_body, raw))
+
+    async def _prepare(self, function: Callable[[Body, Terms], T], body: Body, terms: Terms) -> T:
+        if len(body.raw) <= INLINE_BYTES and not terms.blocking:
+            return function(body, terms)
+        threads = self._waiting if terms.blocking else self._counting
+        return await asyncio.wrap_future(threads.submit(function, body, terms))

@@ -1,0 +1,57 @@
+"""What the sections of the config file are made of."""
+
+import os
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, FilePath, PrivateAttr, model_validator
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+
+class Secret(Section):
+    """Says where a secret is, so that the config file holds none."""
+
+    env: str | None = None
+    """The name of an environment variable."""
+    file: FilePath | None = None
+    """A file that holds nothing else. It is read again when it changes."""
+    _value: str = PrivateAttr()
+
+    @property
+    def value(self) -> str:
+        return self._value
+
+    @model_validator(mode="before")
+    @classmethod
+    def _names_one_place(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or sum(place is not None for place in given.values()) != 1:
+            raise ValueError("a secret is given as {env: NAME} or {file: PATH}")
+        return given
+
+    @model_validator(mode="after")
+    def _read(self) -> Self:
+        text = _text(self.file) if self.file else os.environ.get(self.env or "", "")
+        self._value = text.strip()
+        if not self._value:
+            raise ValueError(f"{self.file or self.env} is not set, or is empty")
+        if not (self._value.isascii() and self._value.isprintable()):
+            raise ValueError(f"{self.file or self.env} must hold one line of ASCII text")
+        return self
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig", errors="replace")
+    except OSError as error:
+        raise ValueError(f"{path}: {error.strerror}") from None
+
+
+def overlay(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in over.items():
+        both_nest = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = overlay(base[key], value) if both_nest else value
+    return merged

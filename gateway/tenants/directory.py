@@ -1,0 +1,62 @@
+"""Finds a request's tenant, by its key or by a header that a proxy vouches for."""
+
+from collections.abc import Mapping
+from hashlib import sha256
+
+from gateway.config import Config
+from gateway.errors import ApiError
+from gateway.tenants.allowance import Allowance
+from gateway.tenants.tenant import UNLISTED, Tenant
+
+_ANYONE = Tenant()
+
+
+def given_key(headers: Mapping[str, str]) -> str:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else headers.get("x-api-key", "")
+
+
+def fingerprint(key: str) -> bytes:
+    """Keys are compared by digest, so that the time taken says nothing about them."""
+    return sha256(key.encode(errors="replace")).digest()
+
+
+def unauthorized(message: str) -> ApiError:
+    return ApiError(401, "invalid_api_key", message)
+
+
+class Directory:
+    def __init__(self, config: Config) -> None:
+        self._by_name: dict[str, Tenant] = {}
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        self._header = config.tenant_header
+        self._secret = config.salt_secret.value.encode() if config.salt_secret else b""
+        self._by_name = {
+            name: Tenant(
+                name, name, own.priority, self._allowance(name, own.tokens_per_minute), self._secret
+            )
+            for name, own in config.tenants.items()
+        }
+        self._by_key = {
+            fingerprint(key.value): self._by_name[name]
+            for name, own in config.tenants.items()
+            for key in own.keys
+        }
+
+    def identify(self, headers: Mapping[str, str]) -> Tenant:
+        if not self._by_name and not self._header:
+            return _ANYONE
+        if self._header and (name := headers.get(self._header)):
+            return self._by_name.get(name) or Tenant(name, UNLISTED, secret=self._secret)
+        if tenant := self._by_key.get(fingerprint(given_key(headers))):
+            return tenant
+        raise unauthorized("The API key is missing or unknown.")
+
+    def _allowance(self, name: str, tokens_per_minute: int | None) -> Allowance | None:
+        """A reload must not refill a bucket."""
+        before = self._by_name.get(name, _ANYONE).allowance
+        if before and before.tokens_per_minute == tokens_per_minute:
+            return before
+        return Allowance(tokens_per_minute) if tokens_per_minute else None
