@@ -16,6 +16,7 @@ from yarl import URL
 
 from budget.config import BudgetConfig
 from gateway.discovery.config import DiscoveryConfig
+from gateway.insight.config import RecordingConfig, RepairsConfig
 from gateway.reporting.prices import Prices
 from gateway.section import Secret, Section, overlay
 from gateway.tenants.config import TenantConfig
@@ -74,6 +75,7 @@ class ModelConfig(Section):
     """What one image, audio or video part is charged."""
     context_budget: BudgetConfig = BudgetConfig()
     routing: RoutingConfig = RoutingConfig()
+    repairs: RepairsConfig = RepairsConfig()
     prices: Prices = Prices()
 
 
@@ -113,6 +115,7 @@ class Config(ModelConfig):
     """A stream that has been silent this long gets a comment, so that proxies keep it open."""
     drain_delay_seconds: NonNegativeFloat = 0
     """How long new requests are still taken after SIGTERM, while a load balancer catches up."""
+    recording: RecordingConfig | None = None
     timeouts: Timeouts = Timeouts()
     limits: Limits = Limits()
 

@@ -12,6 +12,8 @@ from budget.prompt import Request
 from gateway.api.body import Body
 from gateway.config import Config
 from gateway.errors import invalid
+from gateway.insight.config import RepairsConfig
+from gateway.insight.repairs import repair, steady
 from gateway.tenants.tenant import Tenant
 from gateway.workers.model import Model
 from router import Prefix
@@ -37,13 +39,19 @@ class Terms:
     blocking: bool = False
     """Whether fitting may wait for a worker or a store, and so needs a thread."""
     tenant: Tenant = field(default_factory=Tenant)
+    repairs: RepairsConfig = field(default_factory=RepairsConfig)
 
     @property
     def enforced(self) -> bool:
         return self.mode in (Mode.TRIM, Mode.REJECT)
 
     def fit(self, request: Request) -> Fitted:
-        return self.fitter.fit(request, self.tokenizer, self.mode)
+        return self.fitter.fit(repair(request, self.repairs), self.tokenizer, self.mode)
+
+    def head_messages(self, request: Request) -> list[dict[str, Any]]:
+        """The messages without the lines that change at every request."""
+        messages: list[dict[str, Any]] = steady(request, self.repairs)["messages"]
+        return messages
 
     def prefix(self, ids: "array[int]", head: bytes) -> Prefix:
         return Prefix.of(ids, scope=repr((self.adapter, self.salt)), head=self.session or head)
@@ -80,6 +88,7 @@ def terms_for(
         session=session.encode(errors="replace") if session else None,
         tool_groups=frozenset(headers.get(GROUPS_HEADER, "").replace(",", " ").split()),
         tenant=tenant,
+        repairs=model.config.repairs,
     )
 
 

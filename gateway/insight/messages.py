@@ -1,0 +1,43 @@
+"""Reads the parts of a chat request that the counter has accepted."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Message = Mapping[str, Any]
+MAX_NAME_CHARS = 64
+
+
+def system_count(messages: Sequence[Any]) -> int:
+    """How many messages the system prompt takes."""
+    for index, message in enumerate(messages):
+        if not isinstance(message, dict) or message.get("role") not in ("system", "developer"):
+            return index
+    return len(messages)
+
+
+def text_of(message: Message) -> str:
+    content = message.get("content")
+    if isinstance(content, list):
+        texts = (part.get("text") if isinstance(part, dict) else part for part in content)
+        return "\n".join(text for text in texts if isinstance(text, str))
+    return content if isinstance(content, str) else ""
+
+
+def tool_name(tool_or_call: Any) -> str:
+    function = tool_or_call.get("function") if isinstance(tool_or_call, dict) else None
+    name = function.get("name") if isinstance(function, dict) else None
+    return name if isinstance(name, str) else ""
+
+
+def result_tools(messages: Sequence[Message]) -> dict[int, str]:
+    """The tool behind each result, by message index. Call ids repeat, so rounds stand apart."""
+    tools = {}
+    calls: list[Any] = []
+    for index, message in enumerate(messages):
+        if message["role"] == "assistant":
+            calls = list(message.get("tool_calls") or ())
+        elif message["role"] == "tool" and calls:
+            wanted = message.get("tool_call_id")
+            call = next((i for i, call in enumerate(calls[:64]) if call.get("id") == wanted), 0)
+            tools[index] = tool_name(calls.pop(call))[:MAX_NAME_CHARS]
+    return tools
