@@ -1,0 +1,101 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: warmgate
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: 0
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: warmgate
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: warmgate
+    spec:
+      serviceAccountName: warmgate
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 330
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        fsGroup: 10001
+        seccompProfile:
+          type: RuntimeDefault
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: warmgate
+      containers:
+        - name: warmgate
+          image: warmgate:0.1.0
+          args: [serve, --config, /etc/warmgate/warmgate.yaml]
+          env:
+            - name: HF_TOKEN
+              valueFrom:
+                secretKeyRef: {name: huggingface, key: token, optional: true}
+          ports:
+            - {name: http, containerPort: 8080}
+            - {name: admin, containerPort: 8081}
+          startupProbe:
+            httpGet: {path: /healthz, port: admin}
+            periodSeconds: 2
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: admin}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: admin}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          resources:
+            # No CPU limit: throttling would stall every stream of the process at once.
+            requests: {cpu: "1", memory: 1Gi}
+            limits: {memory: 2Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            # No subPath: a file mounted that way never sees an edit.
+            - {name: config, mountPath: /etc/warmgate, readOnly: true}
+            - {name: secrets, mountPath: /etc/warmgate-secrets, readOnly: true}
+            - {name: scratch, mountPath: /home/warmgate, subPath: home}
+            - {name: scratch, mountPath: /tmp, subPath: tmp}
+      volumes:
+        - name: config
+          configMap: {name: warmgate}
+        - name: secrets
+          secret: {secretName: warmgate, optional: true}
+        - name: scratch
+          emptyDir: {sizeLimit: 2Gi}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: warmgate
+spec:
+  selector:
+    app.kubernetes.io/name: warmgate
+  ports:
+    - {name: http, port: 8080, targetPort: http}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: warmgate
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: warmgate

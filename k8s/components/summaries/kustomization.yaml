@@ -1,0 +1,11 @@
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+resources:
+  - valkey.yaml
+configMapGenerator:
+  - name: warmgate
+    behavior: replace
+    files:
+      - warmgate.yaml
+    options:
+      disableNameSuffixHash: true
