@@ -41,3 +41,11 @@ def result_tools(messages: Sequence[Message]) -> dict[int, str]:
             call = next((i for i, call in enumerate(calls[:64]) if call.get("id") == wanted), 0)
             tools[index] = tool_name(calls.pop(call))[:MAX_NAME_CHARS]
     return tools
+
+
+def all_text(message: Message) -> str:
+    """The content, and the arguments of the calls."""
+    if not (calls := message.get("tool_calls")):
+        return text_of(message)
+    arguments = (call["function"].get("arguments") or "" for call in calls)
+    return "\n".join([text_of(message), *map(str, arguments)])

@@ -11,7 +11,7 @@ from gateway.insight.messages import system_count, tool_name
 
 def repair(request: Request, config: RepairsConfig) -> Request:
     """What to fit and forward: the very object that was given, if nothing changed."""
-    repaired, moved = _split(request, config)
+    repaired, moved = split(request, config)
     if not moved:
         return repaired
     messages = list(repaired["messages"])
@@ -26,10 +26,11 @@ def repair(request: Request, config: RepairsConfig) -> Request:
 
 def steady(request: Request, config: RepairsConfig) -> Request:
     """The repaired request without its moved lines, which is what the next turn will extend."""
-    return _split(request, config)[0]
+    return split(request, config)[0]
 
 
-def _split(request: Request, config: RepairsConfig) -> tuple[Request, list[str]]:
+def split(request: Request, config: RepairsConfig) -> tuple[Request, list[str]]:
+    """The steady request, and the lines that are to move."""
     tools, messages = request.get("tools"), request.get("messages")
     if config.sort_tools and isinstance(tools, list):
         ordered = sorted(tools, key=tool_name)

@@ -5,6 +5,7 @@ from typing import Any
 
 from prometheus_client.samples import Sample
 
+from gateway.insight.causes.diagnosis import Cause
 from gateway.reporting.metrics import Metrics
 
 
@@ -40,6 +41,10 @@ class Totals:
             "prompt_tokens": int(self.sum(model, "prompt_tokens_total")),
             "cached_tokens": int(self.sum(model, "cached_tokens_total")),
             "hit_rate": self._hit_rate(model),
+            "miss_causes": {
+                cause.value: int(self.sum(model, "uncached_tokens_total", cause=cause))
+                for cause in Cause
+            },
             "budget_utilization": self.mean(model, "budget_utilization"),
             "pool_utilization": {
                 pool: self.mean(model, "pool_utilization", pool=pool)

@@ -1,0 +1,134 @@
+"""Says in plain words what costs the most, and which setting to change."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gateway.config import ModelConfig
+from gateway.insight.causes.diagnosis import Cause
+from gateway.insight.causes.fingerprint import Part
+from gateway.insight.findings import MANY_TOOLS, Findings
+
+_NOTABLE_MISSES = 0.03  # of the prompt tokens
+_LARGE_TOOL = 0.4  # of the input
+_OFTEN = 0.1  # of the requests
+_MOSTLY = 0.5
+_RESERVE_REPLIES = 0.02
+
+_REPAIRS = {
+    Part.TOOL_ORDER: ("Have the gateway sort them.", "repairs.sort_tools: true"),
+    Part.SYSTEM: (
+        "If it is a clock or a counter, move the line to the end, or drop it.",
+        "repairs.move_system_lines: [PATTERN]",
+    ),
+    Part.TOOL: (
+        "Have it send the same tools on every turn, and let the gateway choose among them.",
+        "context_budget.tools.groups",
+    ),
+    Part.MESSAGE: (
+        "If it trims its own history, have it send all of it, and let the gateway cut in steps.",
+        "context_budget.mode: trim",
+    ),
+    Part.DOCUMENTS: (
+        "The template puts them before the history: send passages in the newest message, tagged.",
+        "context_budget.retrieval_tags",
+    ),
+    Part.OPTIONS: (
+        "The template writes them early in the prompt: keep them fixed in a conversation.",
+        "chat_template_kwargs",
+    ),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Advice:
+    topic: str
+    text: str
+    setting: str
+
+
+def advise(findings: Findings, config: ModelConfig) -> list[Advice]:
+    rules = (_client_changes, _misses, _tools, _pools, _documents, _reserve)
+    return [advice for rule in rules for advice in rule(findings, config)]
+
+
+def _client_changes(findings: Findings, _: ModelConfig) -> Iterator[Advice]:
+    for part, (remedy, setting) in _REPAIRS.items():
+        changes = {c.where: lost for c, lost in findings.changes.most_common() if c.part is part}
+        share = _share(sum(changes.values()), findings.totals["tokens"])
+        if share >= _NOTABLE_MISSES:
+            cost = f"which leaves {share:.0%} of prompt tokens uncached"
+            text = f"A client keeps changing {next(iter(changes))}, {cost}. {remedy}"
+            yield Advice(f"changed_{part}", text, setting)
+
+
+def _misses(findings: Findings, config: ModelConfig) -> Iterator[Advice]:
+    remedies = {
+        Cause.EVICTION: (
+            "The caches are too small for the live conversations: {} of prompt tokens had been "
+            "evicted. Add workers, give them more KV cache, or keep the prompts shorter.",
+            "context_budget.window",
+        ),
+        Cause.TEMPLATE_REWRITE: (
+            "The chat template rewrites earlier turns, as when it drops old reasoning, which "
+            "leaves {} of prompt tokens uncached. Many templates have a switch for that.",
+            "chat_template_kwargs",
+        ),
+    }
+    if config.routing.policy != "warm":
+        remedies[Cause.ROUTED_ELSEWHERE] = (
+            "Another worker held {} of the prompt tokens. Route by what is cached.",
+            "routing.policy: warm",
+        )
+    for cause, (text, setting) in remedies.items():
+        if (share := _share(findings.causes[cause], findings.totals["tokens"])) >= _NOTABLE_MISSES:
+            yield Advice(cause.value, text.format(f"{share:.0%}"), setting)
+
+
+def _tools(findings: Findings, _: ModelConfig) -> Iterator[Advice]:
+    totals = findings.totals
+    for name, tokens in findings.tool_tokens.most_common(2):
+        if (share := _share(tokens, totals["prompt_tokens"])) >= _LARGE_TOOL:
+            text = (
+                f"The tool “{name}” takes {share:.0%} of the input. Have it return less, or set "
+                "a quota, so that its older results become short records."
+            )
+            yield Advice("large_tool", text, "context_budget.pools.tool_results")
+    if _share(totals["many_tools"], totals["prompts"]) >= _OFTEN:
+        text = (
+            f"Requests offer up to {findings.most_tools} tools. Past {MANY_TOOLS}, models tend "
+            "to choose worse. Group them, so that a conversation gets only those that it needs."
+        )
+        yield Advice("many_tools", text, "context_budget.tools.groups")
+
+
+def _pools(findings: Findings, _: ModelConfig) -> Iterator[Advice]:
+    for pool, requests in findings.at_quota.items():
+        if (share := _share(requests, findings.totals["prompts"])) > _MOSTLY:
+            text = (
+                f"The pool {pool} is at its quota in {share:.0%} of requests. Raise the quota, "
+                "or let it borrow what the other pools leave."
+            )
+            yield Advice("full_pool", text, f"context_budget.pools.{pool}")
+
+
+def _documents(findings: Findings, _: ModelConfig) -> Iterator[Advice]:
+    if _share(findings.totals["large_documents"], findings.totals["prompts"]) >= _OFTEN:
+        text = (
+            f"A document of about {round(findings.largest_document_tokens, -3):,} tokens is "
+            "forwarded whole. Retrieval would send only the passages that match the question."
+        )
+        yield Advice("large_document", text, "context_budget.retrieve")
+
+
+def _reserve(findings: Findings, _: ModelConfig) -> Iterator[Advice]:
+    totals = findings.totals
+    if (share := _share(totals["at_reserve"], totals["replies"])) >= _RESERVE_REPLIES:
+        text = (
+            f"{share:.0%} of replies take the whole output reserve, so after a full prompt they "
+            "are cut short. Raise it."
+        )
+        yield Advice("small_reserve", text, "context_budget.reserve_output")
+
+
+def _share(part: int, whole: int) -> float:
+    return min(1, part / whole) if whole else 0

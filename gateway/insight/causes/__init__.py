@@ -1,0 +1,1 @@
+"""Finds a cause for every uncached token."""

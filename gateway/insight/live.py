@@ -1,0 +1,78 @@
+"""All that the running gateway has of this package, apart from the repairs."""
+
+import asyncio
+import time
+from collections import defaultdict
+from typing import Any
+
+from gateway.api.job import Job
+from gateway.config import Config
+from gateway.insight.findings import Findings
+from gateway.insight.observer import Observer, Setup, uncached_counter
+from gateway.insight.pages.render import charts, render
+from gateway.insight.recording import Recorder
+from gateway.insight.timeline import Timeline
+from gateway.reporting.metrics import Metrics
+from gateway.reporting.outcome import Outcome
+from gateway.workers.fleet import Fleet
+from router import Capacity
+
+_ADVICE_REQUESTS = 10_000
+_SAMPLE_SECONDS = 1
+_BUCKET_SECONDS, _BUCKETS, _POINTS = 2, 900, 150
+
+
+class Insight:
+    def __init__(self, fleet: Fleet, metrics: Metrics) -> None:
+        self._fleet = fleet
+        self._recorder: Recorder | None = None
+        uncached = uncached_counter(metrics)
+        self._observers: dict[str, Observer] = defaultdict(
+            lambda: Observer(
+                uncached, Findings(_ADVICE_REQUESTS), Timeline(_BUCKET_SECONDS, _BUCKETS)
+            )
+        )
+
+    def configure(self, config: Config) -> None:
+        """Raises UsageError, and changes nothing, if the recording cannot be opened."""
+        if config.recording != (self._recorder and self._recorder.config):
+            recorder = config.recording and Recorder(config.recording)
+            self.close()
+            self._recorder = recorder
+
+    def close(self) -> None:
+        if self._recorder:
+            self._recorder.close()
+        self._recorder = None
+
+    def observe(self, outcome: Outcome, job: Job, now: float) -> None:
+        if self._recorder and job.request:
+            age_seconds = now - outcome.started_at
+            output_tokens = outcome.usage.output_tokens if outcome.usage else None
+            self._recorder.record(job.request, job.prefix.chain[0], age_seconds, output_tokens)
+        model = self._fleet.models[outcome.model]
+        if outcome.first_byte_at is not None and model.fitter:
+            worker = model.workers.get(outcome.worker or "")
+            block_tokens = (worker.scrape.capacity if worker else Capacity()).block_tokens
+            setup = Setup(model.config.repairs, model.fitter.window, block_tokens)
+            self._observers[model.name].observe(outcome, job, now, setup)
+
+    async def run(self) -> None:
+        while True:
+            for name, model in self._fleet.models.items():
+                loads = (worker.scrape.load for worker in model.workers.values() if worker.healthy)
+                usages = [load.kv_usage for load in loads if load and load.kv_usage is not None]
+                self._observers[name].observe_workers(time.monotonic(), usages)
+            await asyncio.sleep(_SAMPLE_SECONDS)
+
+    def status(self, model: str) -> dict[str, Any]:
+        return self._observers[model].summary(self._fleet.models[model].config)
+
+    def page(self) -> str:
+        """Holds no data: its script fetches the view."""
+        return render("status.html")
+
+    def view(self, status: dict[str, Any]) -> str:
+        timelines = {name: self._observers[name].timeline for name in status["models"]}
+        plots = {name: charts(timeline.plot(_POINTS)) for name, timeline in timelines.items()}
+        return render("view.html", status=status, plots=plots)

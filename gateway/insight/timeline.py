@@ -1,0 +1,52 @@
+"""Ratios over time, such as the hit rate, in buckets of equal length."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from math import ceil
+
+HIT_RATE, WORKERS_MEAN, WORKERS_BUSIEST = "hit_rate", "workers_mean", "workers_busiest"
+Series = list[float | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Plot:
+    seconds: float
+    series: dict[str, Series]
+    """Each has the same number of points. None stands where nothing happened."""
+
+
+class Timeline:
+    def __init__(self, bucket_seconds: float, max_buckets: int) -> None:
+        self._bucket_seconds, self._max_buckets = bucket_seconds, max_buckets
+        self._buckets: dict[int, dict[str, list[float]]] = {}
+
+    def add(self, now: float, ratios: Iterable[tuple[str, float, float]]) -> None:
+        """Each ratio is a name, a part and a whole."""
+        bucket = self._buckets.setdefault(int(now // self._bucket_seconds), {})
+        for name, part, whole in ratios:
+            if (sums := bucket.get(name)) is None:
+                sums = bucket[name] = [0.0, 0.0]
+            sums[0] += part
+            sums[1] += whole
+        if len(self._buckets) > self._max_buckets:
+            del self._buckets[next(iter(self._buckets))]
+
+    def plot(self, max_points: int) -> Plot:
+        """Everything that is kept, with neighbouring buckets merged as needed."""
+        first, last = min(self._buckets, default=0), max(self._buckets, default=0)
+        merged = ceil((last - first + 1) / max_points)
+        # Whole multiples, so that a point stays as it is while the plot moves on.
+        first, points = first // merged, last // merged - first // merged + 1
+        sums: dict[str, list[list[float]]] = {}
+        for number, bucket in self._buckets.items():
+            for name, (part, whole) in bucket.items():
+                if name not in sums:
+                    sums[name] = [[0.0, 0.0] for _ in range(points)]
+                point = sums[name][number // merged - first]
+                point[0] += part
+                point[1] += whole
+        series = {
+            name: [part / whole if whole else None for part, whole in pairs]
+            for name, pairs in sums.items()
+        }
+        return Plot(points * merged * self._bucket_seconds, series)
