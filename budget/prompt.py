@@ -19,6 +19,7 @@ class Prompt:
 
     ids: "array[int]"
     exact: bool = True
+    media_parts: int = 0
 
     @property
     def tokens(self) -> int:

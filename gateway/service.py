@@ -39,7 +39,7 @@ class Gateway:
         self._connections, self._tasks, self._metrics = Connections(config), Tasks(), Metrics()
         stack.push_async_callback(self._connections.close)
         stack.push_async_callback(self._tasks.close)
-        self.fleet = Fleet(config, self._tasks, tokenizers)
+        self.fleet = Fleet(config, self._tasks, tokenizers, self._connections)
         self._roster = Roster(self.fleet, self._connections, self._tasks)
         dispatcher = Dispatcher(self.fleet, self._connections)
         self._pipeline = Pipeline(self.fleet, dispatcher, Accounts(self._metrics))

@@ -1,16 +1,17 @@
 """Images, audio and video, whose tokens only the worker knows."""
 
-import json
 import re
 import secrets
 from array import array
 from collections.abc import Callable
 
-from xxhash import xxh3_128_digest
+from xxhash import xxh3_128, xxh3_128_digest
 
 from budget.counting.shapes import Json, wrong
 
 MAX_PARTS = 4096
+# The model never sees these, and clients move their cache marks from turn to turn.
+_NOT_CONTENT = ("type", "detail", "uuid", "cache_control")
 _STAND_IN_BIT = 1 << 31  # above every vocabulary
 
 
@@ -22,27 +23,43 @@ class Media:
     """
 
     def __init__(self) -> None:
-        self.digests: list[bytes] = []
+        self.parts: list[Json] = []
         self._nonce = ""
 
     def marker(self, part: Json) -> str:
-        if len(self.digests) == MAX_PARTS:
+        if len(self.parts) == MAX_PARTS:
             raise wrong("", f"text, as a request may hold at most {MAX_PARTS} media parts")
         self._nonce = self._nonce or "m" + secrets.token_hex(12)
-        self.digests.append(xxh3_128_digest(json.dumps(part).encode()))
-        return f"{self._nonce}{len(self.digests) - 1:04x}"
+        self.parts.append(part)
+        return f"{self._nonce}{len(self.parts) - 1:04x}"
 
     def splice(self, text: str, encode: Callable[[str], bytes], tokens_each: int) -> bytes:
         """The ids of a rendered text, with stand-ins where its markers are."""
         first, *rest = re.split(self._nonce + "([0-9a-f]{4})", text)
         placed = [int(number, 16) for number in rest[::2]]
+        each = [stand_ins(digest(part), tokens_each) for part in self.parts]
         ids = [encode(first)]
         for index, following in zip(placed, rest[1::2], strict=True):
-            ids += self._stand_ins(index, tokens_each), encode(following)
+            ids += each[index], encode(following)
         # The worker's template may render a part in a place where it drops text.
-        dropped = sorted(set(range(len(self.digests))).difference(placed))
-        return b"".join(ids + [self._stand_ins(index, tokens_each) for index in dropped])
+        dropped = sorted(set(range(len(each))).difference(placed))
+        return b"".join(ids + [each[index] for index in dropped])
 
-    def _stand_ins(self, index: int, tokens: int) -> bytes:
-        words = array("I", [word | _STAND_IN_BIT for word in array("I", self.digests[index])])
-        return (words * (tokens // len(words) + 1))[:tokens].tobytes()
+
+def digest(part: Json) -> bytes:
+    """Names a part as vLLM does: by the client's `uuid` if there is one, and else by content."""
+    hasher = xxh3_128()
+    pending: list[object] = [part.get("uuid") or part]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, dict):
+            pending += (value[key] for key in sorted(value) if key not in _NOT_CONTENT)
+        else:
+            hasher.update(str(value).encode(errors="surrogatepass"))
+    return hasher.digest()
+
+
+def stand_ins(name: bytes, tokens: int) -> bytes:
+    """Ids that no vocabulary has, and that are equal for equal names."""
+    words = array("I", [word | _STAND_IN_BIT for word in array("I", xxh3_128_digest(name))])
+    return (words * (tokens // len(words) + 1))[:tokens].tobytes()

@@ -11,17 +11,25 @@ from budget.counting.variables import variables
 from budget.errors import TemplateError
 
 _SCHEMA = {"type": "object", "properties": {"z": {"type": "string"}, "a": {"type": "number"}}}
-_TOOL = {"function": {"name": "find", "description": "It's <naïve>.", "parameters": _SCHEMA}}
-_CALL = {"id": "call12345", "function": {"name": "find", "arguments": '{"z": "é", "a": 1e-7}'}}
+_FIND = {"name": "find", "description": "It's <naïve>.", "parameters": _SCHEMA}
+_TOOL = {"type": "function", "function": _FIND}
+_FINDING = {"name": "find", "arguments": '{"z": "é", "a": 1e-7}'}
+_CALL = {"id": "call12345", "type": "function", "function": _FINDING}
+_PARTS = [{"type": "text", "text": text} for text in (" One\n", "two, 三 45678")]
 _SYSTEM = {"role": "system", "content": "Be brief. "}
-_USER = {"role": "user", "content": [" One\n", "two"]}
+_USER = {"role": "user", "content": _PARTS}
 _REPLY = {"role": "assistant", "content": "Three ", "reasoning": "Count."}
 _CALLING = {"role": "assistant", "content": None, "tool_calls": [_CALL]}
 _RESULT = {"role": "tool", "tool_call_id": "call12345", "content": "[4]"}
+COMMON_REQUESTS: dict[str, Json] = {
+    "a first message": {"messages": [_USER]},
+    "a conversation": {"messages": [_SYSTEM, _USER, _REPLY, _USER]},
+    "a tool call": {"messages": [_SYSTEM, _USER, _CALLING, _RESULT], "tools": [_TOOL]},
+}
+"""Between them, these show most of what a template and its default kwargs do."""
 _REQUESTS: tuple[Json, ...] = (
-    {"messages": [_USER]},
+    *COMMON_REQUESTS.values(),
     {"messages": [_SYSTEM, _USER, _REPLY, _USER], "reasoning_effort": "low"},
-    {"messages": [_SYSTEM, _USER, _CALLING, _RESULT], "tools": [_TOOL]},
     {"messages": [_USER], "documents": [{"title": "Five", "text": "Six"}]},
     {"messages": [_USER, _REPLY], "continue_final_message": True, "add_generation_prompt": False},
 )

@@ -1,9 +1,11 @@
 """One chat template, compiled, with what vLLM concludes from its source."""
 
+from datetime import datetime, tzinfo
 from typing import Any
 
 import jinja2
 from jinja2 import meta
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from budget.counting.content_format import loops_over_content
 from budget.counting.media import Media
@@ -24,16 +26,22 @@ class ChatTemplate:
             content_format == "auto" and loops_over_content(tree)
         )
         self._knows_developer = '"developer"' in source or "'developer'" in source
+        self.dated = "strftime_now" in source
+        self.merges_inline_system = _refuses_later_system(source)
         self._names = meta.find_undeclared_variables(tree).union(_ARGUMENTS)
         self._special_tokens: Json = dict(tokenizer.special_tokens_map)
         self._compiled = sandbox.from_string(source)
 
-    def render(self, messages: object, variables: Json, media: Media) -> str:
+    def render(
+        self, messages: object, variables: Json, media: Media, zone: tzinfo | None = None
+    ) -> str:
         """The prompt's text, from a request's unchecked `messages`."""
         rebuilt = conversation(messages, media, as_parts=self._as_parts)
         if not self._knows_developer:
             rebuilt = without_developer(rebuilt)
         known = {name: variables[name] for name in self._names.intersection(variables)}
+        if zone:
+            known["strftime_now"] = datetime.now(zone).replace(tzinfo=None).strftime
         try:
             return self._text(rebuilt, known)
         except Exception as error:  # a template is a program, and can fail in any way
@@ -67,6 +75,19 @@ class ReferenceTemplate(ChatTemplate):
     def _text(self, messages: list[Json], variables: Json) -> str:
         options = {"chat_template": self._source, "tokenize": False}
         return str(self._tokenizer.apply_chat_template(messages, **options, **variables))
+
+
+def _refuses_later_system(source: str) -> bool:
+    """vLLM tries this without the functions of transformers, so using one is a refusal too."""
+    bare = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
+    messages = [{"role": role, "content": "t"} for role in ("system", "user") * 2]
+    try:
+        bare.from_string(source).render(messages=messages, add_generation_prompt=False)
+    except Exception:  # noqa: BLE001 (a template can fail in any way)
+        return True
+    return False
 
 
 def _tagged(content: str | list[Json]) -> tuple[str, str | list[Json]]:

@@ -2,7 +2,10 @@
 
 import secrets
 from array import array
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from copy import copy
+from datetime import tzinfo
+from functools import lru_cache
 from typing import Any, Literal, Self
 
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
@@ -17,18 +20,20 @@ from budget.prompt import Prompt, Request
 
 _IDS_BYTES = 48 << 20
 _COUNTS_BYTES = 12 << 20
+_VIEWS = 16_384
 
 
 class ChatTokenizer:
     """Gives the token ids that vLLM will see. Safe to call from several threads."""
 
-    __slots__ = ("_counts", "_defaults", "_ids", "_media_tokens", "_model", "_seed")
     _model: Model
     _defaults: Mapping[str, Any]
     _media_tokens: int
     _ids: Memo
     _counts: Memo
     _seed: int  # secret, so that nobody can prepare two texts with one hash
+    _zone: tzinfo | None = None
+    _view: Callable[[int, tzinfo | None], Self]
 
     @classmethod
     def load(
@@ -59,6 +64,7 @@ class ChatTokenizer:
         self._media_tokens = media_tokens
         self._ids, self._counts = Memo(_IDS_BYTES), Memo(_COUNTS_BYTES)
         self._seed = secrets.randbits(64)
+        self._view = lru_cache(_VIEWS)(self._new_view)
         return self
 
     @property
@@ -76,13 +82,25 @@ class ChatTokenizer:
         """The context length that the model's own files state. A worker may serve another."""
         return self._model.window
 
+    @property
+    def dated(self) -> bool:
+        """Whether the chat template may print the date."""
+        return any(template.dated for template in self._model.templates.values())
+
+    @property
+    def merges_inline_system(self) -> bool:
+        """Whether vLLM's `/v1/messages` moves later system messages into the first."""
+        template = self._model.templates.get("default")
+        return template is None or template.merges_inline_system
+
     def scoped(self, salt: str) -> Self:
         """A view that remembers texts apart from other salts' views, within the same bound."""
-        view = type(self)()
-        for name in ChatTokenizer.__slots__:
-            setattr(view, name, getattr(self, name))
-        view._seed = xxh3_64_intdigest(salt.encode(errors="surrogatepass"), self._seed)
-        return view
+        seed = xxh3_64_intdigest(salt.encode(errors="surrogatepass"), self._seed)
+        return self._view(seed, self._zone)
+
+    def in_zone(self, zone: tzinfo) -> Self:
+        """A view whose template prints the date of that time zone, and not this machine's."""
+        return self._view(self._seed, zone)
 
     def prompt(self, request: Request) -> Prompt:
         """Raises `InvalidRequestError`, or its subclass `TemplateError` if the template fails."""
@@ -95,12 +113,12 @@ class ChatTokenizer:
         if not template:
             raise TemplateError("This model has no chat template.", "messages")
         media = Media()
-        text = template.render(request.get("messages"), values, media)
-        if media.digests:
+        text = template.render(request.get("messages"), values, media, self._zone)
+        if media.parts:
             ids = media.splice(text, self._encode, self._media_tokens)
         else:
             ids = self._encode(text)
-        return Prompt(self._array(ids, bool(framed)), exact=not media.digests)
+        return Prompt(self._array(ids, bool(framed)), not media.parts, len(media.parts))
 
     def count(self, text: str) -> int:
         """The tokens of a text by itself. Repeats are cheap."""
@@ -116,6 +134,11 @@ class ChatTokenizer:
     def encode(self, text: str, add_special_tokens: bool = False) -> "array[int]":
         """The ids of a text, with no template around it."""
         return self._array(self._encode(text), add_special_tokens)
+
+    def _new_view(self, seed: int, zone: tzinfo | None) -> Self:
+        view = copy(self)
+        view._seed, view._zone = seed, zone
+        return view
 
     def _array(self, ids: bytes, framed: bool) -> "array[int]":
         encoder = self._model.encoder

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from budget.config import Mode
-from budget.counting import ChatTokenizer
 from budget.fit import Fitted, Fitter
 from budget.prompt import Request
 from gateway.api.body import Body
 from gateway.config import Config
+from gateway.counting import AnyCounter, WorkerCounter
 from gateway.errors import invalid
 from gateway.insight.config import RepairsConfig
 from gateway.insight.repairs import repair, steady
@@ -26,7 +26,7 @@ GROUPS_HEADER = "x-warmgate-tool-groups"
 class Terms:
     """All that preparing a request needs, gathered so that it can leave the event loop."""
 
-    tokenizer: ChatTokenizer
+    tokenizer: AnyCounter
     fitter: Fitter
     mode: Mode
     name: str = ""
@@ -75,7 +75,8 @@ def stamp(body: Body, name: str, tenant: Tenant) -> dict[str, Any]:
 def terms_for(
     headers: Mapping[str, str], body: Body, tenant: Tenant, name: str, model: Model, config: Config
 ) -> Terms:
-    tokenizer, fitter = model.counting(tenant.name)
+    salt = tenant.salt(body.get("cache_salt", str) or "")
+    tokenizer, fitter = model.counter_and_fitter(tenant.name, salt)
     budget = model.budgets.get(tenant.name, model.config.context_budget)
     session = headers.get("x-session-id")
     return Terms(
@@ -84,9 +85,10 @@ def terms_for(
         mode=_mode(headers, budget.mode, config.allow_mode_header),
         name=name,
         adapter=name if model.is_adapter(name) else "",
-        salt=tenant.salt(body.get("cache_salt", str) or ""),
+        salt=salt,
         session=session.encode(errors="replace") if session else None,
         tool_groups=frozenset(headers.get(GROUPS_HEADER, "").replace(",", " ").split()),
+        blocking=isinstance(tokenizer, WorkerCounter),
         tenant=tenant,
         repairs=model.config.repairs,
     )

@@ -14,6 +14,7 @@ def status(fleet: Fleet, metrics: Metrics) -> dict[str, Any]:
         name: {
             "ready": model.ready,
             "problem": model.problem,
+            "counting": model.counting.status(),
             "window": model.fitter and model.fitter.window,
             "budget": model.fitter and model.fitter.budget,
             "queued_requests": model.admission.queued,

@@ -7,6 +7,7 @@ from gateway.errors import ApiError, UsageError, invalid, unavailable
 from gateway.reporting.log import log
 from gateway.tasks import Tasks
 from gateway.workers.card import Card
+from gateway.workers.connections import Connections
 from gateway.workers.model import Model
 from gateway.workers.scrape import Scrape
 from gateway.workers.tokenizers import Tokenizers
@@ -14,7 +15,9 @@ from gateway.workers.worker import Worker
 
 
 class Fleet:
-    def __init__(self, config: Config, tasks: Tasks, tokenizers: Tokenizers) -> None:
+    def __init__(
+        self, config: Config, tasks: Tasks, tokenizers: Tokenizers, connections: Connections
+    ) -> None:
         self.config = config
         self.workers: dict[str, Worker] = {}
         self.models: dict[str, Model] = {}
@@ -22,6 +25,7 @@ class Fleet:
         self.names: dict[str, Model] = {}
         self._tasks = tasks
         self._tokenizers = tokenizers
+        self._connections = connections
 
     @property
     def ready(self) -> bool:
@@ -116,7 +120,7 @@ class Fleet:
         return self.models.get(worker.card.name) if worker.card and listed else None
 
     def _add_model(self, card: Card) -> Model:
-        model = Model(card, self.config, self._tokenizers, self._tasks)
+        model = Model(card, self.config, self._tokenizers, self._connections, self._tasks)
         self.models[card.name] = model
         return model
 

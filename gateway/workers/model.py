@@ -1,40 +1,44 @@
 """One served model, with its own tokenizer, budget and pool of workers."""
 
-import asyncio
 import time
 
-from budget.counting import ChatTokenizer
-from budget.errors import TokenizerError
 from budget.fit import Fitter
 from gateway.config import Config
+from gateway.counting import AnyCounter, Counting
 from gateway.errors import unavailable
 from gateway.reporting.log import log
 from gateway.tasks import Tasks
 from gateway.tenants.admission import Admission
 from gateway.workers.card import Card
+from gateway.workers.connections import Connections
 from gateway.workers.tokenizers import Tokenizers
 from gateway.workers.worker import Worker
 from router import Router
 
-RELOAD_SECONDS = 30
-
 
 class Model:
-    def __init__(self, card: Card, config: Config, tokenizers: Tokenizers, tasks: Tasks) -> None:
+    def __init__(
+        self,
+        card: Card,
+        config: Config,
+        tokenizers: Tokenizers,
+        connections: Connections,
+        tasks: Tasks,
+    ) -> None:
         self.name = card.name
         self.root = card.root
         self.config = config.for_model(self.name)
         self.router = Router(self.config.routing)
         self.workers: dict[str, Worker] = {}
         self.admission = Admission(config.limits, self._available_workers)
-        self.tokenizer: ChatTokenizer | None = None
-        self.problem: str | None = "its tokenizer is still loading"
         self.budgets = config.budgets(self.name)
         self._fitters: dict[str, Fitter] = {}
         self._window: int | None = None
         self._tokenizers = tokenizers
+        self._connections = connections
         self._tasks = tasks
-        self._loading = tasks.start(self._load())
+        self.counting = self._start_counting()
+        self.problem = self.counting.problem
 
     @property
     def ready(self) -> bool:
@@ -44,10 +48,10 @@ class Model:
     def fitter(self) -> Fitter | None:
         return self._fitters.get("")
 
-    def counting(self, tenant: str) -> tuple[ChatTokenizer, Fitter]:
-        if self.problem or not self.tokenizer or not self.fitter:
+    def counter_and_fitter(self, tenant: str, salt: str) -> tuple[AnyCounter, Fitter]:
+        if self.problem or not self.fitter:
             raise unavailable(f"The model {self.name} cannot be served: {self.problem}.")
-        return self.tokenizer, self._fitters.get(tenant, self.fitter)
+        return self.counting.counter(salt), self._fitters.get(tenant, self.fitter)
 
     def is_adapter(self, name: str) -> bool:
         return name != self.name and any(
@@ -70,8 +74,9 @@ class Model:
         if (budgets := config.budgets(self.name)) != self.budgets:
             self.budgets, self._window = budgets, None
             self._set_budget()
-        self._loading.cancel()
-        self._loading = self._tasks.start(self._load())
+        if not self._next_counting.follows(self.config):
+            self._checking.cancel()
+            self._start_counting()
 
     def update(self, worker: Worker) -> None:
         """Takes in a new worker, or what has changed about a known one."""
@@ -92,25 +97,27 @@ class Model:
     def _available_workers(self) -> int:
         return sum(worker.available for worker in self.workers.values())
 
-    async def _load(self) -> None:
-        """Tries until it succeeds: a hub or a volume may come back."""
-        while True:
-            source = self.config.tokenizer or self.root
-            try:
-                self.tokenizer = await self._tokenizers.load(source, self.config)
-            except TokenizerError as error:
-                self._window = None
-                self._fail(f"{error}; name a hub model or a folder with --tokenizer")
-                await asyncio.sleep(RELOAD_SECONDS)
-            else:
-                return self._set_budget()
+    def _start_counting(self) -> Counting:
+        self._next_counting = Counting(
+            self.name, self.root, self.config, self.workers, self._tokenizers, self._connections
+        )
+        self._checking = self._tasks.start(self._next_counting.run(self._use))
+        return self._next_counting
+
+    def _use(self, counting: Counting) -> None:
+        """After a reload, the former settings serve until the new ones can."""
+        if counting.problem is None or self.counting.problem:
+            self.counting = counting
+        if self.counting.problem:
+            self._fail(self.counting.problem)
+        self._set_budget()
 
     def _set_budget(self) -> None:
-        if self.tokenizer is None:
+        if self.counting.problem:
             return
         # Workers that are down count too: a window that followed their health would move the cuts.
         windows = [w.card.window for w in self.workers.values() if w.card and w.card.window]
-        fallback = self._window or self.budgets[""].window or self.tokenizer.window
+        fallback = self._window or self.budgets[""].window or self.counting.window
         window = min(windows, default=fallback)
         if window is None:
             self._fail("its workers report no max_model_len; set context_budget.window")

@@ -1,0 +1,54 @@
+"""Sizes a text without a tokenizer, from the kinds of bytes in it."""
+
+import math
+import string
+from collections.abc import Sequence
+
+_WORDS = (
+    "The worker returned an unexpected status while reading the configuration of each "
+    "deployment, so open the handler, rename its arguments and run the migration tests again"
+)
+_DIGITS = "31415926535897932384626433832795028841971693993751"
+_NOT_ASCII = "请帮我查一下明天下午从北京出发的航班，并预订一家离机场比较近的酒店。"
+SAMPLES = (_WORDS, _DIGITS, _NOT_ASCII)
+"""Vocabularies differ most on these, so their true counts set the rates."""
+
+_KINDS = bytes(
+    ord(
+        "a"
+        if c in string.ascii_letters
+        else "0"
+        if c in string.digits
+        else " "
+        if c == " "
+        else "."
+    )
+    for c in map(chr, range(128))
+).ljust(256, b"u")
+# Names, paths and hashes split more finely than prose does.
+_LETTER_MARGIN = 1.2
+_MARK_TOKENS = 0.75
+_MARGIN = 1.12
+
+
+class Estimate:
+    """Errs a little on the high side, where the cost is a cut that is deeper than it need be.
+
+    It depends on nothing but the counts of `SAMPLES`, so every replica plans the same cuts.
+    """
+
+    def __init__(self, sample_counts: Sequence[int]) -> None:
+        words, digits, others = sample_counts
+        self._rates = {
+            b"a": _LETTER_MARGIN * words / len(_WORDS.replace(" ", "")),
+            b"0": digits / len(_DIGITS),
+            b"u": others / len(_NOT_ASCII.encode()),
+            b".": _MARK_TOKENS,
+            b" 0": 1,  # a number does not take the space before it into its token
+            b"  a": 1,  # indentation
+        }
+
+    def count(self, text: str) -> int:
+        kinds = text.encode(errors="replace").translate(_KINDS)
+        tokens = sum(kinds.count(kind) * rate for kind, rate in self._rates.items())
+        return math.ceil(tokens * _MARGIN)

@@ -1,0 +1,32 @@
+"""A request as text alone, for someone else to count without opening or fetching its media."""
+
+from budget.counting.media import Media, digest
+from budget.counting.messages import conversation
+from budget.counting.shapes import Json, optional
+from budget.counting.variables import variables
+from budget.prompt import Request
+
+_FILLER = " a"  # one token in any vocabulary
+_NAME_TOKENS = 12
+
+
+def textual(request: Request, media_tokens: int) -> tuple[Request, int]:
+    """Checks the request's shape, and returns it with the number of media parts replaced.
+
+    Each becomes a text of about `media_tokens` tokens that opens with a digest of its content.
+    """
+    variables(request, {})
+    optional(request, "add_special_tokens", bool)
+    media = Media()
+    conversation(request.get("messages"), media, as_parts=False)
+    if not media.parts:
+        return request, 0
+    filler = _FILLER * (media_tokens - _NAME_TOKENS)
+    texts = {id(p): {"type": "text", "text": digest(p)[:8].hex() + filler} for p in media.parts}
+
+    def replaced(message: Json) -> Json:
+        if not isinstance(content := message.get("content"), list):
+            return message
+        return message | {"content": [texts.get(id(part), part) for part in content]}
+
+    return {**request, "messages": list(map(replaced, request["messages"]))}, len(media.parts)
