@@ -16,10 +16,9 @@ from gateway.config import Config
 from gateway.errors import UsageError
 from gateway.reload import ConfigSource, follow_edits
 from gateway.reporting.account import Accounts
-from gateway.reporting.gauges import WorkerGauges
+from gateway.reporting.gauges import FleetGauges
 from gateway.reporting.metrics import Metrics
 from gateway.tasks import Tasks
-from gateway.tenants.metrics import QueueGauge
 from gateway.tls import Listener, server_context
 from gateway.workers.connections import Access, Connections
 from gateway.workers.fleet import Fleet
@@ -44,8 +43,7 @@ class Gateway:
         dispatcher = Dispatcher(self.fleet, self._connections)
         self._pipeline = Pipeline(self.fleet, dispatcher, Accounts(self._metrics))
         stack.callback(self._pipeline.close)
-        self._metrics.registry.register(WorkerGauges(self.fleet))
-        self._metrics.registry.register(QueueGauge(self.fleet))
+        self._metrics.registry.register(FleetGauges(self.fleet))
 
     async def start(self, source: ConfigSource | None) -> None:
         config, drain = self.fleet.config, self._pipeline.drain

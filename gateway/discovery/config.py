@@ -3,8 +3,10 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, HttpUrl, PositiveFloat
+from pydantic import AfterValidator, Field, HttpUrl, PositiveFloat
 from yarl import URL
+
+from gateway.section import Section
 
 
 def _dns_url(text: str) -> str:
@@ -21,11 +23,7 @@ def _dns_url(text: str) -> str:
 Name = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", max_length=63)]
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
-
-
-class KubernetesConfig(_Section):
+class KubernetesConfig(Section):
     services: list[Name] = Field(min_length=1)
     """The Services whose ready endpoints are workers."""
     namespace: Name | None = None
@@ -40,7 +38,7 @@ class KubernetesConfig(_Section):
     """The folder that holds `token`, `ca.crt` and `namespace`."""
 
 
-class DiscoveryConfig(_Section):
+class DiscoveryConfig(Section):
     kubernetes: KubernetesConfig | None = None
     """Follows the EndpointSlices of Services."""
     dns: list[Annotated[str, AfterValidator(_dns_url)]] = []

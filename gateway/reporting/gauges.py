@@ -1,15 +1,18 @@
-"""The state of each worker, read when Prometheus asks, so a departed worker leaves no series."""
+"""The state of the fleet, read when Prometheus asks, so a departed worker leaves no series."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from gateway.reporting.status import worker_status
 from gateway.workers.fleet import Fleet
+from gateway.workers.model import Model
 
-GAUGES = {
-    "healthy": "1 if the worker takes requests.",
+# By their keys in `/status`.
+WORKER_GAUGES = {
+    "healthy": "1 if the worker answers and makes progress.",
+    "cordoned": "1 if the worker has been taken out of service.",
     "in_flight": "Requests that this gateway has open on the worker.",
     "running": "Requests that the worker says it is running.",
     "waiting": "Requests that the worker says are queued.",
@@ -17,15 +20,36 @@ GAUGES = {
     "indexed_tokens": "Tokens that the worker is believed to have cached.",
     "cache_tokens": "The size of the worker's KV cache.",
 }
+MODEL_GAUGES: dict[str, tuple[str, Callable[[Model], int | None]]] = {
+    "healthy_workers": (
+        "Workers that can take the model's requests.",
+        lambda model: 0 if model.problem else sum(w.available for w in model.workers.values()),
+    ),
+    "queued_requests": (
+        "Requests that wait in the gateway for a place.",
+        lambda model: model.admission.queued,
+    ),
+    "budget_tokens": (
+        "The tokens that a prompt may take.",
+        lambda model: model.fitter.budget if model.fitter else None,
+    ),
+}
 
 
-class WorkerGauges(Collector):
+class FleetGauges(Collector):
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
+        yield GaugeMetricFamily("warmgate_ready", "1 if any model is served.", self._fleet.ready)
+        for name, (text, read) in MODEL_GAUGES.items():
+            family = GaugeMetricFamily(f"warmgate_{name}", text, labels=["model"])
+            for model in self._fleet.models.values():
+                if (value := read(model)) is not None:
+                    family.add_metric([model.name], value)
+            yield family
         workers = worker_status(self._fleet)
-        for name, text in GAUGES.items():
+        for name, text in WORKER_GAUGES.items():
             family = GaugeMetricFamily(f"warmgate_worker_{name}", text, labels=["model", "worker"])
             for worker in workers:
                 if worker.get(name) is not None:

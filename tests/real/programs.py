@@ -1,12 +1,18 @@
-"""Install the servers and tools that the tests run, from conda-forge or Debian."""
+"""Install the servers and tools that the tests need, from conda-forge or Debian, and run them."""
 
 import fcntl
 import os
 import shutil
+import socket
 import subprocess
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from tests.support.models import CACHE
+
+START_SECONDS = 180
 
 
 def from_conda(*packages):
@@ -32,3 +38,42 @@ def from_debian(package, program):
         install = [*apt, "install", "-y", "--no-install-recommends", package]
         subprocess.run(install, check=True, env=environment)
     return Path(shutil.which(program))
+
+
+@dataclass(frozen=True)
+class Program:
+    process: subprocess.Popen
+    log: Path
+
+
+@contextmanager
+def running(command, folder, **options):
+    """Runs in `folder`, where its output goes too. Options go to Popen."""
+    log = folder / f"{Path(command[0]).name}.log"
+    with (
+        log.open("w") as output,
+        subprocess.Popen(
+            [*map(str, command)], cwd=folder, stdout=output, stderr=output, **options
+        ) as process,
+    ):
+        try:
+            yield Program(process, log)
+        finally:
+            process.kill()
+
+
+def wait_for(program, condition):
+    """An OSError counts as not yet."""
+    deadline = time.monotonic() + START_SECONDS
+    while program.process.poll() is None and time.monotonic() < deadline:
+        with suppress(OSError):
+            if condition():
+                return
+        time.sleep(0.1)
+    raise RuntimeError(f"{program.log.stem} did not start:\n{program.log.read_text()[-4000:]}")
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [probe.getsockname()[1] for probe in probes]
