@@ -1,14 +1,11 @@
 """The package serves once installed, away from its source."""
 
-import asyncio
 import subprocess
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from tests.support.process import served, worker_flags
 from tests.support.rig import ask
 
 ROOT = Path(__file__).parents[2]
@@ -37,11 +34,8 @@ def installed(request, environment, tmp_path):
 
 async def test_an_installed_package_serves(installed, environment, rig, tmp_path):
     worker = await rig.stub()
-    with ExitStack() as stack:
-        start = served(*worker_flags([worker]), command=[installed], cwd=tmp_path)
-        gateway = await asyncio.to_thread(stack.enter_context, start)
-        client = await rig.client(gateway.url, gateway.admin_url)
-        reply = await client.post(ask())
+    _, client = await rig.process("--worker", worker.url, command=[installed], cwd=tmp_path)
+    reply = await client.post(ask())
     assert reply.json["choices"][0]["message"]["content"] == "ok"
     assert int(reply.headers["x-warmgate-prompt-tokens"]) > 0
     assert not list(environment.glob("lib/*/site-packages/torch"))

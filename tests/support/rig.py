@@ -5,14 +5,18 @@ import inspect
 import json
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from functools import partial
 
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
 from gateway.config import Config
+from gateway.config_file import load_config
+from gateway.reload import ConfigSource
 from gateway.service import running
 from gateway.simulator.worker import SimulatedWorker, serving
 from tests.support.models import model_folder
+from tests.support.process import served
 from tests.support.stub_worker import StubWorker
 
 CHAT = "/v1/chat/completions"
@@ -133,6 +137,20 @@ class Rig(AsyncExitStack):
             await asyncio.wait_for(gateway.ready(), 120)
         return await self.client(gateway.url, gateway.admin_url)
 
-    async def client(self, url, admin_url):
-        http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+    async def gateway_from(self, path, **connecting):
+        """A gateway that follows the edits of its config file."""
+        load = partial(load_config, path, port=0, admin_port=0, health_check_seconds=0.05)
+        started = running(load(), self.tokenizers, ConfigSource(path, load))
+        gateway = await self.enter_async_context(started)
+        await asyncio.wait_for(gateway.ready(), 120)
+        return await self.client(gateway.url, gateway.admin_url, **connecting)
+
+    async def process(self, *flags, **options):
+        """`warmgate serve` as a process of its own, and a client of it."""
+        start = served(*flags, **options)
+        gateway = await asyncio.to_thread(self.enter_context, start)
+        return gateway, await self.client(gateway.url, gateway.admin_url)
+
+    async def client(self, url, admin_url, **connecting):
+        http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, **connecting))
         return Client(await self.enter_async_context(http), url, admin_url)
