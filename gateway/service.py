@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
@@ -10,18 +11,22 @@ from yarl import URL
 
 from gateway.api.admin import AdminApi
 from gateway.api.dispatch import Dispatcher
+from gateway.api.job import Job
 from gateway.api.pipeline import Pipeline
 from gateway.api.public import public_app
 from gateway.config import Config
 from gateway.errors import UsageError
+from gateway.insight.live import Insight
 from gateway.reload import ConfigSource, follow_edits
 from gateway.reporting.account import Accounts
 from gateway.reporting.gauges import FleetGauges
 from gateway.reporting.metrics import Metrics
+from gateway.reporting.outcome import Outcome
 from gateway.tasks import Tasks
 from gateway.tls import Listener, server_context
 from gateway.workers.connections import Access, Connections
 from gateway.workers.fleet import Fleet
+from gateway.workers.model import Model
 from gateway.workers.roster import Roster
 from gateway.workers.tokenizers import Tokenizers
 
@@ -41,18 +46,22 @@ class Gateway:
         self.fleet = Fleet(config, self._tasks, tokenizers, self._connections)
         self._roster = Roster(self.fleet, self._connections, self._tasks)
         dispatcher = Dispatcher(self.fleet, self._connections)
-        self._pipeline = Pipeline(self.fleet, dispatcher, Accounts(self._metrics))
+        self._insight = Insight(self.fleet, self._metrics)
+        stack.callback(self._insight.close)
+        self._pipeline = Pipeline(self.fleet, dispatcher, Accounts(self._metrics), self._observe)
         stack.callback(self._pipeline.close)
         self._metrics.registry.register(FleetGauges(self.fleet))
 
     async def start(self, source: ConfigSource | None) -> None:
         config, drain = self.fleet.config, self._pipeline.drain
-        admin = AdminApi(self.fleet, self._metrics, drain).app()
+        admin = AdminApi(self.fleet, self._metrics, self._insight, drain).app()
         self.admin_url, _ = await self._listen(admin, config.admin_port)
         self.url, self._public = await self._listen(public_app(self._pipeline), config.port)
         self._stack.callback(drain.end)
         await self.fleet.check(config)
+        self._insight.configure(config)
         self._roster.configure(config)
+        self._tasks.start(self._insight.run())
         if source:
             self._tasks.start(follow_edits(source, config, self.configure, self._metrics.registry))
 
@@ -70,6 +79,7 @@ class Gateway:
             raise UsageError("host, port, admin_port and turning tls on or off need a restart")
         certificates, access = config.tls and server_context(config.tls), Access(config)
         await self.fleet.check(config)
+        self._insight.configure(config)  # the last step that can fail
         if self._tls and certificates:
             self._tls.newest = certificates
         self._connections.access = access
@@ -85,6 +95,14 @@ class Gateway:
         await self._public.stop()
         with suppress(TimeoutError):
             await asyncio.wait_for(drain.wait(), config.timeouts.drain_seconds)
+
+    def _observe(self, outcome: Outcome, job: Job, model: Model) -> None:
+        """Shows a request that has ended to the parts that learn from traffic."""
+        fitted, usage = job.fitted, outcome.usage
+        comparable = fitted and ((job.count and job.count.exact) or fitted.prompt.media_parts)
+        if comparable and fitted and usage and outcome.worker:
+            model.counting.observe(outcome.worker, fitted, usage.prompt_tokens)
+        self._insight.observe(outcome, job, time.monotonic())
 
     async def _listen(self, app: web.Application, port: int) -> tuple[str, web.TCPSite]:
         runner = web.AppRunner(

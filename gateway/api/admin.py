@@ -9,6 +9,7 @@ from gateway.api.body import parse_body, read_body
 from gateway.api.drain import Drain
 from gateway.api.replies import errors_as_json, json_reply
 from gateway.errors import ApiError, invalid
+from gateway.insight.live import Insight
 from gateway.reporting.metrics import Metrics
 from gateway.reporting.status import status
 from gateway.tenants.directory import fingerprint, given_key, unauthorized
@@ -18,17 +19,20 @@ MAX_BODY_BYTES = 4096
 
 
 class AdminApi:
-    def __init__(self, fleet: Fleet, metrics: Metrics, drain: Drain) -> None:
+    def __init__(self, fleet: Fleet, metrics: Metrics, insight: Insight, drain: Drain) -> None:
         self._fleet = fleet
         self._metrics = metrics
+        self._insight = insight
         self._drain = drain
 
     def app(self) -> web.Application:
         app = web.Application(middlewares=[errors_as_json])
+        app.router.add_get("/", self._page)
         app.router.add_get("/healthz", self._alive)
         app.router.add_get("/readyz", self._ready)
         app.router.add_get("/metrics", self._scrape)
         app.router.add_get("/status", self._status)
+        app.router.add_get("/status/view", self._view)
         app.router.add_post("/workers/cordon", partial(self._cordon, True))
         app.router.add_post("/workers/uncordon", partial(self._cordon, False))
         return app
@@ -49,7 +53,15 @@ class AdminApi:
 
     async def _status(self, request: web.Request) -> web.Response:
         self._authorize(request)
-        return json_reply(status(self._fleet, self._metrics))
+        return json_reply(status(self._fleet, self._metrics, self._insight))
+
+    async def _page(self, _: web.Request) -> web.Response:
+        return web.Response(text=self._insight.page(), content_type="text/html")
+
+    async def _view(self, request: web.Request) -> web.Response:
+        self._authorize(request)
+        view = self._insight.view(status(self._fleet, self._metrics, self._insight))
+        return web.Response(text=view, content_type="text/html")
 
     async def _cordon(self, cordoned: bool, request: web.Request) -> web.Response:
         self._authorize(request)

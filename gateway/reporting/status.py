@@ -3,12 +3,13 @@
 from dataclasses import asdict
 from typing import Any
 
+from gateway.insight.live import Insight
 from gateway.reporting.metrics import Metrics
 from gateway.reporting.totals import Totals
 from gateway.workers.fleet import Fleet
 
 
-def status(fleet: Fleet, metrics: Metrics) -> dict[str, Any]:
+def status(fleet: Fleet, metrics: Metrics, insight: Insight) -> dict[str, Any]:
     totals = Totals(metrics)
     models = {
         name: {
@@ -20,6 +21,7 @@ def status(fleet: Fleet, metrics: Metrics) -> dict[str, Any]:
             "queued_requests": model.admission.queued,
             "policy": model.config.routing.policy,
             **totals.summary(name),
+            **insight.status(name),
         }
         for name, model in fleet.models.items()
     }
