@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import aiohttp
@@ -62,10 +63,11 @@ class Attempt:
     async def run(self, connections: Connections, *, fresh: bool) -> web.StreamResponse:
         """Leaving by any way closes an unfinished reply's socket, which stops the generation."""
         url, body = self._worker.url + self._exchange.api.path, self._exchange.job.body
+        headers = passed_headers(self._client.request.headers, self._config)
         try:
             async with self._deadline:
                 self._worker.attempts.add(self._deadline)
-                async with await connections.send(url, body, self._passed(), fresh=fresh) as reply:
+                async with await connections.send(url, body, headers, fresh=fresh) as reply:
                     if reply.status == 200 and reply.content_type == "text/event-stream":
                         return await self._relay_stream(reply)
                     return await self._relay_whole(reply)
@@ -85,22 +87,27 @@ class Attempt:
             raise WorkerFailedError(f"it answered {reply.status}", reply=response)
         self._outcome.status = reply.status
         if reply.status == 200:
-            self._worker.chunks += 1
             self._begin()
-            self._outcome.usage = self._exchange.api.dialect.read(body).usage
+            reading = self._exchange.api.dialect.read(body)
+            self._outcome.usage, self._outcome.response_id = reading.usage, reading.response_id
+            # A worker whose engine hangs can still tokenize.
+            self._worker.chunks += bool(reading.usage or self._outcome.count)
         return response
 
     async def _relay_stream(self, reply: aiohttp.ClientResponse) -> web.StreamResponse:
         events, loop = self._events, asyncio.get_running_loop()
         gap = self._config.timeouts.chunk_seconds
         while chunk := await reply.content.readany():
-            self._worker.chunks += 1
-            if not self._deadline.expired():
+            whole = events.feed(chunk)
+            if events.began and not self._deadline.expired():
+                self._worker.chunks += 1
                 self._deadline.reschedule(gap and loop.time() + gap)
-            if whole := events.feed(chunk):
+            if whole:
                 if not self._relaying:
                     self._open(reply)
-                self._outcome.usage = events.usage
+                if self._outcome.first_byte_at is None and events.began and not events.error_status:
+                    self._begin()
+                self._outcome.usage, self._outcome.response_id = events.usage, events.response_id
                 self._outcome.events += whole.count(b"\n\n")
                 if events.finished or events.error_status:
                     self._outcome.status = events.error_status or 200
@@ -117,8 +124,6 @@ class Attempt:
         status = self._events.error_status
         if status and _is_workers_fault(status):
             raise WorkerFailedError(f"its stream opened with an error {status}")
-        if not status:
-            self._begin()
         self._client.headers = self._headers(reply)
         self._relaying = True
 
@@ -132,17 +137,17 @@ class Attempt:
         self._outcome.first_byte_at = time.monotonic()
         self._lease.begin(self._outcome.first_byte_at)
 
-    def _passed(self) -> dict[str, str]:
-        """A tenant's key is for the gateway alone. Without tenants, a key is the workers'."""
-        given = self._client.request.headers
-        headers = {name: given[name] for name in REQUEST_HEADERS if name in given}
-        if not self._config.has_tenants and (key := given_key(given)):
-            headers["authorization"] = f"Bearer {key}"
-        return {name: value for name, value in headers.items() if value.isascii()}
-
     def _headers(self, reply: aiohttp.ClientResponse) -> dict[str, str]:
         kept = {name: reply.headers[name] for name in REPLY_HEADERS if name in reply.headers}
         return kept | {"x-warmgate-worker": self._worker.url} | self._exchange.job.headers()
+
+
+def passed_headers(given: Mapping[str, str], config: Config) -> dict[str, str]:
+    """A tenant's key is for the gateway alone. Without tenants, a key is the workers'."""
+    headers = {name: given[name] for name in REQUEST_HEADERS if name in given}
+    if not config.has_tenants and (key := given_key(given)):
+        headers["authorization"] = f"Bearer {key}"
+    return {name: value for name, value in headers.items() if value.isascii()}
 
 
 def _is_workers_fault(status: int) -> bool:

@@ -1,11 +1,14 @@
 """Prepares a chat completion request."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import msgspec
 
 from budget.fit import Fitted
+from budget.prompt import Request
 from gateway.api.body import Body
 from gateway.api.dialect import OPENAI
 from gateway.api.job import (
@@ -32,27 +35,41 @@ def fit_chat(body: Body, terms: Terms) -> Fitted:
 
 def _prepare(body: Body, terms: Terms) -> Job:
     fitted = fit_chat(body, terms)
-    ids = truncated(fitted.prompt.ids, body)
-    limits = clamp_output(body, OUTPUT_LIMITS, terms.fitter.window - len(ids), terms)
+    if (ids := truncated(fitted.prompt.ids, body)) is not fitted.prompt.ids:
+        fitted = replace(fitted, prompt=replace(fitted.prompt, ids=ids))
     usage = ask_for_usage(body)
+    job = chat_job(body, terms, body.fields, fitted, {**fitted.request, **usage}, OUTPUT_LIMITS)
+    return replace(job, hide_usage=True) if usage else job
+
+
+def chat_job(
+    body: Body,
+    terms: Terms,
+    request: Request,
+    fitted: Fitted,
+    fields: Mapping[str, Any],
+    output_limits: tuple[str, ...],
+) -> Job:
+    """`request` is the body as a chat request, and `fields` the fitted one in the body's API."""
+    prompt = fitted.prompt
+    limits = clamp_output(body, output_limits, terms.fitter.window - prompt.tokens, terms)
     pools = cache(fitted.pools)
-    if len(body.raw) > INLINE_BYTES:
+    if len(body.raw) > INLINE_BYTES or terms.blocking:
         pools()  # here, in a thread, and not later on the event loop
     return Job(
-        body=body.encode({**fitted.request, **limits, **usage, **terms.stamp(body)}),
-        prefix=terms.prefix(ids, head(body.fields["messages"])),
+        body=body.encode({**fields, **limits, **terms.stamp(body)}),
+        prefix=terms.prefix(prompt.ids, head(terms.head_messages(request))),
         count=Count(
             original_tokens=fitted.original_tokens,
-            prompt_tokens=len(ids),
+            prompt_tokens=prompt.tokens,
             budget_tokens=terms.fitter.budget,
-            exact=fitted.prompt.exact,
+            exact=prompt.exact,
             mode=terms.mode,
             cuts=fitted.cuts,
         ),
         pools=pools,
-        hide_usage=bool(usage),
         clamped_max_tokens=min(limits.values(), default=None),
-        request=body.fields,
+        request=request,
         fitted=fitted,
     )
 

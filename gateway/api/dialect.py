@@ -1,7 +1,9 @@
 """How an API words its errors, reports its usage and ends its streams."""
 
 import re
-from collections.abc import Callable
+import secrets
+import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +21,15 @@ class Reading:
     only_usage: bool = False
     error_status: int | None = None
     last: bool = False
+    response_id: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """An assistant's reply that the gateway writes itself, in both forms. It used no tokens."""
+
+    whole: dict[str, Any]
+    stream: bytes
 
 
 @dataclass(frozen=True)
@@ -28,6 +39,10 @@ class Dialect:
     notable: re.Pattern[bytes]
     """Found in every event that is worth reading. The others are relayed unparsed."""
     reader: Callable[[bytes], Reading]
+    answer: Callable[[str, Mapping[str, Any]], Answer]
+    """Takes the text and the request."""
+    preamble: re.Pattern[bytes] | None = None
+    """Matches the events that a worker sends before it has run the prompt."""
 
     def read(self, data: bytes) -> Reading:
         """A reply that cannot be understood is still the client's, so this never fails."""
@@ -35,6 +50,16 @@ class Dialect:
             return self.reader(data)
         except (ValueError, RecursionError):
             return Reading()
+
+
+def event(payload: Mapping[str, Any]) -> bytes:
+    """A server-sent event, named after its payload's type if it has one."""
+    name = f"event: {payload['type']}\n" if "type" in payload else ""
+    return b"%bdata: %b\n\n" % (name.encode(), msgspec.json.encode(payload))
+
+
+def new_id(prefix: str) -> str:
+    return prefix + secrets.token_hex(12)
 
 
 class _Details(msgspec.Struct):
@@ -82,9 +107,27 @@ def _openai_error(error: ApiError) -> dict[str, Any]:
     return {"error": {**fields, **error.details}}
 
 
+def _openai_answer(text: str, request: Mapping[str, Any]) -> Answer:
+    about = {"id": new_id("chatcmpl-"), "created": int(time.time()), "model": request["model"]}
+    message = {"role": "assistant", "content": text}
+    choice = {"index": 0, "logprobs": None, "finish_reason": "stop"}
+    usage = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+    chunks: list[dict[str, Any]] = [
+        {"choices": [{**choice, "delta": message, "finish_reason": None}]},
+        {"choices": [{**choice, "delta": {}}]},
+    ]
+    options = request.get("stream_options")
+    if isinstance(options, dict) and options.get("include_usage"):
+        chunks.append({"choices": [], "usage": usage})
+    events = [event({**about, "object": "chat.completion.chunk", **chunk}) for chunk in chunks]
+    whole = {"object": "chat.completion", "choices": [{**choice, "message": message}]}
+    return Answer({**about, **whole, "usage": usage}, b"".join([*events, b"data: [DONE]\n\n"]))
+
+
 OPENAI = Dialect(
     error_body=_openai_error,
-    error_event=lambda error: b"data: %b\n\n" % msgspec.json.encode(_openai_error(error)),
+    error_event=lambda error: event(_openai_error(error)),
     notable=re.compile(rb'"usage": ?\{|"error": ?\{|\[DONE\]'),
     reader=_read_openai,
+    answer=_openai_answer,
 )

@@ -3,11 +3,12 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 from aiohttp import web
 
 from gateway.api.dialect import Dialect
-from gateway.api.replies import error_reply
+from gateway.api.replies import error_reply, json_reply
 from gateway.errors import ApiError
 
 STREAM_HEADERS = {
@@ -61,6 +62,15 @@ class Downstream:
             await response.prepare(self.request)
             await response.write_eof()
         return response
+
+    async def answer(self, text: str, request: Mapping[str, Any]) -> web.StreamResponse:
+        """Replies as the assistant would."""
+        answer = self._dialect.answer(text, request)
+        if not request.get("stream"):
+            return await self.finish(json_reply(answer.whole, headers=self.headers))
+        with suppress(ConnectionError):
+            await self.write(answer.stream)
+        return await self.finish(self.stream)
 
     async def fail(self, error: ApiError) -> web.StreamResponse:
         self.close()

@@ -19,6 +19,9 @@ class EventStream:
         self.usage: Usage | None = None
         self.error_status: int | None = None
         self.finished = False
+        self.began = False
+        """Whether the worker has run the prompt. Some APIs open a stream before that."""
+        self.response_id: str | None = None
         self._dialect = dialect
         self._hide_usage = hide_usage
         self._pending = bytearray()
@@ -26,6 +29,10 @@ class EventStream:
     def feed(self, chunk: bytes) -> bytes:
         """Takes the worker's next bytes and returns the client's."""
         whole = self._take_whole(chunk)
+        if whole and not self.began:
+            preamble = self._dialect.preamble
+            events = filter(None, _EVENT_END.split(whole))
+            self.began = not preamble or not all(map(preamble.search, events))
         if not self._dialect.notable.search(whole):
             return whole
         return b"".join(event for event in _EVENT_END.split(whole) if self._read(event))
@@ -54,5 +61,6 @@ class EventStream:
         reading = self._dialect.read(b"\n".join(lines))
         self.usage = reading.usage or self.usage
         self.error_status = reading.error_status or self.error_status
+        self.response_id = reading.response_id or self.response_id
         self.finished |= reading.last
         return not (reading.only_usage and self._hide_usage)

@@ -17,21 +17,28 @@ from router import Prefix
 
 # A thread costs more than a small body's work, and a large body's work would hold up streams.
 INLINE_BYTES = 128 * 1024
+NO_PREFIX = Prefix.of(array("I"), scope="", head=b"")
+"""Routes by load."""
 
 
 @dataclass(frozen=True, slots=True)
 class Job:
     body: bytes
     prefix: Prefix
-    count: Count
+    count: Count | None
+    """None for a route that bypasses the budget."""
     pools: Callable[[], dict[Pool, PoolUse]] = dict
     hide_usage: bool = False
     clamped_max_tokens: int | None = None
     request: Request | None = None
     """The client's conversation as a chat request, whichever API it came by."""
     fitted: Fitted | None = None
+    worker: str | None = None
+    """The only worker that can serve it."""
 
     def headers(self) -> dict[str, str]:
+        if self.count is None:
+            return {}
         headers = {
             "x-warmgate-original-tokens": str(self.count.original_tokens),
             "x-warmgate-prompt-tokens": str(self.count.prompt_tokens),
@@ -47,7 +54,8 @@ class Job:
 class Api:
     path: str
     dialect: Dialect
-    prepare: Callable[[Body, Terms], Job]
+    prepare: Callable[[Body, Terms], Job] | None
+    """None for a route that needs no tokenizer."""
 
 
 def refuse_hidden_prompts(body: Body) -> None:

@@ -1,16 +1,23 @@
 """The public port. Only the routes listed here exist: nothing else reaches a worker."""
 
+from collections.abc import Callable
 from functools import partial
 
 from aiohttp import web
 
+from gateway.api.body import Body
 from gateway.api.budget_report import budget_report
+from gateway.api.by_load import BY_LOAD
 from gateway.api.chat import CHAT
 from gateway.api.completions import COMPLETIONS
+from gateway.api.messages.api import MESSAGES, count_tokens
 from gateway.api.pipeline import Pipeline
 from gateway.api.replies import errors_as_json, json_reply
+from gateway.api.responses.api import RESPONSES
+from gateway.api.terms import Terms
 
-APIS = (CHAT, COMPLETIONS)
+APIS = (CHAT, COMPLETIONS, MESSAGES, RESPONSES, *BY_LOAD)
+STORED = {"/v1/responses/{id}": "GET", "/v1/responses/{id}/cancel": "POST"}
 
 
 def public_app(pipeline: Pipeline) -> web.Application:
@@ -18,13 +25,18 @@ def public_app(pipeline: Pipeline) -> web.Application:
     app.on_response_prepare.append(pipeline.drain.send_away)
     for api in APIS:
         app.router.add_post(api.path, partial(pipeline.generate, api))
-    app.router.add_post("/v1/budget", partial(_budget, pipeline))
+    for route, method in STORED.items():
+        app.router.add_route(method, route, partial(pipeline.recall, route))
+    app.router.add_post("/v1/budget", partial(_report, pipeline, budget_report))
+    app.router.add_post("/v1/messages/count_tokens", partial(_report, pipeline, count_tokens))
     app.router.add_get("/v1/models", partial(_models, pipeline))
     return app
 
 
-async def _budget(pipeline: Pipeline, request: web.Request) -> web.Response:
-    return json_reply(await pipeline.inspect(budget_report, request))
+async def _report(
+    pipeline: Pipeline, report: Callable[[Body, Terms], object], request: web.Request
+) -> web.Response:
+    return json_reply(await pipeline.inspect(report, request))
 
 
 async def _models(pipeline: Pipeline, request: web.Request) -> web.Response:

@@ -8,6 +8,7 @@ from aiohttp.typedefs import Handler
 
 from budget.errors import ContextOverflowError, InvalidRequestError
 from gateway.api.dialect import OPENAI, Dialect
+from gateway.api.messages.dialect import ANTHROPIC
 from gateway.errors import ApiError, invalid
 from gateway.reporting.log import log
 
@@ -47,4 +48,5 @@ async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamRe
     try:
         return await handler(request)
     except Exception as error:  # noqa: BLE001 (the edge of a request)
-        return error_reply(as_api_error(error), OPENAI)
+        anthropic = request.path.startswith("/v1/messages")
+        return error_reply(as_api_error(error), ANTHROPIC if anthropic else OPENAI)

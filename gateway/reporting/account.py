@@ -12,10 +12,15 @@ class Accounts:
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
         self._requests = metrics.counter("tenant_requests", "Requests.", "tenant", "status")
+        self._bypassed = metrics.counter(
+            "bypassed_requests", "Requests that workers got without a budget or affinity.", "route"
+        )
         self._tokens = metrics.counter("tenant_tokens", "Tokens served.", "tenant", "kind")
 
     def settle(self, outcome: Outcome, tenant: Tenant, now: float) -> None:
         self._metrics.record(outcome)
+        if outcome.attempts and outcome.count is None:
+            self._bypassed.labels(outcome.model, outcome.route).inc()
         if tenant.name:
             outcome.tenant = tenant.label
             self._bill(outcome, tenant, now)

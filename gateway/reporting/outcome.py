@@ -44,6 +44,8 @@ class Outcome:
     worker: str | None = None
     attempts: int = 0
     predicted_cached_tokens: int = 0
+    best_cached_tokens: int = 0
     first_byte_at: float | None = None
     events: int = 0
     usage: Usage | None = None
+    response_id: str | None = None

@@ -1,0 +1,136 @@
+"""A request of another API as a chat request, with the way back for whatever the fit changes."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any
+
+from budget.chat.read import text_field
+from budget.counting.shapes import Json, inside, wrong
+from budget.errors import InvalidRequestError
+
+ORIGIN = "warmgate_origin"
+TOP_LEVEL = -1
+"""The index of a system prompt that stands outside the list of messages."""
+
+
+@dataclass(slots=True)
+class Source:
+    """One chat message, and what the client wrote for it."""
+
+    message: Json
+    index: int
+    """Its place in the client's list."""
+    parts: list[Json] = field(default_factory=list)
+    """The client's parts behind its content: one for each part, or all that make up its text."""
+    others: list[Json] = field(default_factory=list)
+    """The rest that belongs to it."""
+
+
+Piece = tuple[Json, Source | None]
+"""A fitted message and its source. A message that the fit wrote has none."""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolEdits:
+    changed: Mapping[str, Json | None]
+    """Functions by name, and None for one that was dropped."""
+    ranks: Mapping[str, int]
+
+    def ordered(self, tools: list[Json], name: Callable[[Json], str]) -> list[Json]:
+        return sorted(tools, key=lambda tool: self.ranks.get(name(tool), len(self.ranks)))
+
+
+@dataclass(slots=True)
+class Translation:
+    text_type: str
+    """What this API calls a part that holds text."""
+    request: Json = field(default_factory=lambda: {"messages": []})
+    sources: list[Source] = field(default_factory=list)
+    exact: bool = True
+    """False if versions of vLLM convert this request differently."""
+    silent: list[int] = field(default_factory=list)
+    """The entries of the client's list that make no message. They are never cut."""
+    _parts: dict[int, Json] = field(default_factory=dict)
+
+    def add(self, message: Json, index: int, parts: list[Json] | None = None) -> Source:
+        message[ORIGIN] = len(self.sources)
+        source = Source(message, index, parts or [])
+        self.sources.append(source)
+        self.request["messages"].append(message)
+        if isinstance(content := message.get("content"), list):
+            self._parts.update(zip(map(id, content), source.parts, strict=True))
+        return source
+
+    def set(self, **fields: Any) -> None:
+        self.request |= {name: value for name, value in fields.items() if value is not None}
+
+    def runs(self, messages: list[Json]) -> Iterator[tuple[int | None, list[Piece]]]:
+        """Fitted messages by their entry in the client's list, with the silent entries in place."""
+        silent = self.silent[::-1]
+        pieces = [(m, self.sources[m[ORIGIN]] if ORIGIN in m else None) for m in messages]
+        for index, run in groupby(pieces, lambda piece: piece[1] and piece[1].index):
+            while silent and index is not None and silent[-1] < index:
+                yield silent.pop(), []
+            yield index, list(run)
+        yield from ((index, []) for index in reversed(silent))
+
+    def parts(self, message: Json, source: Source | None) -> list[Json]:
+        """A fitted message's content as the client's own parts, which keep their other keys."""
+        content = message.get("content")
+        before, given = (source.message.get("content"), source.parts) if source else (None, [])
+        if content is before and (given or not content):
+            return given
+        if not isinstance(content, list):
+            model = given[0] if given and isinstance(before, str) else None
+            return [self._text_part(content, model)] if content else []
+        aligned = isinstance(before, list) and len(before) == len(content)
+        return [
+            self._parts.get(id(part))
+            or self._text_part(part[text_field(part) or "text"], aligned and given[place])
+            for place, part in enumerate(content)
+        ]
+
+    def _text_part(self, text: str, model: Any) -> Json:
+        keys = model if isinstance(model, dict) and "text" in model else {"type": self.text_type}
+        return {**keys, "text": text}
+
+    def tool_edits(self, fitted: Mapping[str, Any]) -> ToolEdits | None:
+        if fitted.get("tools") == self.request.get("tools"):
+            return None
+        before, after = _functions(self.request), _functions(fitted)
+        changed = {name: after.get(name) for name in before if after.get(name) != before[name]}
+        moved = list(after) != [name for name in before if name in after]
+        return ToolEdits(changed, {name: rank for rank, name in enumerate(after)} if moved else {})
+
+
+def _functions(request: Mapping[str, Any]) -> dict[str, Json]:
+    return {tool["function"]["name"]: tool["function"] for tool in request.get("tools") or ()}
+
+
+def each(entries: object, param: str, read: Callable[[int, Json], None]) -> None:
+    """Reads a list of objects. An error gets the path of the entry at fault."""
+    if not isinstance(entries, list):
+        raise wrong(param, "an array")
+    for index, entry in enumerate(entries):
+        try:
+            if not isinstance(entry, dict):
+                raise wrong("", "an object")
+            read(index, entry)
+        except InvalidRequestError as error:
+            raise inside(f"{param}[{index}]", error) from None
+
+
+def chat_tool(name: str, tool: Json, parameters: object) -> Json:
+    function = {"name": name, "description": tool.get("description"), "parameters": parameters}
+    flags = {key: tool[key] for key in ("strict", "defer_loading") if tool.get(key) is not None}
+    return {"type": "function", "function": function | flags}
+
+
+def chat_call(call_id: str | None, name: str, arguments: str) -> Json:
+    function = {"name": name, "arguments": arguments}
+    return {"id": call_id or "", "type": "function", "function": function}
+
+
+def named_choice(name: object) -> Json:
+    return {"type": "function", "function": {"name": name}}
