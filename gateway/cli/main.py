@@ -5,8 +5,12 @@ import sys
 import typer
 
 from budget.errors import BudgetError
+from gateway.cli.check import check
 from gateway.cli.demo import demo
+from gateway.cli.explain import explain
 from gateway.cli.launch import launch
+from gateway.cli.replay import replay
+from gateway.cli.schema import schema
 from gateway.cli.serve import serve
 from gateway.errors import UsageError
 
@@ -18,7 +22,7 @@ def main() -> None:
         add_completion=False,
         pretty_exceptions_enable=False,  # its tracebacks can show prompts and keys
     )
-    for command in (serve, launch, demo):
+    for command in (serve, launch, demo, explain, replay, check, schema):
         app.command()(command)
     try:
         app(prog_name="warmgate")

@@ -44,9 +44,7 @@ class Observer:
         self._findings = findings
         self._diagnoser = Diagnoser()
 
-    def observe(
-        self, outcome: Outcome, job: Job, now: float, setup: Setup
-    ) -> None:
+    def observe(self, outcome: Outcome, job: Job, now: float, setup: Setup) -> None:
         """For a request whose reply began."""
         count, usage, pools = job.count, outcome.usage, outcome.pools
         predicted, best = outcome.predicted_cached_tokens, outcome.best_cached_tokens

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from math import ceil
+from math import ceil, inf
 
 HIT_RATE, WORKERS_MEAN, WORKERS_BUSIEST = "hit_rate", "workers_mean", "workers_busiest"
 Series = list[float | None]
@@ -16,7 +16,7 @@ class Plot:
 
 
 class Timeline:
-    def __init__(self, bucket_seconds: float, max_buckets: int) -> None:
+    def __init__(self, bucket_seconds: float, max_buckets: float = inf) -> None:
         self._bucket_seconds, self._max_buckets = bucket_seconds, max_buckets
         self._buckets: dict[int, dict[str, list[float]]] = {}
 

@@ -19,6 +19,7 @@ from gateway.errors import ApiError, UsageError
 from gateway.insight.causes.fingerprint import encoded
 from gateway.insight.messages import Message, system_count
 from gateway.insight.recording import VERSION, Record
+from gateway.insight.wording import printable
 
 MAX_LINE_BYTES = 64 * 2**20
 _GZIP = b"\x1f\x8b"
@@ -36,6 +37,10 @@ class Turn:
     time: float | None = None
     scope: str = ""
     output_tokens: int | None = None
+
+    @property
+    def salt(self) -> str:
+        return f"{self.scope}{self.fields.get('cache_salt') or ''}"
 
     @property
     def request(self) -> dict[str, Any]:
@@ -74,7 +79,7 @@ class Traffic:
 
         def name(end: int) -> bytes:
             # Only the end of a request, since a client may trim the rest.
-            return turn.scope.encode() + b"".join(digests[max(start, end - 2) : end])
+            return turn.salt.encode() + b"".join(digests[max(start, end - 2) : end])
 
         if replies and (waiting := self._open.get(name(replies[-1]))):
             conversation = waiting.pop(0)
@@ -122,7 +127,7 @@ def naming(place: str) -> Iterator[None]:
     try:
         yield
     except (ApiError, ValueError) as error:
-        raise UsageError(f"{place}: {error}") from None
+        raise UsageError(printable(f"{place}: {error}")) from None
 
 
 def parse(text: bytes) -> dict[str, Any]:

@@ -1,0 +1,56 @@
+"""`warmgate explain`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from rich.console import Console
+from typer import Argument, Exit, Option
+
+from budget.errors import ContextOverflowError, InvalidRequestError
+from gateway.api.budget_report import budget_report
+from gateway.api.dialect import OPENAI
+from gateway.api.replies import as_api_error
+from gateway.cli.options import ConfigFile
+from gateway.errors import ApiError, UsageError
+from gateway.insight.offline.explanation import show
+from gateway.insight.offline.staging import body_of, stages
+from gateway.insight.offline.traffic import read_one
+from gateway.insight.wording import printable
+
+Model = Annotated[
+    str, Option("--model", metavar="NAME", help="A hub model or folder. No weights are read.")
+]
+Window = Annotated[
+    int | None,
+    Option(
+        min=1,
+        metavar="TOKENS",
+        help="The workers' max_model_len.",
+        show_default="from the config, else the model's files",
+    ),
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def explain(
+    file: Annotated[Path, Argument(help="One chat request or conversation, as JSON.")],
+    model: Model,
+    config: ConfigFile = None,
+    window: Window = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show where a request's tokens go, and what would be cut. Needs no worker."""
+    body = body_of(read_one(file))
+    (stage,) = stages([config] if config else [], model, window)
+    try:
+        if as_json:
+            print(json.dumps(budget_report(body, stage.terms), indent=2))
+        else:
+            show(body, stage, Console())
+    except ContextOverflowError as error:
+        if as_json:
+            print(json.dumps(OPENAI.error_body(as_api_error(error)), indent=2))
+        raise Exit(1) from None
+    except (InvalidRequestError, ApiError) as error:
+        raise UsageError(printable(f"{file}: {error}")) from None

@@ -1,0 +1,60 @@
+"""Sets a model up as the gateway would, from a config and with no worker to ask."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from budget.counting import ChatTokenizer
+from budget.fit import Fitter
+from budget.prompt import Request
+from gateway.api.body import Body
+from gateway.api.terms import Terms
+from gateway.config import ModelConfig
+from gateway.config_file import load_config
+from gateway.errors import UsageError
+from gateway.insight.wording import printable
+from gateway.workers.tokenizers import load_tokenizer
+
+_COUNTING = {"chat_template", "chat_template_kwargs", "media_tokens"}
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    config: ModelConfig
+    terms: Terms
+
+
+def stages(paths: list[Path], source: str, window: int | None) -> list[Stage]:
+    """One for each config file, or one with the defaults. Every file is checked first."""
+    configs = [(printable(str(path)), _for_model(path, source)) for path in paths]
+    tokenizers: dict[str, ChatTokenizer] = {}
+    staged = []
+    for name, config in configs or [("defaults", ModelConfig())]:
+        key = config.model_dump_json(include=_COUNTING)
+        if key not in tokenizers:
+            tokenizers[key] = load_tokenizer(source, config)
+        budget, tokenizer = config.context_budget, tokenizers[key]
+        # `--window` stands for the workers' max_model_len, which a config can only lower.
+        if not (most := window or budget.window or tokenizer.window):
+            raise UsageError(f"the files of {source} state no window: give --window")
+        try:
+            fitter = Fitter(budget, most)
+        except ValueError as error:
+            raise UsageError(f"{name}: {error}") from None
+        terms = Terms(tokenizer, fitter, budget.mode, repairs=config.repairs)
+        staged.append(Stage(name, config, terms))
+    return staged
+
+
+def body_of(request: Request) -> Body:
+    fields = {key: value for key, value in request.items() if key != "model"}
+    return Body(msgspec.json.encode(fields), fields)
+
+
+def _for_model(path: Path, source: str) -> ModelConfig:
+    """The `models` entry that has this name or this tokenizer applies."""
+    config = load_config(path)
+    names = (name for name, own in config.models.items() if own.tokenizer == source)
+    return config.for_model(next(names, source))

@@ -1,0 +1,52 @@
+from copy import deepcopy
+
+import pytest
+
+from gateway.insight.config import RepairsConfig
+from gateway.insight.repairs import repair
+from tests.gateway.insight.traffic import tool
+from tests.support.rig import ask
+
+ALL = RepairsConfig(sort_tools=True, drop_system_lines=["^bill"], move_system_lines=[r"^Now: \d+$"])
+
+
+def chat(system, *rest, **fields):
+    return {"messages": [{"role": "system", "content": system}, *rest], **fields}
+
+
+def test_lines_go_or_move_and_nothing_else_changes():
+    user = {"role": "user", "content": "bill me\nNow: 3", "name": "u"}
+    request = chat("billing 7\r\nBe brief.\r\nNow: 12\r\nBye.", user, tools=[tool("b"), tool("a")])
+    before = deepcopy(request)
+    moved = {**user, "content": "bill me\nNow: 3\n\nNow: 12"}
+    assert repair(request, ALL) == chat("Be brief.\r\nBye.", moved, tools=[tool("a"), tool("b")])
+    assert request == before
+
+
+def test_parts_are_repaired_and_a_reply_to_continue_is_left_alone():
+    def parts(*texts):
+        return [{"type": "text", "text": text} for text in texts]
+
+    begun = {"role": "assistant", "content": "It is"}
+    request = chat(parts("Now: 1\nA", "B"), {"role": "user", "content": parts("Q")}, begun)
+    user = {"role": "user", "content": parts("Q", "Now: 1")}
+    assert repair(request, ALL) == chat(parts("A", "B"), user, begun)
+
+
+def test_a_request_that_needs_no_repair_is_the_same_object():
+    request = chat("Be brief.", *ask()["messages"], tools=[tool("a"), tool("b")])
+    assert repair(request, ALL) is request
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"messages": "text"},
+        {"messages": [{"role": "system", "content": "Now: 1"}, 7]},
+        {"messages": [{"role": "system", "content": [7]}]},
+        ask(tools=[7, {"function": 3}]),
+    ],
+)
+async def test_a_malformed_request_is_still_refused_clearly(rig, body):
+    client = await rig.gateway(await rig.stub(), repairs=ALL)
+    assert (await client.post(body)).status == 400
