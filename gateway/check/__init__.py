@@ -1,0 +1,1 @@
+"""Tries a config and its workers, for `warmgate check`."""

@@ -1,0 +1,60 @@
+"""`warmgate check`."""
+
+from typing import Annotated
+
+import uvloop
+from rich.console import Console
+from rich.text import Text
+from typer import Exit, Option
+
+from gateway.check.deployment import try_deployment
+from gateway.check.finding import Finding, Level, ok
+from gateway.cli.options import ConfigFile, Tokenizer, Workers
+from gateway.config import Config
+from gateway.config_file import load_config
+from gateway.errors import UsageError
+from gateway.insight.wording import printable
+from gateway.tls import client_context, server_context
+from gateway.workers.tokenizers import Tokenizers
+
+_STYLES = {Level.OK: "green", Level.WARNING: "yellow", Level.FAILED: "bold red"}
+
+
+def check(
+    workers: Workers = None,
+    config: ConfigFile = None,
+    tokenizer: Tokenizer = None,
+    file_only: Annotated[
+        bool, Option("--file-only", help="Validate the file, and leave the network alone.")
+    ] = False,
+) -> None:
+    """Validate a config file, and try each worker. Exits with 1 if a trial fails."""
+    if not config and not workers:
+        raise UsageError("nothing to check: give --config FILE or --worker URL")
+    settings = load_config(config, workers=workers, tokenizer=tokenizer)
+    client_context(settings.worker_tls)
+    if settings.tls:
+        server_context(settings.tls)
+    if config:
+        _show(str(config), [ok("is valid")])
+    if not file_only and not uvloop.run(_passes(settings)):
+        raise Exit(1)
+
+
+async def _passes(config: Config) -> bool:
+    tokenizers, levels = Tokenizers(), set[Level]()
+    for own in (config, *map(config.for_model, config.models)):
+        if own.tokenizer:  # `serve` does not start without these
+            await tokenizers.load(own.tokenizer, own)
+    async for subject, findings in try_deployment(config, tokenizers):
+        _show(subject, findings)
+        levels |= {finding.level for finding in findings}
+    return Level.FAILED not in levels
+
+
+def _show(subject: str, findings: list[Finding]) -> None:
+    console = Console(soft_wrap=True)
+    console.print(Text(printable(subject), "bold"))
+    for finding in findings:
+        level = (f"  {finding.level:9}", _STYLES[finding.level])
+        console.print(Text.assemble(level, printable(finding.text)))
