@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator
 
 import aiohttp
 import msgspec
+from aiohttp.http_exceptions import LineTooLong
 from yarl import URL
 
 from gateway.discovery.config import KubernetesConfig
@@ -56,7 +57,7 @@ class EndpointSlices:
                                 break
                             yield worker_urls(slices.values(), self._config)
                 await asyncio.sleep(RELIST_PAUSE_SECONDS)
-        except (aiohttp.ClientError, OSError, ValueError) as error:
+        except (aiohttp.ClientError, LineTooLong, OSError, ValueError) as error:
             raise DiscoveryError(_describe(error)) from None
 
     def _connect(self) -> tuple[URL, aiohttp.ClientSession]:

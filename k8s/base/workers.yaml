@@ -40,6 +40,7 @@ spec:
             - --tool-call-parser=hermes
             - --reasoning-parser=qwen3
             - --enable-auto-tool-choice
+            - --scheduling-policy=priority
             - --enable-prefix-caching
             - --enable-prompt-tokens-details
             - >-

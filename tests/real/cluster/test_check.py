@@ -1,0 +1,11 @@
+from gateway.check.deployment import try_deployment
+from gateway.config import Config
+
+
+async def test_real_engines_pass_the_check(engine_pair, tokenizers):
+    config = Config(workers=[server.url for server in engine_pair])
+    reports = {subject: found async for subject, found in try_deployment(config, tokenizers)}
+    for server in engine_pair:
+        # The engines need not publish events.
+        others = [finding for finding in reports[server.url] if "KV events" not in finding.text]
+        assert [finding.level for finding in others] == ["ok"] * 5, others
