@@ -42,8 +42,8 @@ async def follow_edits(
             continue
         try:
             edited = await asyncio.to_thread(source.load)
+            await apply(edited)  # the first time too: a file may have changed during the start
             if applied or problem or edited != config:
-                await apply(edited)
                 log("config_reloaded")
         except (UsageError, BudgetError) as error:
             if str(error) != problem:
