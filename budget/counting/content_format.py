@@ -4,7 +4,7 @@ from jinja2 import nodes
 
 
 def loops_over_content(tree: nodes.Template) -> bool:
-    lists = _names_for_messages(tree)
+    lists = names_for_messages(tree)
     loops = list(tree.find_all(nodes.For))
     contents = {(_path(loop.target), "content") for loop in loops if _source(loop.iter) in lists}
     if any(_field(loop.iter) in contents for loop in loops):
@@ -22,7 +22,7 @@ def loops_over_content(tree: nodes.Template) -> bool:
     return any(id(loop) not in in_macros and _path(loop.iter) == "content" for loop in loops)
 
 
-def _names_for_messages(tree: nodes.Template) -> set[str]:
+def names_for_messages(tree: nodes.Template) -> set[str]:
     """`messages`, and every variable or namespace field that is set from it."""
     assigned = []
     for assignment in tree.find_all(nodes.Assign):

@@ -3,11 +3,11 @@
 import re
 import secrets
 from array import array
-from collections.abc import Callable
 
 from xxhash import xxh3_128, xxh3_128_digest
 
 from budget.counting.shapes import Json, wrong
+from budget.counting.stretches import Runs
 
 MAX_PARTS = 4096
 # The model never sees these, and clients move their cache marks from turn to turn.
@@ -33,17 +33,22 @@ class Media:
         self.parts.append(part)
         return f"{self._nonce}{len(self.parts) - 1:04x}"
 
-    def splice(self, text: str, encode: Callable[[str], bytes], tokens_each: int) -> bytes:
-        """The ids of a rendered text, with stand-ins where its markers are."""
-        first, *rest = re.split(self._nonce + "([0-9a-f]{4})", text)
-        placed = [int(number, 16) for number in rest[::2]]
+    def splice(self, runs: Runs, tokens_each: int) -> Runs:
+        """Puts stand-ins where the markers are."""
         each = [stand_ins(digest(part), tokens_each) for part in self.parts]
-        ids = [encode(first)]
-        for index, following in zip(placed, rest[1::2], strict=True):
-            ids += each[index], encode(following)
+        dropped = dict(enumerate(each))
+        spliced: Runs = []
+        for run in runs:
+            if isinstance(run, bytes):
+                spliced.append(run)
+                continue
+            first, *rest = re.split(self._nonce + "([0-9a-f]{4})", run)
+            spliced.append(first)
+            for number, following in zip(rest[::2], rest[1::2], strict=True):
+                spliced += each[int(number, 16)], following
+                dropped.pop(int(number, 16), None)
         # The worker's template may render a part in a place where it drops text.
-        dropped = sorted(set(range(len(each))).difference(placed))
-        return b"".join(ids + [each[index] for index in dropped])
+        return [*spliced, *dropped.values()]
 
 
 def digest(part: Json) -> bytes:

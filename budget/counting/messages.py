@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+import msgspec
+
 from budget.counting.media import Media
 from budget.counting.shapes import Json, inside, optional, required, wrong
 from budget.errors import InvalidRequestError
@@ -23,6 +25,7 @@ _MEDIA_FIELDS = frozenset(
 _PART_FIELDS = _MEDIA_FIELDS.union(
     _TEXT_FIELDS.values(), ("type", "uuid", "name", "data", "file", "closed")
 )
+_RARE_FIELDS = frozenset({"name", "task", "refusal", "reasoning", "reasoning_content"})
 
 
 def conversation(messages: object, media: Media, *, as_parts: bool) -> list[Json]:
@@ -32,7 +35,8 @@ def conversation(messages: object, media: Media, *, as_parts: bool) -> list[Json
     rebuilt: list[Json] = []
     try:
         for message in messages:
-            rebuilt.append(_message(message, media, as_parts))
+            usual = type(message) is dict and _usual(message, as_parts)
+            rebuilt.append(usual or _message(message, media, as_parts))
     except InvalidRequestError as error:
         raise inside(f"messages[{len(rebuilt)}]", error) from None
     return rebuilt
@@ -55,6 +59,24 @@ def _joined(content: str | list[Json]) -> str:
     if isinstance(content, str):
         return content
     return "\n".join([part["text"] for part in content if "text" in part])
+
+
+def _usual(message: Json, as_parts: bool) -> Json | None:
+    """What `_message` gives for the shapes that make up most of a history, only sooner."""
+    role, content = message.get("role"), message.get("content")
+    if type(content) is not str or not _RARE_FIELDS.isdisjoint(message):
+        return None
+    call_id, calls = message.get("tool_call_id"), message.get("tool_calls")
+    if role == "tool" and type(call_id) is str and calls is None:
+        return {"role": role, "content": content, "tool_call_id": call_id}
+    if call_id is not None or role not in ("user", "assistant"):
+        return None
+    shown = [{"type": "text", "text": content}] if as_parts else content
+    if calls is None:
+        return {"role": role, "content": shown}
+    if role == "assistant" and type(calls) is list and calls:
+        return {"role": role, "content": shown, "tool_calls": _tool_calls(calls)}
+    return None
 
 
 def _message(message: object, media: Media, as_parts: bool) -> Json:
@@ -156,8 +178,10 @@ def _tool_call(call: object) -> Json:
         raise wrong("", "an object")
     if call.get("type", "function") != "function":
         raise wrong(".type", '"function"')
-    function = required(call.get("function"), dict, ".function")
-    name = required(function.get("name"), str, ".function.name")
+    if not isinstance(function := call.get("function"), dict):
+        raise wrong(".function", "an object")
+    if not isinstance(name := function.get("name"), str):
+        raise wrong(".function.name", "a string")
     return {
         "id": optional(call, "id", str, ".") or "",
         "function": {"arguments": _arguments(function.get("arguments")), "name": name},
@@ -169,7 +193,10 @@ def _arguments(arguments: object) -> Json:
     """A call that the model cut short must not fail every later turn."""
     if isinstance(arguments, str):
         try:
-            arguments = json.loads(arguments)
+            try:
+                arguments = msgspec.json.decode(arguments)
+            except ValueError:  # the standard parser, which is vLLM's, also takes NaN and the like
+                arguments = json.loads(arguments)
         except (ValueError, RecursionError):
             return {}
     return arguments if isinstance(arguments, dict) else {}

@@ -51,7 +51,8 @@ def _outcomes(template: ChatTemplate) -> list[str | None]:
     outcomes: list[str | None] = []
     for request in _REQUESTS:
         try:
-            outcomes.append(template.render(request["messages"], variables(request, {}), Media()))
+            (text,) = template.render(request["messages"], variables(request, {}), Media())
+            outcomes.append(str(text))
         except TemplateError:
             outcomes.append(None)
     return outcomes

@@ -5,7 +5,8 @@ dictionary's key needs no vetting, and the verdict on a built-in type's attribut
 Everything else still takes the sandbox's own path.
 """
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterable
 from types import BuiltinMethodType
 from typing import Any
 
@@ -14,9 +15,13 @@ from jinja2.compiler import CodeGenerator, Frame, optimizeconst
 from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import SandboxedEnvironment
 from jinja2.utils import Namespace
+from xxhash import xxh3_64_hexdigest
+
+from budget.counting.loops import local_loops
 
 # `"...".format` can walk attributes, so the sandbox hands out a wrapper in its place.
 _WRAPPED = ("format", "format_map")
+STRETCHES = "the stretches"  # no template can spell this name
 
 
 def environment() -> SandboxedEnvironment:
@@ -24,7 +29,8 @@ def environment() -> SandboxedEnvironment:
 
     strict: SandboxedEnvironment = _compile_jinja_template("").environment
     quick = strict.overlay()
-    quick.code_generator_class = _InlineKeys
+    quick.code_generator_class = _Compiler
+    quick.filters = strict.filters | {"tojson": _tojson(strict.filters["tojson"])}
     vars(quick).update(getattr=_getattr(strict), call=_call(strict))
     return quick
 
@@ -54,6 +60,40 @@ class _InlineKeys(CodeGenerator):
         self.write(f"(({held}[{key!r}] if {key!r} in {held} else {missing}) if type({held} := ")
         self.visit(owner, frame)
         self.write(f") is dict else environment.{lookup}({held}, {key!r}))")
+
+
+class _Compiler(_InlineKeys):
+    """Also lets the `Stretches` of a render skip passes of the template's local loops."""
+
+    def visit_Template(self, node: nodes.Template, frame: Frame | None = None) -> None:
+        self._loops = {id(loop.node.body): loop for loop in local_loops(node)}
+        self._template_name = xxh3_64_hexdigest(repr(node).encode())
+        super().visit_Template(node, frame)
+
+    def visit_For(self, node: nodes.For, frame: Frame) -> None:
+        if loop := self._loops.get(id(node.body)):
+            name = f"{self._template_name} {self.temporary_identifier()}"
+            refs = (f"{n!r}: {frame.symbols.find_ref(n) or f'resolve({n!r})'}" for n in loop.reads)
+            self.writeline(f"if (stretches := context.get({STRETCHES!r})): ")
+            self.write(f"stretches.begin({name!r}, ")
+            self.visit(node.iter, frame)
+            self.write(f", {{{', '.join(refs)}}}, environment.globals)")
+        super().visit_For(node, frame)
+
+    def blockvisit(self, nodes: Iterable[nodes.Node], frame: Frame) -> None:
+        if id(nodes) in self._loops:
+            self.writeline("if stretches and stretches.skips(): continue")
+        super().blockvisit(nodes, frame)
+
+
+def _tojson(general: Callable[..., str]) -> Callable[..., str]:
+    """Without options, spares `json.dumps` the building of an encoder for each call."""
+    encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
+
+    def tojson(x: Any, *args: Any, **options: Any) -> str:
+        return general(x, *args, **options) if args or options else encode(x)
+
+    return tojson
 
 
 def _getattr(strict: SandboxedEnvironment) -> Callable[[Any, str], Any]:

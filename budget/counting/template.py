@@ -10,9 +10,10 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from budget.counting.content_format import loops_over_content
 from budget.counting.media import Media
 from budget.counting.messages import conversation, without_developer
-from budget.counting.sandbox import environment
+from budget.counting.sandbox import STRETCHES, environment
 from budget.counting.shapes import Json
-from budget.errors import TemplateError
+from budget.counting.stretches import Runs, Stretches
+from budget.errors import InvalidRequestError, TemplateError
 
 _END_TAG = "CONTINUE_FINAL_MESSAGE_TAG"
 _ARGUMENTS = ("tools", "documents", "add_generation_prompt", "continue_final_message")
@@ -33,9 +34,14 @@ class ChatTemplate:
         self._compiled = sandbox.from_string(source)
 
     def render(
-        self, messages: object, variables: Json, media: Media, zone: tzinfo | None = None
-    ) -> str:
-        """The prompt's text, from a request's unchecked `messages`."""
+        self,
+        messages: object,
+        variables: Json,
+        media: Media,
+        zone: tzinfo | None = None,
+        stretches: Stretches | None = None,
+    ) -> Runs:
+        """The prompt, from a request's unchecked `messages`."""
         rebuilt = conversation(messages, media, as_parts=self._as_parts)
         if not self._knows_developer:
             rebuilt = without_developer(rebuilt)
@@ -43,13 +49,25 @@ class ChatTemplate:
         if zone:
             known["strftime_now"] = datetime.now(zone).replace(tzinfo=None).strftime
         try:
-            return self._text(rebuilt, known)
+            if stretches and not known["continue_final_message"]:
+                return self._runs(rebuilt, known, stretches)
+            return [self._text(rebuilt, known)]
+        except InvalidRequestError:
+            raise
         except Exception as error:  # a template is a program, and can fail in any way
             # Python's own messages can quote the prompt; the template's are meant for the client.
             cause = error.message if type(error) is jinja2.TemplateError else type(error).__name__
             raise TemplateError(
                 f"The model's chat template refuses this request: {str(cause)[:300]}", "messages"
             ) from error
+
+    def _runs(self, messages: list[Json], variables: Json, stretches: Stretches) -> Runs:
+        scope = self._special_tokens | variables | {"messages": messages, STRETCHES: stretches}
+        del scope["continue_final_message"]
+        write = stretches.runs.append
+        for text in self._compiled.root_render_func(self._compiled.new_context(scope)):
+            write(text)
+        return stretches.runs
 
     def _text(self, messages: list[Json], variables: Json) -> str:
         scope = self._special_tokens | variables
@@ -71,6 +89,9 @@ class ReferenceTemplate(ChatTemplate):
     def __init__(self, source: str, tokenizer: Any, content_format: str) -> None:
         super().__init__(source, tokenizer, content_format)
         self._source, self._tokenizer = source, tokenizer
+
+    def _runs(self, messages: list[Json], variables: Json, stretches: Stretches) -> Runs:
+        return [self._text(messages, variables)]
 
     def _text(self, messages: list[Json], variables: Json) -> str:
         options = {"chat_template": self._source, "tokenize": False}

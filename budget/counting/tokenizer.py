@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from copy import copy
 from datetime import tzinfo
 from functools import lru_cache
+from itertools import groupby
 from typing import Any, Literal, Self
 
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
@@ -13,6 +14,7 @@ from xxhash import xxh3_64_intdigest, xxh3_128_digest
 from budget.counting.loading import Model, load_model
 from budget.counting.media import Media
 from budget.counting.shapes import optional
+from budget.counting.stretches import Runs, Stretches
 from budget.counting.variables import check_kwargs, variables
 from budget.errors import InvalidRequestError, TemplateError, TokenizerError
 from budget.memo import Memo
@@ -113,11 +115,12 @@ class ChatTokenizer:
         if not template:
             raise TemplateError("This model has no chat template.", "messages")
         media = Media()
-        text = template.render(request.get("messages"), values, media, self._zone)
-        if media.parts:
-            ids = media.splice(text, self._encode, self._media_tokens)
-        else:
-            ids = self._encode(text)
+        # Its own seed keeps a stretch's key from ever being the key of a text.
+        stretches = Stretches(self._ids, self._seed ^ 1, self._settle)
+        runs = _joined(
+            template.render(request.get("messages"), values, media, self._zone, stretches)
+        )
+        ids = self._encode(media.splice(runs, self._media_tokens) if media.parts else runs)
         return Prompt(self._array(ids, bool(framed)), not media.parts, len(media.parts))
 
     def count(self, text: str) -> int:
@@ -133,7 +136,7 @@ class ChatTokenizer:
 
     def encode(self, text: str, add_special_tokens: bool = False) -> "array[int]":
         """The ids of a text, with no template around it."""
-        return self._array(self._encode(text), add_special_tokens)
+        return self._array(self._encode([text]), add_special_tokens)
 
     def _new_view(self, seed: int, zone: tzinfo | None) -> Self:
         view = copy(self)
@@ -144,20 +147,37 @@ class ChatTokenizer:
         encoder = self._model.encoder
         return array("I", encoder.before + ids + encoder.after if framed else ids)
 
-    def _encode(self, text: str) -> bytes:
-        encoder, memo, seed = self._model.encoder, self._ids, self._seed
+    def _encode(self, runs: Runs) -> bytes:
+        return b"".join(
+            [run if isinstance(run, bytes) else self._ids_of(self._split(run)) for run in runs]
+        )
+
+    def _settle(self, text: str) -> Runs:
+        """Between its first and last boundary, a text encodes alike wherever it stands."""
+        first, *rest = self._split(text)
+        if not rest:
+            return [text]
+        return [first.decode(), self._ids_of(rest[:-1]), rest[-1].decode()]
+
+    def _split(self, text: str) -> list[bytes]:
         try:
-            pieces = encoder.boundaries.split(text.encode())
+            return self._model.encoder.boundaries.split(text.encode())
         except UnicodeEncodeError:
             raise InvalidRequestError("The prompt holds an unpaired Unicode surrogate.") from None
-        keys = [xxh3_128_digest(piece, seed) for piece in pieces]
-        known = {key: memo.find(key) for key in keys}
-        new = {
-            key: piece.decode()
-            for key, piece in zip(keys, pieces, strict=True)
-            if known[key] is None
-        }
-        for key, ids in zip(new, encoder.batch(list(new.values())), strict=True):
-            memo.put(key, ids)
-            known[key] = ids
-        return b"".join(filter(None, map(known.get, keys)))
+
+    def _ids_of(self, pieces: list[bytes]) -> bytes:
+        memo, seed = self._ids, self._seed
+        found = []
+        for piece in pieces:
+            key = xxh3_128_digest(piece, seed)
+            if (ids := memo.find(key)) is None:
+                memo.put(key, ids := self._model.encoder.batch([piece.decode()])[0])
+            found.append(ids)
+        return b"".join(found)
+
+
+def _joined(runs: Runs) -> Runs:
+    joined: Runs = []
+    for is_ids, group in groupby(runs, bytes.__instancecheck__):
+        joined.append((b"" if is_ids else "").join(group))  # type: ignore[arg-type]
+    return joined

@@ -1,5 +1,6 @@
 """Reads a request's JSON body, within stated limits."""
 
+import gc
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -27,8 +28,14 @@ class Body:
         return value
 
     def encode(self, fields: dict[str, Any]) -> bytes:
-        """The client's own bytes, unless a field has changed."""
-        return self.raw if fields == self.fields else msgspec.json.encode(fields)
+        """The client's own bytes, with any new fields at their end, unless one has changed."""
+        added = {name: value for name, value in fields.items() if name not in self.fields}
+        if not self.fields or fields != self.fields | added:
+            return msgspec.json.encode(fields)
+        if not added:
+            return self.raw
+        unclosed = memoryview(self.raw)[: self.raw.rindex(b"}")]
+        return b"".join((unclosed, b",", msgspec.json.encode(added)[1:]))
 
 
 async def read_body(request: web.Request, max_bytes: int) -> bytes:
@@ -69,15 +76,10 @@ def parse_body(raw: bytes) -> Body:
 def _check_depth(fields: dict[str, Any]) -> None:
     level: list[Any] = [fields]
     for _ in range(MAX_DEPTH):
-        level = [
-            child
-            for node in level
-            for child in (node.values() if type(node) is dict else node)
-            if type(child) is dict or type(child) is list
-        ]
-        if not level:
+        if not (level := gc.get_referents(*level)):  # every value of every list and object
             return
-    raise _too_deep()
+    if any(isinstance(value, dict | list) for value in level):
+        raise _too_deep()
 
 
 def _too_deep() -> ApiError:
