@@ -1,8 +1,9 @@
 """The state of the fleet, read when Prometheus asks, so a departed worker leaves no series."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from gateway.reporting.status import worker_status
@@ -19,6 +20,15 @@ WORKER_GAUGES = {
     "kv_utilization": "The share of the KV cache that running requests hold.",
     "indexed_tokens": "Tokens that the worker is believed to have cached.",
     "cache_tokens": "The size of the worker's KV cache.",
+    "seats": "Live conversations that have room booked in the worker's cache.",
+    "seated_tokens": "Tokens that those conversations need.",
+    "kv_events": "1 if KV events, and not an estimate, say what the worker has cached.",
+    "load_age_seconds": "Since the worker's metrics were last read.",
+}
+WORKER_COUNTERS = {
+    "moves": "Conversations that came from another worker.",
+    "waits": "Requests that waited for room in the worker's cache.",
+    "wait_seconds": "The time that requests waited for room.",
 }
 MODEL_GAUGES: dict[str, tuple[str, Callable[[Model], int | None]]] = {
     "healthy_workers": (
@@ -40,7 +50,7 @@ class FleetGauges(Collector):
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
+    def collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily("warmgate_ready", "1 if any model is served.", self._fleet.ready)
         for name, (text, read) in MODEL_GAUGES.items():
             family = GaugeMetricFamily(f"warmgate_{name}", text, labels=["model"])
@@ -48,10 +58,14 @@ class FleetGauges(Collector):
                 if (value := read(model)) is not None:
                     family.add_metric([model.name], value)
             yield family
-        workers = worker_status(self._fleet)
-        for name, text in WORKER_GAUGES.items():
-            family = GaugeMetricFamily(f"warmgate_worker_{name}", text, labels=["model", "worker"])
-            for worker in workers:
-                if worker.get(name) is not None:
-                    family.add_metric([worker["model"] or "", worker["url"]], float(worker[name]))
-            yield family
+        yield from _by_worker(worker_status(self._fleet))
+
+
+def _by_worker(workers: list[dict[str, Any]]) -> Iterator[Metric]:
+    for name, text in (WORKER_GAUGES | WORKER_COUNTERS).items():
+        kind = CounterMetricFamily if name in WORKER_COUNTERS else GaugeMetricFamily
+        family = kind(f"warmgate_worker_{name}", text, labels=["model", "worker"])
+        for worker in workers:
+            if worker.get(name) is not None:
+                family.add_metric([worker["model"] or "", worker["url"]], float(worker[name]))
+        yield family

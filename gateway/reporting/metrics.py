@@ -81,6 +81,7 @@ class Metrics:
         self._record_budget(model, count)
         self._record_pools(outcome, count.budget_tokens)
         predicted = outcome.predicted_cached_tokens
+        self._available(model).inc(max(predicted, outcome.best_cached_tokens))
         self._predicted(model).inc(predicted)
         self._lookups(model, "predicted", _result(predicted)).inc()
         if usage:

@@ -12,6 +12,7 @@ CONFIG = """
 daemon off; master_process off; pid nginx.pid; events {{}}
 http {{
     access_log off;
+    proxy_ignore_headers X-Accel-Buffering;  # the gateway's header would do the annotation's job
     {temporary}
     server {{ listen 127.0.0.1:{port}; location / {{ proxy_pass {url}; {directives} }} }}
 }}
