@@ -1,8 +1,9 @@
 """The `context_budget` section of the config file."""
 
 from enum import StrEnum
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, field_validator
 
 
 class Mode(StrEnum):
@@ -14,25 +15,118 @@ class Mode(StrEnum):
     OFF = "off"
 
 
-class BudgetConfig(BaseModel):
-    """How much of a model's window a prompt may take."""
+StepName = Literal[
+    "shrink_retrieval", "clear_tool_results", "compress_history", "ask_user", "refuse", "tiers"
+]
+DEFAULT_ORDER: tuple[StepName, ...] = (
+    "shrink_retrieval",
+    "clear_tool_results",
+    "compress_history",
+    "ask_user",
+    "refuse",
+)
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
-    window: int | None = Field(
-        default=None,
-        gt=0,
-        description="Tokens for prompt and reply together. The model's own window is the "
-        "default and the most that is used.",
-    )
-    reserve_output: int | None = Field(
-        default=None,
-        ge=0,
-        description="Tokens kept free for the reply. The default is one eighth of the window, "
-        "at most 16,384.",
-    )
-    mode: Mode = Field(
-        default=Mode.TRIM,
-        description="For a request over the budget: `trim` cuts it, `reject` refuses it, "
-        "`observe` forwards it and reports what `trim` would save, `off` only counts it.",
-    )
+def _steps(given: Any) -> Any:
+    items = [given] if isinstance(given, str) else given
+    if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
+        return given
+    return [step for item in items for step in item.split("_then_")]
+
+
+def _share(given: Any) -> Any:
+    return float(given[:-1]) / 100 if isinstance(given, str) and given.endswith("%") else given
+
+
+_Word = Annotated[str, Field(min_length=1)]
+_Tag = Annotated[
+    str,
+    Field(pattern=r"^[A-Za-z][\w:.-]*$"),
+    BeforeValidator(lambda tag: tag.strip("<>") if isinstance(tag, str) else tag),
+]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+
+class Quotas(_Section):
+    """The most tokens for each pool. A pool without a quota is limited by the budget alone."""
+
+    system_schema: PositiveInt | None = None
+    user_constraints: PositiveInt | None = None
+    tool_results: PositiveInt | None = None
+    retrieval: PositiveInt | None = None
+    history: PositiveInt | None = None
+
+
+class SummaryConfig(_Section):
+    model: str | None = None
+    """The served model that writes summaries. The default is the conversation's own."""
+    every_turns: int = Field(default=10, ge=8, le=12)
+    """How often older turns give way to a summary, even within the budget."""
+    max_tokens: int = Field(default=512, ge=32)
+    """The longest summary. Never more than an eighth of the budget."""
+
+
+class ToolGroup(_Section):
+    tools: list[_Word] = Field(min_length=1)
+    """The names of the tools that are offered only once the group is chosen."""
+    keywords: list[_Word] = []
+    """A user message that holds one of these chooses the group, in any letter case."""
+
+
+class BudgetConfig(_Section):
+    """How much of a model's window a prompt may take, and what goes when it takes more."""
+
+    window: PositiveInt | None = None
+    """Tokens for prompt and reply together. The model's own is the default and the most."""
+    reserve_output: int | None = Field(default=None, ge=0)
+    """Tokens kept free for the reply. The default is an eighth of the window, at most 16,384."""
+    mode: Mode = Mode.TRIM
+    """For a request over the budget: `trim` cuts it, `reject` refuses it, `observe` forwards it
+    and reports what `trim` would save, `off` only counts it."""
+    pools: Quotas = Quotas()
+    borrow: bool = False
+    """Lets a pool pass its quota for as long as the total fits."""
+    trigger: Annotated[float, Field(ge=0.1, le=1), BeforeValidator(_share)] = 1
+    """The share of the budget at which cutting starts, such as 0.7 or `70%`."""
+    on_overflow: Annotated[
+        list[StepName], BeforeValidator(_steps, json_schema_input_type=str | list[str])
+    ] = []
+    """What gives way first: a list of steps, steps joined by `_then_`, or `tiers`. Those not named
+    follow in the order shrink_retrieval, clear_tool_results, compress_history, ask_user, refuse."""
+    retrieval_tools: list[_Word] = []
+    """Tools whose results are retrieved text."""
+    retrieval_tags: list[_Tag] = []
+    """Tags that enclose retrieved text, such as `context`."""
+    search_documents: bool = False
+    """Replaces a long retrieved document with the passages that match the question."""
+    summaries: SummaryConfig | None = None
+    """Has a worker summarise older turns. `true` takes the defaults."""
+    ask_user: bool = False
+    """Asks which earlier messages may go, when the user's own words no longer fit."""
+    tool_groups: dict[_Word, ToolGroup] = {}
+    """Groups of tools, by name, that a header or a keyword chooses."""
+    tool_descriptions: dict[_Word, str] = {}
+    """Descriptions to send in place of the client's, by tool name."""
+
+    @field_validator("summaries", mode="before", json_schema_input_type=SummaryConfig | bool | None)
+    @classmethod
+    def _switch(cls, given: Any) -> Any:
+        return {} if given is True else None if given is False else given
+
+    @field_validator("on_overflow")
+    @classmethod
+    def _each_once(cls, steps: list[StepName]) -> list[StepName]:
+        if len(set(steps)) < len(steps):
+            raise ValueError("a step is named twice")
+        if "tiers" in steps and len(steps) > 1:
+            raise ValueError("tiers is a whole order, and takes no other step")
+        return steps
+
+    @property
+    def order(self) -> tuple[StepName, ...]:
+        """The steps that are switched on, up to the refusal."""
+        steps = list(dict.fromkeys((*self.on_overflow, *DEFAULT_ORDER)))
+        return tuple(s for s in steps[: steps.index("refuse")] if s != "ask_user" or self.ask_user)

@@ -36,3 +36,17 @@ class ContextOverflowError(BudgetError):
         self.prompt_tokens = prompt_tokens
         self.budget = budget
         self.window = window
+
+
+class QuestionForUser(ContextOverflowError):
+    """The request would fit without some of the user's earlier messages.
+
+    `text` asks which may go. Shown as the assistant's reply, it and the user's answer come back in
+    the next request, and are acted on there. It quotes the user, so it belongs in no log.
+    """
+
+    def __init__(self, text: str, overflow: ContextOverflowError) -> None:
+        super().__init__(
+            overflow.original_tokens, overflow.prompt_tokens, overflow.budget, overflow.window
+        )
+        self.text = text

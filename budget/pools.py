@@ -19,3 +19,12 @@ class PoolUse:
     original_tokens: int
     tokens: int
     quota: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class MessageCost:
+    turn: int
+    pool: Pool
+    """That of most of its tokens."""
+    original_tokens: int
+    tokens: int

@@ -1,23 +1,36 @@
 """Reads a chat request, whose shape has been checked, as spans."""
 
 import json
+from itertools import groupby
 from typing import Any
 
 from budget.chat.blocks import split_blocks
 from budget.chat.costs import Costs, Message, Shown, arguments_tokens, text_tokens
-from budget.cutting.spans import Conversation, Kind, Span, Turn
+from budget.chat.marks import MARK
+from budget.chat.retrieved import Signs, is_tagged, rank_siblings, split_tagged
+from budget.cutting.spans import NO_TURN, Conversation, Kind, Span, Turn
 from budget.memo import Memo
+from budget.pools import Pool
 from budget.prompt import Counter, Request
 
 # A span's address is its message's index, then a part's index or one of these, then its offset.
 CONTENT, REASONING, CALLS = -1, -2, -3
+ORIGIN = "warmgate_origin"
+"""A caller's own key on a message. It stays through an edit, and changes no cut."""
 
 _TEXT_FIELDS = {
     **dict.fromkeys(("text", "input_text", "output_text"), "text"),
     "refusal": "refusal",
     "thinking": "thinking",
 }
-_PLAIN_KEYS = {"role", "content"}
+_PLAIN_KEYS = {"role", "content", ORIGIN}
+_MARKED_USER_TEXT = {
+    Pool.RETRIEVAL: Kind.PASSAGE,
+    Pool.TOOL_RESULTS: Kind.RESULT,
+    Pool.HISTORY: Kind.REPLY,
+    Pool.USER_CONSTRAINTS: Kind.WORDS,
+    Pool.SYSTEM_SCHEMA: Kind.SYSTEM,
+}
 _THINK_END = "</think>"
 
 
@@ -28,11 +41,13 @@ def text_field(part: dict[str, Any]) -> str | None:
 class Reader:
     """Reads one request. Every message gives at least one span, and spans keep their order."""
 
-    def __init__(self, costs: Costs, counter: Counter, memo: Memo) -> None:
-        self._costs, self._counter, self._memo = costs, counter, memo
+    def __init__(self, costs: Costs, signs: Signs, counter: Counter, memo: Memo) -> None:
+        self._costs, self._signs, self._counter, self._memo = costs, signs, counter, memo
         self._count = counter.count
         self._turn = 0
         self._has_task = False
+        self._has_passages = False
+        self._marked: set[Span] = set()
         self._unanswered: list[tuple[Any, str]] = []
 
     def read(self, request: Request, head_tokens: int) -> Conversation:
@@ -44,7 +59,7 @@ class Reader:
                 turn.spans += self._result(index, message)
             elif role == "user":
                 turn.spans += self._user(index, message)
-                turn.joinable &= not turn.has_user_message and message.keys() == _PLAIN_KEYS
+                turn.joinable &= not turn.has_user_message and _is_plain(message)
                 turn.has_user_message = True
             elif role == "assistant" and index + 1 < len(messages):
                 self._turn += 1
@@ -52,12 +67,11 @@ class Reader:
             else:
                 # A final assistant message is one to be continued, not a reply that has read.
                 kind = Kind.SYSTEM if role in ("system", "developer") else Kind.OPAQUE
-                spans = self._reply(index, message) if role == "assistant" else None
-                for span in spans or self._content(index, message, kind):
-                    span.kind = kind
-                    span.frame_tokens = self._costs.message_tokens
-                    turn.spans.append(span)
+                turn.spans += self._pinned(index, message, kind)
                 turn.joinable = False
+        for turn in turns if self._has_passages else ():
+            for _, siblings in groupby(turn.spans, lambda span: _run(span, messages)):
+                rank_siblings(list(siblings))
         passages = self._passages(request.get("documents") or [])
         return Conversation(turns, passages, head_tokens, self._costs.message_tokens)
 
@@ -67,7 +81,8 @@ class Reader:
         content = message.get("content") or ""
         if isinstance(content, str):
             tokens = text_tokens(content, shown, self._counter)
-            return [Span(kind, self._turn, (index, CONTENT, 0), content, tokens)]
+            span = Span(kind, self._turn, (index, CONTENT, 0), content, tokens)
+            return [self._book(span, message[MARK]) if MARK in message else span]
         spans = []
         for place, part in enumerate(content):
             address = (index, place, 0)
@@ -75,7 +90,9 @@ class Reader:
             if field is not None:
                 text = part.get(field) or "" if field else part
                 tokens = text_tokens(text, shown, self._counter) + (place > 0)
-                spans.append(Span(kind, self._turn, address, text, tokens))
+                span = Span(kind, self._turn, address, text, tokens)
+                mark = (field and part.get(MARK)) or message.get(MARK)
+                spans.append(self._book(span, mark) if mark else span)
             elif part.get("type") == "tool_reference":
                 name = part["name"]
                 spans.append(Span(Kind.REFERENCE, self._turn, address, name, self._count(name)))
@@ -83,14 +100,47 @@ class Reader:
                 spans.append(Span(Kind.MEDIA, self._turn, address, "", self._counter.media_tokens))
         return spans
 
+    def _book(self, span: Span, mark: Pool) -> Span:
+        """Any text may be marked as retrieved, but only a user's as anything else."""
+        if mark == Pool.RETRIEVAL or span.kind is Kind.WORDS:
+            span.kind = _MARKED_USER_TEXT[mark]
+            self._marked.add(span)
+            self._has_passages = True
+        return span
+
+    def _tagged(self, spans: list[Span]) -> list[Span]:
+        if not self._signs.tags:
+            return spans
+        self._has_passages = True
+        return [
+            piece
+            for span in spans
+            for piece in (
+                [span]
+                if span in self._marked
+                else split_tagged(span, self._signs.tags, self._count)
+            )
+        ]
+
+    def _pinned(self, index: int, message: Message, kind: Kind) -> list[Span]:
+        if message["role"] == "assistant":
+            spans = self._reply(index, message)
+        else:
+            spans = self._tagged(self._content(index, message, kind))
+        for span in spans:
+            span.kind = span.kind if span.kind is Kind.PASSAGE else kind
+        spans[0].frame_tokens = self._costs.message_tokens
+        return spans
+
     def _user(self, index: int, message: Message) -> list[Span]:
-        spans = self._content(index, message, Kind.WORDS)
+        spans = self._tagged(self._content(index, message, Kind.WORDS))
         if self._has_task:
             spans = self._split(spans)
         else:
-            self._has_task = True
             for span in spans:
-                span.kind = Kind.WORDS
+                if span.kind is not Kind.PASSAGE and span not in self._marked:
+                    span.kind = Kind.WORDS
+                self._has_task |= span.kind is not Kind.PASSAGE
         framed = next((span for span in spans if span.kind is Kind.WORDS), spans[0])
         framed.frame_tokens = self._costs.message_tokens
         return spans
@@ -100,7 +150,8 @@ class Reader:
         spans = []
         block_kind = None
         for part in parts:
-            pieces = split_blocks(part.text) if part.kind is Kind.WORDS and part.text else None
+            is_prose = part.kind is Kind.WORDS and part.text and part not in self._marked
+            pieces = split_blocks(part.text) if is_prose else None
             if not pieces:
                 spans.append(part)
                 continue
@@ -152,12 +203,16 @@ class Reader:
 
     def _result(self, index: int, message: Message) -> list[Span]:
         spans = self._content(index, message, Kind.RESULT, self._costs.results)
+        tool, signs = self._answered(message.get("tool_call_id")), self._signs
+        for span in spans if signs.tools or signs.tags else ():
+            is_retrieved = tool in signs.tools or is_tagged(span.text, signs.tags)
+            if is_retrieved and span.kind is Kind.RESULT:
+                self._book(span, Pool.RETRIEVAL)
         if len(spans) > 1 and all(span.kind is Kind.RESULT for span in spans):
             # The template gets these as one text, and they are one result.
             whole = {"content": "\n".join(span.text for span in spans)}
             spans = self._content(index, whole, Kind.RESULT, self._costs.results)
         spans[0].frame_tokens = self._costs.call_tokens
-        tool = self._answered(message.get("tool_call_id"))
         for span in spans:
             span.tool = tool
         return spans
@@ -178,5 +233,15 @@ class Reader:
             text = " ".join(map(str, document.values()))
             tokens = text_tokens(text, self._costs.passages, self._counter)
             tokens += self._costs.passage_tokens
-            spans.append(Span(Kind.PASSAGE, 0, index, text, tokens))
+            spans.append(Span(Kind.PASSAGE, NO_TURN, index, text, tokens, rank=index))
         return spans
+
+
+def _is_plain(message: Message) -> bool:
+    return "content" in message and message.keys() <= _PLAIN_KEYS
+
+
+def _run(span: Span, messages: list[Message]) -> object:
+    """Equal for the spans of one tool result, or of neighbouring messages with one role."""
+    role = messages[span.address[0]]["role"]
+    return span.address[0] if role == "tool" else role

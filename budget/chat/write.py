@@ -25,9 +25,17 @@ def apply_edits(request: Request, conversation: Conversation, edits: Edits) -> R
     for turn in turns[edits.folded_turns.stop :]:
         messages += _whole(turn, original, edits.texts)
     fitted = {**request, "messages": messages}
-    if dropped := {span.address for span in conversation.passages if span in edits.texts}:
-        fitted["documents"] = [d for i, d in enumerate(request["documents"]) if i not in dropped]
+    if texts := {s.address: edits.texts[s] for s in conversation.passages if s in edits.texts}:
+        fitted["documents"] = [
+            _document(document, texts[index]) if index in texts else document
+            for index, document in enumerate(request["documents"])
+            if texts.get(index) != ""
+        ]
     return fitted
+
+
+def _document(document: dict[str, Any], text: str) -> dict[str, Any]:
+    return {**document, max(document, key=lambda key: len(str(document[key]))): text}
 
 
 def _by_message(turn: Turn, original: list[Message]) -> Iterator[tuple[Message, list[Span]]]:
@@ -37,7 +45,8 @@ def _by_message(turn: Turn, original: list[Message]) -> Iterator[tuple[Message, 
 
 def _whole(turn: Turn, original: list[Message], texts: Mapping[Span, str]) -> Iterator[Message]:
     for message, spans in _by_message(turn, original):
-        yield _rewrite(message, spans, texts)
+        if not all(span.rank and texts.get(span) == "" for span in spans):
+            yield _rewrite(message, spans, texts)
 
 
 def _pinned(turn: Turn, original: list[Message], texts: Mapping[Span, str]) -> Iterator[Message]:

@@ -17,13 +17,14 @@ _BY_MODEL = (Kind.REASONING, Kind.REPLY, Kind.CALL)
 _Record = Span | tuple[int, str]
 
 
-def write_edits(plan: Plan, counter: Counter, memo: Memo) -> Edits:
+def write_edits(plan: Plan, summary: str, counter: Counter, memo: Memo) -> Edits:
     texts = {
         span: _shrunk(span, plan.size(span), counter, memo)
         for span in plan.shrunk
         if not plan.is_folded(span)
     }
     names = _names(plan, texts, counter, memo)
+    texts |= {span: text for span, text in plan.rewritten.items() if not plan.is_folded(span)}
     for span in plan.cleared:
         if not plan.is_folded(span):
             texts[span] = wording.span_record(span, names.get(span, ""))
@@ -31,6 +32,8 @@ def write_edits(plan: Plan, counter: Counter, memo: Memo) -> Edits:
     for run in (*plan.old_runs, *plan.runs):
         by_tool = {tool: names.get((run.start, tool), "") for tool in ("", *run.calls)}
         record = wording.fold_record(run.calls, by_tool)
+        if summary and run.stop == plan.first_whole_turn:
+            record += wording.summary_record(summary)
         folds.append(Fold(range(run.start, run.stop), record, wording.BRIDGE if run.open else ""))
     return Edits(texts, folds)
 
@@ -52,6 +55,8 @@ def _names(plan: Plan, shrunk: dict[Span, str], counter: Counter, memo: Memo) ->
     for turn in plan.conversation.turns[: plan.stepped_at + 1]:
         for span in turn.spans:
             record: _Record
+            if span.kind is Kind.PASSAGE:
+                continue
             if plan.is_folded(span):
                 run = runs[span.turn]
                 record = (run.start, span.tool if span.tool in run.calls else "")

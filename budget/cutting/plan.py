@@ -1,11 +1,13 @@
-"""The state of a cut while it walks through a conversation. It deals in sizes, never in text."""
+"""The state of a cut while it walks through a conversation. It deals in sizes."""
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from budget.cutting import wording
-from budget.cutting.spans import PINNED, Conversation, Kind, Span
+from budget.cutting.limits import Limits
+from budget.cutting.spans import PINNED, POOLS, Conversation, Kind, Span
+from budget.pools import Pool
 
 # Old results, media and reasoning wait in one line, so that they go oldest first.
 _LINES = {
@@ -33,12 +35,27 @@ class Run:
 class Plan:
     """Every operation takes time in proportion to what it changes, so a walk is linear."""
 
-    def __init__(self, conversation: Conversation, limit: int, count: Callable[[str], int]) -> None:
+    def __init__(
+        self,
+        conversation: Conversation,
+        limits: Limits,
+        count: Callable[[str], int],
+        withheld: frozenset[Span],
+    ) -> None:
+        """The `withheld` spans count only once they are admitted, and not with their turn."""
         self.conversation = conversation
-        self.limit = limit
+        self.limit = limits.tokens
         self.turn = -1
         """The newest turn so far, which the model has not read."""
-        self.stepped_at = 0
+        self.newest: list[Span] = []
+        self.steps: list[int] = []
+        """The turns at which a step fell."""
+        self.summary_turns: list[int] = []
+        """The turns up to which a summary is wanted."""
+        self.folded_at = 0
+        self.changes = 0
+        self.saved: Counter[str] = Counter()
+        """About how much each kind of cut has saved."""
         self.pinned_tokens = conversation.head_tokens
         self.waiting: dict[Kind, deque[Span]] = defaultdict(deque)
         """Spans that a step may take, oldest first. Some may have gone with their turn."""
@@ -46,13 +63,18 @@ class Plan:
         """The tokens left to each span that no longer costs what it did."""
         self.cleared: set[Span] = set()
         self.shrunk: set[Span] = set()
+        self.rewritten: dict[Span, str] = {}
+        self.passages_left: dict[Span, int] = {}
         self.runs: deque[Run] = deque()
         self.old_runs: list[Run] = []
         """The runs before `runs`, which have been merged as far as they can be."""
         self.first_whole_turn = 1
         self.record_cap = 0
         self._count = count
+        self._withheld = withheld
         self._tokens = conversation.head_tokens
+        self._pool_tokens = dict.fromkeys(Pool, 0)
+        self._summary_tokens = limits.summary_tokens
         self._run_tokens = 0
         self._cut_tokens = 0
         self._fleeting: list[Span] = []
@@ -70,8 +92,33 @@ class Plan:
         return max(0, min(wanted, self.record_cap - self._run_tokens))
 
     @property
-    def newest(self) -> list[Span]:
-        return self.conversation.turns[self.turn].spans
+    def stepped_at(self) -> int:
+        return self.steps[-1] if self.steps else 0
+
+    @property
+    def whole_turns(self) -> int:
+        return self.turn + 1 - self.first_whole_turn
+
+    def used(self, pool: Pool) -> int:
+        return self._pool_tokens[pool] + self.record_tokens_in(pool)
+
+    def record_tokens_in(self, pool: Pool) -> int:
+        """Identifiers may land in either pool that has records, so both are charged for all."""
+        if pool is Pool.HISTORY and self._run_tokens:
+            return self._run_tokens + self._summary_tokens + self.name_tokens
+        return self.name_tokens if pool is Pool.TOOL_RESULTS and self.cleared else 0
+
+    def total_with(self, pool: Pool, tokens: int) -> int:
+        """What the plan would cost if the pool had this many tokens."""
+        return self.tokens - self.used(pool) + tokens
+
+    def last_turns(self, turns: int) -> Iterator[Span]:
+        first = max(self.first_whole_turn, self.turn + 1 - turns)
+        for turn in self.conversation.turns[first : self.turn + 1]:
+            yield from (span for span in turn.spans if span not in self._withheld)
+
+    def cost(self, spans: Iterable[Span]) -> int:
+        return sum(self.size(span) + span.frame_tokens for span in spans)
 
     def size(self, span: Span) -> int:
         return self.sizes.get(span, span.tokens)
@@ -84,9 +131,23 @@ class Plan:
         record = wording.span_record(span)
         return self._count(record) + 1 if record else 0
 
+    def is_worth_clearing(self, span: Span) -> bool:
+        """A short result says more than its record would, at about the same price."""
+        if span in self.cleared or self.is_folded(span):
+            return False
+        return self.size(span) > 2 * self.record_tokens(span)
+
+    def run(self, name: str, step: Callable[["Plan", int], None], target: int) -> None:
+        if (before := self.tokens) > target:
+            step(self, target)
+            self.saved[name] += before - self.tokens
+
     def advance(self) -> None:
         """Take in the next turn."""
         self.turn += 1
+        self.newest = self.conversation.turns[self.turn].spans
+        if self._withheld:
+            self.newest = [span for span in self.newest if span not in self._withheld]
         self.admit(self.newest)
         if self._fleeting and self.conversation.turns[self.turn].has_user_message:
             for span in self._fleeting:
@@ -98,6 +159,7 @@ class Plan:
         for span in spans:
             tokens = span.tokens + span.frame_tokens
             self._tokens += tokens
+            self._pool_tokens[POOLS[span.kind]] += tokens
             if span.kind in PINNED:
                 self.pinned_tokens += tokens
             if span.kind in _LINES:
@@ -112,14 +174,26 @@ class Plan:
         self._resize(span, self.record_tokens(span))
         self.shrunk.discard(span)
         self.cleared.add(span)
+        self.changes += 1
 
     def shrink(self, span: Span, tokens: int) -> None:
         self._resize(span, tokens)
         self.shrunk.add(span)
+        self.changes += 1
+
+    def rewrite(self, span: Span, text: str) -> None:
+        if len(text) < len(self.rewritten.get(span, span.text)):
+            self._resize(span, span.tokens * self._count(text) // max(1, self._count(span.text)))
+            self.rewritten[span] = text
+            self.changes += 1
 
     def fold(self) -> None:
         """Replace the oldest whole turn with a record, keeping what is pinned in it."""
         turn = self.conversation.turns[self.first_whole_turn]
+        self.changes += 1
+        self.folded_at = self.turn
+        if self.first_whole_turn == 1:
+            self._tokens += self._summary_tokens
         if not self.runs or not self.runs[-1].open:
             self.runs.append(Run(self.first_whole_turn, self.first_whole_turn))
             self._run_tokens += self._opening_tokens + self._bridge_tokens
@@ -129,8 +203,10 @@ class Plan:
             if span.kind in PINNED:
                 run.open, run.joinable = False, turn.joinable
                 continue
-            self._tokens -= self.size(span) + span.frame_tokens
-            if span not in self.cleared:
+            tokens = self.size(span) + span.frame_tokens
+            self._tokens -= tokens
+            self._pool_tokens[POOLS[span.kind]] -= tokens
+            if span not in self.cleared and span.kind is not Kind.PASSAGE:
                 self._cut_tokens += self.size(span)
             if span.kind is Kind.CALL:
                 self._add_calls(run, span.tool, 1)
@@ -169,5 +245,6 @@ class Plan:
         change = tokens - self.size(span)
         self.sizes[span] = tokens
         self._tokens += change
+        self._pool_tokens[POOLS[span.kind]] += change
         if span.kind in PINNED:
             self.pinned_tokens += change

@@ -22,6 +22,9 @@ class Kind(IntEnum):
     CALL = auto()
 
 
+NO_TURN = -1
+"""The turn of a passage that stands outside the messages."""
+
 PINNED = frozenset({Kind.SYSTEM, Kind.WORDS, Kind.PASTED, Kind.OPAQUE})
 """The kinds that stay when their turn is folded."""
 
@@ -56,6 +59,8 @@ class Span:
     tool: str = ""
     fleeting: bool = False
     """The template stops rendering it at the next user message."""
+    rank: int | None = None
+    """Its place in a list of passages, best first. Without one, a passage span is a whole list."""
 
 
 @dataclass(slots=True)
@@ -72,7 +77,7 @@ class Turn:
 class Conversation:
     turns: Sequence[Turn]
     passages: Sequence[Span]
-    """Retrieved for this request alone, best first."""
+    """Retrieved for this request alone, and in no turn."""
     head_tokens: int
     """Tool schemas, and whatever else the template writes once."""
     message_tokens: int

@@ -1,27 +1,21 @@
-"""The cuts. Each takes a plan that is above a target and does its part to bring it down.
-
-A function's name is the `step` that is reported for what it saves.
-"""
+"""The cuts. Each takes a plan that is above a target and does its part to bring it down."""
 
 from collections.abc import Callable
 
 from budget.cutting.plan import Plan
+from budget.cutting.retrieval import NONE_LEFT, latest, shrink_retrieval, thin
 from budget.cutting.spans import Kind, Span
 
 Step = Callable[[Plan, int], None]
 
 KEPT_SHARE = 0.6
 """How much of the room that it is free to use a step fills. The rest is for later turns."""
+RECENT_TURNS = 3
+"""So many stay whole when older ones are folded for a quota or a summary."""
+REST_TURNS = 4
+"""The pause between steps that cannot reach their limit anyway."""
 
 _MIN_SHRUNK_TOKENS = 48
-
-
-def shrink_retrieval(plan: Plan, target: int) -> None:
-    """Keep the better half of the passages, again and again, so that their number seldom moves."""
-    passages = plan.waiting[Kind.PASSAGE]
-    while passages and plan.tokens > target:
-        for _ in range(len(passages) - len(passages) // 2):
-            plan.clear(passages.pop())
 
 
 def clear_tool_results(plan: Plan, target: int) -> None:
@@ -63,26 +57,31 @@ def shrink_unread_results(plan: Plan, target: int) -> None:
     _shrink(plan, Kind.RESULT, target)
 
 
-ORDER: tuple[Step, ...] = (shrink_retrieval, clear_tool_results, compress_history)
-"""By rising cost of recovery. These aim well below the limit."""
+def drop_passages(plan: Plan, target: int) -> None:
+    thin(plan, latest(plan), NONE_LEFT, target)
 
-LAST_RESORTS: tuple[Step, ...] = (
-    shrink_records,
-    clear_pasted_text,
-    shrink_last_reply,
-    shrink_unread_results,
-)
+
+STEPS: dict[str, Step] = {
+    "shrink_retrieval": shrink_retrieval,
+    "clear_tool_results": clear_tool_results,
+    "compress_history": compress_history,
+}
+"""The cuts that the config puts in order. These aim well below the limit."""
+
+LAST_RESORTS: dict[str, Step] = {
+    "shrink_retrieval": drop_passages,
+    "shrink_records": shrink_records,
+    "clear_pasted_text": clear_pasted_text,
+    "shrink_last_reply": shrink_last_reply,
+    "shrink_unread_results": shrink_unread_results,
+}
 """These run only while the plan is over the limit itself."""
 
 
 def _clear_oldest(plan: Plan, line: Kind, is_over: Callable[[], bool]) -> None:
     waiting = plan.waiting[line]
     while waiting and waiting[0].turn < plan.turn and is_over():
-        span = waiting.popleft()
-        if span in plan.cleared or plan.is_folded(span):
-            continue
-        # A short result says more than its record would, at about the same price.
-        if plan.size(span) > 2 * plan.record_tokens(span):
+        if plan.is_worth_clearing(span := waiting.popleft()):
             plan.clear(span)
 
 

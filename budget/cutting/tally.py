@@ -1,10 +1,11 @@
 """Books a prompt's exact total to the pools, in proportion to the spans' costs."""
 
 from collections.abc import Callable, Mapping
+from itertools import groupby
 from typing import TypeVar
 
-from budget.cutting.spans import PINNED, POOLS, Conversation, Edits
-from budget.pools import Pool, PoolUse
+from budget.cutting.spans import PINNED, POOLS, Conversation, Edits, Span
+from budget.pools import MessageCost, Pool, PoolUse
 
 K = TypeVar("K")
 
@@ -27,6 +28,7 @@ def pool_use(
     edits: Edits | None,
     totals: tuple[int, int],
     count: Callable[[str], int],
+    quotas: Mapping[Pool, int],
 ) -> dict[Pool, PoolUse]:
     """`totals` are the original and the forwarded count. An uncut pool shows no change."""
     before = dict.fromkeys(Pool, 0)
@@ -56,4 +58,28 @@ def pool_use(
     grown = {pool: min(after[pool], max(0, -saved[pool])) for pool in Pool}
     gone = original - forwarded + sum(grown.values())
     lost = apportion(gone, {pool: max(0, saved[pool]) for pool in Pool})
-    return {pool: PoolUse(after[pool] + lost[pool] - grown[pool], after[pool]) for pool in Pool}
+    return {
+        pool: PoolUse(after[pool] + lost[pool] - grown[pool], after[pool], quotas.get(pool))
+        for pool in Pool
+    }
+
+
+def message_costs(
+    conversation: Conversation, edits: Edits, count: Callable[[str], int]
+) -> list[MessageCost]:
+    def left(span: Span) -> int:
+        if span.turn in edits.folded_turns and span.kind not in PINNED:
+            return 0
+        return span.frame_tokens + (
+            count(edits.texts[span]) if span in edits.texts else span.tokens
+        )
+
+    costs = []
+    for turn in conversation.turns:
+        for _, group in groupby(turn.spans, lambda span: span.address[0]):
+            spans = list(group)
+            largest = max(spans, key=lambda span: span.tokens)
+            tokens = sum(span.tokens + span.frame_tokens for span in spans)
+            pool = POOLS[largest.kind]
+            costs.append(MessageCost(largest.turn, pool, tokens, sum(map(left, spans))))
+    return costs

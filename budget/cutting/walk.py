@@ -4,51 +4,135 @@ The plan after a turn depends on nothing that follows it. So a request that adds
 crosses no limit gets the same edits as the one before, on any replica.
 """
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
+from budget.cutting.limits import Limits
 from budget.cutting.plan import Plan
-from budget.cutting.spans import PINNED, Conversation
-from budget.cutting.steps import KEPT_SHARE, LAST_RESORTS, Step, shrink_retrieval
+from budget.cutting.quotas import Quotas
+from budget.cutting.retrieval import FEWER, NONE_LEFT, thin
+from budget.cutting.schedule import fold_periodically, note_summary_due
+from budget.cutting.spans import PINNED, Conversation, Kind, Span
+from budget.cutting.steps import KEPT_SHARE, LAST_RESORTS, REST_TURNS, STEPS
+from budget.cutting.tiers import CURRENT_SHARE, share_by_tier
+from budget.pools import Pool
 
 _LEAST_KEPT_SHARE = 0.4
 _RECORD_SHARE = 0.15
+_RECORD_SHARE_OF_QUOTA = 0.2
 _MAX_RECORD_TOKENS = 4096
-# Passages change with every request, so earlier turns are charged this share of the room for them.
+# Earlier turns are charged a fixed share of the room for passages that change with every request:
+# this one where retrieval is the first to give way, and else the share that `tiers` gives them.
 _PASSAGE_SHARE = 0.125
 
 
-def walk(
-    conversation: Conversation, limit: int, order: Sequence[Step], count: Callable[[str], int]
-) -> tuple[Plan, Counter[str]]:
-    """The plan for the newest turn, and about how much each step has saved."""
-    plan = Plan(conversation, limit, count)
-    saved: Counter[str] = Counter()
-
-    def run(steps: Sequence[Step], target: int) -> None:
-        for step in steps:
-            if (before := plan.tokens) > target:
-                step(plan, target)
-                saved[step.__name__] += before - plan.tokens
-
-    passage_share = _PASSAGE_SHARE if conversation.passages else 0
+def walk(conversation: Conversation, limits: Limits, count: Callable[[str], int]) -> Plan:
+    """The plan for the newest turn."""
+    passing = _passing(conversation)
+    plan = Plan(conversation, limits, count, withheld=frozenset(passing))
+    walker = _Walker(plan, limits, has_passing=bool(passing))
     for _ in conversation.turns:
+        walker.take_turn()
+    if passing:
+        walker.take_passing(passing)
+    return plan
+
+
+def _passing(conversation: Conversation) -> list[Span]:
+    """Passages that the next request will not hold: `documents`, and those of a client that adds
+    them to the newest question alone."""
+    *earlier, newest = conversation.turns
+    added = [span for span in newest.spans if span.kind is Kind.PASSAGE and not span.tool]
+    spans = (span for turn in earlier for span in turn.spans)
+    if added and (not earlier or any(s.kind is Kind.PASSAGE and not s.tool for s in spans)):
+        added = []
+    return [*conversation.passages, *added]
+
+
+class _Walker:
+    def __init__(self, plan: Plan, limits: Limits, has_passing: bool) -> None:
+        self._plan, self._limits = plan, limits
+        self._quotas = Quotas(plan, limits.quotas)
+        self._has_passing = has_passing
+        self._has_options = bool(limits.quotas or limits.summary_turns or limits.trigger < 1)
+        self._rests_until_turn = 0
+        shared = (limits.quotas.get(pool) for pool in (Pool.TOOL_RESULTS, Pool.HISTORY))
+        caps = (int(quota * _RECORD_SHARE_OF_QUOTA) for quota in shared if quota)
+        self._max_record_tokens = min((_MAX_RECORD_TOKENS, *(() if limits.borrow else caps)))
+
+    def take_turn(self) -> None:
+        plan, limits = self._plan, self._limits
         plan.advance()
-        room = max(0, limit - plan.pinned_tokens)
-        trigger = limit - int(room * passage_share)
+        if not (self._has_options or self._has_passing) and plan.tokens <= limits.tokens:
+            return
+        room = max(0, limits.tokens - plan.pinned_tokens)
+        held = self._held_for_passages(room)
+        trigger = limits.tokens - held
+        is_over = plan.tokens > trigger
+        if is_bound := is_over or self._is_bound():
+            # Pinned text must not use up all the room under a low trigger.
+            least = plan.pinned_tokens + int((room - held) * limits.trigger / 2)
+            trigger = min(trigger, max(int(limits.tokens * limits.trigger) - held, least))
+
+        is_due = is_over or (plan.tokens > trigger and plan.turn >= self._rests_until_turn)
+        changes, record_cap = plan.changes, plan.record_cap
+        plan.record_cap = min(int(room * _RECORD_SHARE), self._max_record_tokens)
+        if is_bound and limits.summary_turns:
+            fold_periodically(plan, limits)
+        if is_bound and not limits.borrow:
+            self._quotas.enforce()
+        if (is_due or plan.changes > changes) and plan.tokens > trigger:
+            self._overflow(trigger)
+        if is_over or plan.changes > changes:
+            plan.steps.append(plan.turn)
+        else:
+            plan.record_cap = record_cap  # the records hold still between steps
+        if limits.summary_turns:
+            note_summary_due(plan, limits, trigger)
+
+    def take_passing(self, passages: list[Span]) -> None:
+        plan, limits = self._plan, self._limits
+        plan.admit(passages)
+        before, quota = plan.tokens, limits.quotas.get(Pool.RETRIEVAL)
+        if before > limits.tokens or self._is_bound():
+            if quota and not limits.borrow:
+                thin(plan, passages, FEWER, plan.total_with(Pool.RETRIEVAL, quota))
+            if "shrink_retrieval" in limits.order:
+                thin(plan, passages, FEWER, int(limits.tokens * limits.trigger))
+                thin(plan, passages, NONE_LEFT, limits.tokens)
+        plan.saved["shrink_retrieval"] += before - plan.tokens
+
+    def _overflow(self, trigger: int) -> None:
+        plan, order = self._plan, self._limits.order
+        target = _target(plan, trigger)
+        if "tiers" in order:
+            share_by_tier(plan, target, trigger)
+            target = target if plan.tokens > trigger else trigger
+        for name in order:
+            if name in STEPS:
+                plan.run(name, STEPS[name], target)
+        if self._limits.borrow and plan.tokens > trigger:
+            self._quotas.enforce()
+        if STEPS.keys() <= set(order):
+            for resort, step in LAST_RESORTS.items():
+                plan.run(resort, step, plan.limit)
         if plan.tokens > trigger:
-            plan.stepped_at = plan.turn
-            plan.record_cap = min(int(room * _RECORD_SHARE), _MAX_RECORD_TOKENS)
-            run(order, _target(plan, trigger))
-            run(LAST_RESORTS, limit)
-    plan.admit(conversation.passages)
-    run([shrink_retrieval], limit)
-    return plan, +saved
+            self._rests_until_turn = plan.turn + REST_TURNS
+
+    def _is_bound(self) -> bool:
+        return self._plan.turn >= self._limits.exempt_turns or bool(self._plan.steps)
+
+    def _held_for_passages(self, room: int) -> int:
+        if not self._has_passing:
+            return 0
+        quota = self._limits.quotas.get(Pool.RETRIEVAL)
+        if self._limits.order[:1] == ("shrink_retrieval",):
+            return min(int(room * _PASSAGE_SHARE), quota or room)
+        return min(quota, room // 2) if quota else int(room * CURRENT_SHARE)
 
 
 def _target(plan: Plan, trigger: int) -> int:
     """A large newest turn raises the target, so that it does not push out all that came before."""
     room = trigger - plan.pinned_tokens
-    newest = sum(plan.size(s) + s.frame_tokens for s in plan.newest if s.kind not in PINNED)
+    newest = plan.cost(s for s in plan.newest if s.kind not in PINNED)
     kept = max(room * KEPT_SHARE, newest + (room - newest) * _LEAST_KEPT_SHARE)
     return min(trigger, plan.pinned_tokens + int(kept))

@@ -2,18 +2,21 @@
 
 from collections.abc import Mapping
 
-from budget.cutting.spans import Kind, Span
+from budget.cutting.spans import NO_TURN, Kind, Span
 
 BRIDGE = "[The conversation continued.]"
 JOINER = "\n\n"
 MENTIONED = " Mentioned: "
 FOLD_OPENING = "[Earlier replies were removed."
+SUMMARY_OPENING = "\n[Summary of the conversation so far:\n"
 
 
 def span_record(span: Span, names: str = "") -> str:
     """What stands in place of a cleared span."""
-    if span.kind in (Kind.REASONING, Kind.PASSAGE):
+    if span.kind is Kind.REASONING or span.rank or span.turn == NO_TURN:
         return ""
+    if span.kind is Kind.PASSAGE and not span.tool:
+        return "[Retrieved text was removed.]" + span.text[len(span.text.rstrip()) :][:2]
     if span.kind is Kind.MEDIA:
         fact = "An attachment was removed."
     elif span.kind is Kind.PASTED:
@@ -32,6 +35,10 @@ def fold_record(calls: Mapping[str, int], names: Mapping[str, str]) -> str:
     lines = {"": FOLD_OPENING} | {tool: call_line(tool, times) for tool, times in calls.items()}
     told = (line + MENTIONED + names[k] if names.get(k) else line for k, line in lines.items())
     return "".join(told) + "]"
+
+
+def summary_record(summary: str) -> str:
+    return f"{SUMMARY_OPENING}{summary}]"
 
 
 def shrink_notice(missing: int, total: int, unit: str) -> str:

@@ -1,0 +1,66 @@
+"""Tells retrieved text from the rest of a message."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from budget.cutting.spans import Kind, Span
+
+_SPACE = re.compile(r"[\s\ufeff]*")
+
+
+@dataclass(frozen=True, slots=True)
+class Signs:
+    """What makes text retrieved, besides a mark and the `documents` field."""
+
+    tools: frozenset[str] = frozenset()
+    tags: tuple[str, ...] = ()
+
+
+def split_tagged(span: Span, tags: tuple[str, ...], count: Callable[[str], int]) -> list[Span]:
+    """The span in pieces, of which those inside a tag are passages."""
+    text, done = span.text, 0
+    pieces = []
+    for start, stop in sorted(block for tag in tags for block in _blocks(text, tag)):
+        if start < done:
+            continue
+        if _skip_space(text, done) < start:
+            pieces.append((span.kind, done, start))
+            done = start
+        pieces.append((Kind.PASSAGE, done, done := _skip_space(text, stop)))
+    if not pieces:
+        return [span]
+    if done < len(text):
+        pieces.append((span.kind, done, len(text)))
+    return [
+        Span(kind, span.turn, (*span.address[:2], start), text[start:stop], count(text[start:stop]))
+        for kind, start, stop in pieces
+    ]
+
+
+def is_tagged(text: str, tags: tuple[str, ...]) -> bool:
+    text = text.strip()
+    return any(text.startswith(f"<{tag}") and text.endswith(f"</{tag}>") for tag in tags)
+
+
+def rank_siblings(spans: list[Span]) -> None:
+    """Retrieved pieces that stand side by side are one passage each, best first."""
+    passages = [span for span in spans if span.kind is Kind.PASSAGE]
+    if len(passages) > 1:
+        for rank, span in enumerate(passages):
+            span.rank = rank
+
+
+def _blocks(text: str, tag: str) -> Iterator[tuple[int, int]]:
+    """A closing tag pairs with the nearest opening one, since prose may name the tag as well."""
+    closing, done = f"</{tag}>", 0
+    while (end := text.find(closing, done)) >= 0:
+        start = max(text.rfind(f"<{tag}>", done, end), text.rfind(f"<{tag} ", done, end))
+        done = end + len(closing)
+        if start >= 0 and _skip_space(text, text.find(">", start) + 1) < end:
+            yield start, done
+
+
+def _skip_space(text: str, start: int) -> int:
+    match = _SPACE.match(text, start)
+    return match.end() if match else start

@@ -1,0 +1,58 @@
+"""Cuts retrieved text, by whole passages and from the worst."""
+
+from collections import deque
+from collections.abc import Iterable
+
+from budget.cutting.passages import first_passages
+from budget.cutting.plan import Plan
+from budget.cutting.spans import Kind, Span
+
+FEWER = (8, 4, 2)
+NONE_LEFT = (*FEWER, 1, 0)
+
+
+def shrink_retrieval(plan: Plan, target: int) -> None:
+    """Earlier retrievals go first. The latest keeps its best two passages."""
+    shrink_earlier(plan, target)
+    thin(plan, latest(plan), FEWER, target)
+
+
+def shrink_earlier(plan: Plan, target: int) -> None:
+    waiting = plan.waiting[Kind.PASSAGE]
+    while waiting and waiting[0].turn < waiting[-1].turn and plan.tokens > target:
+        turn, spans = waiting[0].turn, []
+        while waiting[0].turn == turn:
+            spans.append(waiting.popleft())
+        some_can_stay = plan.tokens - sum(map(plan.size, _live(plan, spans))) < target
+        thin(plan, spans, NONE_LEFT if some_can_stay else (0,), target)
+        if plan.tokens <= target:
+            waiting.extendleft(reversed(_live(plan, spans)))
+
+
+def latest(plan: Plan) -> deque[Span]:
+    """The passages of the last turn that had any."""
+    waiting = plan.waiting[Kind.PASSAGE]
+    spans: deque[Span] = deque()
+    for span in reversed(waiting):
+        if span.turn != waiting[-1].turn:
+            break
+        spans.appendleft(span)
+    return spans
+
+
+def thin(plan: Plan, spans: Iterable[Span], numbers: Iterable[int], target: int) -> None:
+    """Keep each number of passages in turn, in every list among the spans, until the plan fits."""
+    for number in numbers:
+        if plan.tokens <= target:
+            return
+        for span in _live(plan, spans):
+            if number <= (span.rank or 0):
+                if span.rank is not None or plan.is_worth_clearing(span):
+                    plan.clear(span)
+            elif span.rank is None and number < plan.passages_left.get(span, number + 1):
+                plan.passages_left[span] = number
+                plan.rewrite(span, first_passages(span.text, number))
+
+
+def _live(plan: Plan, spans: Iterable[Span]) -> list[Span]:
+    return [span for span in spans if span not in plan.cleared and not plan.is_folded(span)]

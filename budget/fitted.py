@@ -1,0 +1,59 @@
+"""The result of fitting a request."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from budget.pools import MessageCost, Pool, PoolUse
+from budget.prompt import Prompt, Request
+
+_MANY_TOOLS = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Cut:
+    """What one kind of cut saves in this request, whichever turn it was first made at."""
+
+    step: str
+    saved_tokens: int
+
+
+@dataclass(frozen=True, slots=True)
+class Fitted:
+    request: Request
+    """What to forward: the very object that was given, if nothing changed."""
+    prompt: Prompt
+    original_tokens: int
+    pools: Callable[[], dict[Pool, PoolUse]] = field(repr=False, compare=False)
+    """Works out each pool's share of both totals. Lazy, so that it need not delay a request."""
+    message_costs: Callable[[], list[MessageCost]] = field(repr=False, compare=False)
+    """Estimates for each message that was given."""
+    cuts: tuple[Cut, ...] = ()
+    step_turns: tuple[int, ...] = ()
+    """The turns at which the cut moved. Every other turn only extended the prompt."""
+
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        return list(self.request["messages"])
+
+    @property
+    def tools(self) -> list[dict[str, Any]] | None:
+        return self.request.get("tools")
+
+    @property
+    def prompt_tokens(self) -> int:
+        return self.prompt.tokens
+
+    def warnings(self, pools: Mapping[Pool, PoolUse]) -> dict[str, str]:
+        """What no cut has put right, by pool or under `tools`."""
+        found = {
+            pool.value: f"{pool} takes {use.tokens} tokens, and its quota is {use.quota}."
+            for pool, use in pools.items()
+            if use.quota and use.tokens > use.quota
+        }
+        if (tools := len(self.tools or ())) > _MANY_TOOLS:
+            found["tools"] = (
+                f"A request offers {tools} tools, and models choose worse above {_MANY_TOOLS}. "
+                "See tool_groups."
+            )
+        return found

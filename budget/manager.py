@@ -1,0 +1,81 @@
+"""The gateway's budget, for a program that has no gateway."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from budget.chat.marks import MARK
+from budget.chat.text import text_of
+from budget.config import BudgetConfig
+from budget.counting import ChatTokenizer
+from budget.errors import InvalidRequestError
+from budget.fit import Fitter
+from budget.fitted import Fitted
+from budget.pools import Pool
+
+_logger = logging.getLogger("budget")
+
+
+class TokenBudgetManager:
+    """Fits conversations to one model's window. Safe to share between threads and conversations.
+
+    `model` is a hub name or a folder. `settings` are the other keys of `context_budget`.
+    """
+
+    def __init__(
+        self, model: str, context_limit: int, output_reserve: int = 2000, **settings: Any
+    ) -> None:
+        config = BudgetConfig(window=context_limit, reserve_output=output_reserve, **settings)
+        if config.summaries:
+            raise ValueError("summaries need the gateway, which has workers to write them")
+        self._fitter = Fitter(config, context_limit)
+        self._tokenizer = ChatTokenizer.load(model)
+        for warning in self._fitter.warnings:
+            _logger.warning(warning)
+
+    @property
+    def budget(self) -> int:
+        """The most tokens that a prompt may have."""
+        return self._fitter.budget
+
+    def fit(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        tool_groups: Sequence[str] = (),
+        **fields: Any,
+    ) -> Fitted:
+        """Pass the whole history every time. `fields` are those of a chat request that change
+        its prompt, such as `documents` or `chat_template_kwargs`."""
+        request = {"messages": list(messages), **fields} | ({"tools": list(tools)} if tools else {})
+        return self._fitter.fit(request, self._tokenizer, tool_groups=tool_groups)
+
+    def prepare_context(
+        self,
+        system_prompt: str,
+        current_query: str,
+        history: Sequence[Mapping[str, Any]] = (),
+        retrieved_docs: Sequence[str | Mapping[str, Any]] = (),
+    ) -> list[dict[str, Any]]:
+        """Messages with what is stable first: system, history, documents (best first), query."""
+        if isinstance(retrieved_docs, str | Mapping):
+            retrieved_docs = [retrieved_docs]
+        parts = [_passage(document) for document in retrieved_docs or ()]
+        system = [{"role": "system", "content": system_prompt}] if system_prompt else []
+        content = [*parts, {"type": "text", "text": current_query}] if parts else current_query
+        query = {"role": "user", "content": content}
+        *earlier, last = self.fit([*system, *(history or ()), query]).messages
+        # Every client takes a string. Some templates join parts more tightly than this.
+        messages = [*earlier, {**last, "content": text_of(last)}]
+        if self._tokenizer.prompt({"messages": messages}).tokens > self.budget:
+            return [*earlier, last]
+        return messages
+
+
+def _passage(document: object) -> dict[str, Any]:
+    if isinstance(document, Mapping):
+        document = "\n".join(f"{key}: {value}" for key, value in document.items())
+    if not isinstance(document, str):
+        raise InvalidRequestError("A document must be a string or a mapping.", "retrieved_docs")
+    return {"type": "text", "text": f"{document}\n", MARK: Pool.RETRIEVAL}

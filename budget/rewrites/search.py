@@ -1,0 +1,101 @@
+"""Replaces a long retrieved document with the passages that match each question.
+
+The first question's passages stand where the document did, and a later question's are added at
+that question. So no new question changes what comes before it.
+"""
+
+from collections import deque
+from collections.abc import Iterable
+from functools import cached_property
+from hashlib import blake2b
+
+from budget.chat.write import apply_edits
+from budget.cutting.passages import inside_tags, items
+from budget.cutting.spans import Conversation, Edits, Kind, Span
+from budget.memo import Memo
+from budget.prompt import Counter, Request
+from budget.rewrites.ranking import Index, split_evenly
+
+TAG = "excerpts"
+"""Encloses what is found, so that the cut knows it as retrieved text."""
+
+ALWAYS_WHOLE_TOKENS = 5000
+NEVER_WHOLE_TOKENS = 12_000
+_PASSAGE_TOKENS = 300
+_FIRST_PASSAGES, _LATER_PASSAGES = 8, 4
+_SEARCHED_DOCUMENTS = 4
+_REMEMBERED_QUESTIONS = 3
+
+
+class _Document:
+    def __init__(self, passages: list[str], counter: Counter, memo: Memo) -> None:
+        self._passages, self._counter, self._memo = passages, counter, memo
+        self._digest = blake2b("\0".join(passages).encode(errors="replace")).digest()
+        self._shown: deque[Iterable[int]] = deque(maxlen=_REMEMBERED_QUESTIONS)
+
+    def first(self, question: str) -> list[str]:
+        """A question that matches nothing, such as a request for a summary, gets a sample."""
+        spread = range(0, len(self._passages), -(-len(self._passages) // _FIRST_PASSAGES))
+        return self._show(self._best(question) or spread)
+
+    def later(self, question: str) -> list[str]:
+        """The best passage is always repeated, since the cut may have taken its earlier copy."""
+        best = self._best(question)[:_LATER_PASSAGES]
+        new = (place for place in best[1:] if not any(place in shown for shown in self._shown))
+        return self._show([*best[:1], *new])
+
+    def _show(self, places: Iterable[int]) -> list[str]:
+        self._shown.append(places)
+        return [self._passages[place] for place in places]
+
+    def _best(self, question: str) -> tuple[int, ...]:
+        def rank() -> tuple[int, ...]:
+            return tuple(self._index.best(question, _FIRST_PASSAGES))
+
+        return self._memo.get(self._counter, self._digest, question, rank)
+
+    @cached_property
+    def _index(self) -> Index:
+        return Index(self._passages)
+
+
+def search_documents(
+    request: Request, conversation: Conversation, whole_tokens: int, counter: Counter, memo: Memo
+) -> Request:
+    """Documents of up to `whole_tokens` stay as they are."""
+    texts: dict[Span, str] = {}
+    documents: deque[_Document] = deque(maxlen=_SEARCHED_DOCUMENTS)
+    question = ""
+    for number, turn in enumerate(conversation.turns):
+        words = [span for span in turn.spans if span.kind is Kind.WORDS and span.text.strip()]
+        if words:
+            question = " ".join(span.text for span in words)
+            if found := [passage for document in documents for passage in document.later(question)]:
+                texts[words[-1]] = f"{words[-1].text}\n\n{_excerpts(found)}"
+        for span in turn.spans if number else (*conversation.passages, *turn.spans):
+            if span.kind is Kind.PASSAGE and (passages := _passages(span, whole_tokens)):
+                calls = (s.text for s in turn.spans if s.kind is Kind.CALL and s.tool == span.tool)
+                documents.append(_Document(passages, counter, memo))
+                texts[span] = _excerpts(documents[-1].first(" ".join([question, *calls])))
+    return apply_edits(request, conversation, Edits(texts, ())) if texts else request
+
+
+def _passages(span: Span, whole_tokens: int) -> list[str]:
+    """Empty unless the span holds a long document. A short one beside it is one passage."""
+    if span.tokens <= whole_tokens:
+        return []
+    text, chars_per_token = span.text, len(span.text) / span.tokens
+    documents = [text[start:stop] for start, stop in items(text) or [inside_tags(text)]]
+    if len(documents) > 1 and max(map(len, documents)) <= whole_tokens * chars_per_token:
+        return []
+    chars = max(1, int(_PASSAGE_TOKENS * chars_per_token))
+    passages: list[str] = []
+    for document in documents:
+        is_short = len(document) <= ALWAYS_WHOLE_TOKENS * chars_per_token
+        passages += [document] if is_short else split_evenly(document, chars)
+    return passages
+
+
+def _excerpts(passages: list[str]) -> str:
+    inner = (passage.replace("</excerpt", "< /excerpt") for passage in passages)
+    return "".join([f"<{TAG}>\n", *(f"<excerpt>{p}</excerpt>\n" for p in inner), f"</{TAG}>\n"])

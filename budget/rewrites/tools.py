@@ -1,0 +1,84 @@
+"""Offers fewer tools, or describes them in fewer words."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from budget.chat.text import text_of
+from budget.config import ToolGroup
+from budget.errors import InvalidRequestError
+from budget.prompt import Request
+
+_NEED_TOOLS = ("tools", "tool_choice", "parallel_tool_calls")
+
+
+class ToolGroups:
+    def __init__(self, groups: Mapping[str, ToolGroup]) -> None:
+        self._tools = {name: frozenset(group.tools) for name, group in groups.items()}
+        self._keywords = {name: _pattern(g.keywords) for name, g in groups.items() if g.keywords}
+        self._first_group = {
+            tool: name for name, g in reversed([*groups.items()]) for tool in g.tools
+        }
+
+    def select(self, request: Request, asked: Sequence[str]) -> Request:
+        """Keeps the tools of the chosen groups, and those that are in no group."""
+        if unknown := set(asked).difference(self._tools):
+            raise InvalidRequestError(
+                f"There is no tool group {min(unknown)[:64]!r}. "
+                f"The groups are {', '.join(self._tools)}."
+            )
+        tools = request.get("tools") or []
+        chosen = self._chosen(request["messages"], asked) | _forced(request.get("tool_choice"))
+        kept = [t for t in tools if _name(t) in chosen or _name(t) not in self._first_group]
+        if len(kept) == len(tools) or (not kept and request.get("tool_choice") == "required"):
+            return request
+        if not kept:
+            return {key: value for key, value in request.items() if key not in _NEED_TOOLS}
+        return {**request, "tools": kept}
+
+    def _chosen(self, messages: list[dict[str, Any]], asked: Sequence[str]) -> set[str]:
+        """Each message can only add to the set, so the schemas change as seldom as possible."""
+        chosen = {tool for group in asked for tool in self._tools[group]}
+        unmatched = dict(self._keywords)
+        for message in messages:
+            if message["role"] == "user" and unmatched:
+                text = text_of(message).casefold()
+                for group in [name for name, words in unmatched.items() if words.search(text)]:
+                    chosen |= self._tools[group]
+                    del unmatched[group]
+            for name in map(_name, message.get("tool_calls") or ()):
+                if name not in chosen and name in self._first_group:
+                    chosen |= self._tools[self._first_group[name]]
+        return chosen
+
+
+def shorten_tools(request: Request, descriptions: Mapping[str, str]) -> Request:
+    tools = request.get("tools") or []
+    if descriptions.keys().isdisjoint(map(_name, tools)):
+        return request
+    shorter = [
+        {**tool, "function": {**tool["function"], "description": descriptions[_name(tool)]}}
+        if _name(tool) in descriptions
+        else tool
+        for tool in tools
+    ]
+    return {**request, "tools": shorter}
+
+
+def _name(tool: Mapping[str, Any]) -> str:
+    return str(tool["function"]["name"])
+
+
+def _forced(choice: object) -> set[str]:
+    match choice:
+        case {"function": {"name": str(name)}}:
+            return {name}
+        case {"allowed_tools": {"tools": list(tools)}}:
+            return {name for tool in tools for name in _forced(tool)}
+    return set()
+
+
+def _pattern(keywords: Sequence[str]) -> re.Pattern[str]:
+    """A keyword begins a word, in the scripts that put spaces between words."""
+    words = (keyword.casefold() for keyword in keywords)
+    return re.compile("|".join("(?<![a-z0-9])" * w[0].isascii() + re.escape(w) for w in words))

@@ -1,0 +1,59 @@
+"""A config as it applies to one model's window."""
+
+from budget.chat.retrieved import Signs
+from budget.config import BudgetConfig
+from budget.pools import Pool
+from budget.prompt import Request
+from budget.rewrites.search import TAG
+from budget.rewrites.tools import ToolGroups
+
+_MAX_DEFAULT_RESERVE_TOKENS = 16_384
+_LEAST_USEFUL_RESERVE_TOKENS = 2000
+
+
+class Rules:
+    def __init__(self, config: BudgetConfig, model_window: int) -> None:
+        self.config = config
+        self.window = min(config.window or model_window, model_window)
+        default = min(self.window // 8, _MAX_DEFAULT_RESERVE_TOKENS)
+        self.reserve = default if config.reserve_output is None else config.reserve_output
+        self.budget = self.window - self.reserve
+        if self.budget <= 0:
+            raise ValueError(
+                f"context_budget.reserve_output ({self.reserve}) leaves no room for a prompt "
+                f"in a window of {self.window} tokens"
+            )
+        self.order = config.order
+        self.quotas = {Pool(pool): quota for pool, quota in config.pools if quota}
+        self.tool_groups = ToolGroups(config.tool_groups)
+        tags = (*config.retrieval_tags, *([TAG] if config.search_documents else []))
+        self.signs = Signs(frozenset(config.retrieval_tools), tags)
+        summaries = config.summaries
+        self.summary_tokens = min(summaries.max_tokens, self.budget // 8) if summaries else 0
+        self.cuts_within_budget = bool(self.quotas or summaries or config.trigger < 1)
+        self.rewrites = bool(
+            config.ask_user
+            or config.tool_groups
+            or config.tool_descriptions
+            or config.search_documents
+        )
+
+    def admits(self, request: Request, prompt_tokens: int) -> bool:
+        """A prompt over the budget passes if the window has room for the reply that it asks for."""
+        asked = request.get("max_completion_tokens") or request.get("max_tokens")
+        has_room = type(asked) is int and 0 < asked <= self.window - prompt_tokens
+        return has_room or prompt_tokens <= self.budget
+
+    def warnings(self) -> list[str]:
+        found = []
+        if self.config.reserve_output is not None and self.reserve < _LEAST_USEFUL_RESERVE_TOKENS:
+            found.append(
+                f"context_budget.reserve_output is {self.reserve}: under "
+                f"{_LEAST_USEFUL_RESERVE_TOKENS} tokens, replies to long prompts may be cut short."
+            )
+        if (total := sum(self.quotas.values())) > self.budget:
+            found.append(
+                f"context_budget.pools add up to {total} tokens, more than the budget of "
+                f"{self.budget}: a request within every quota may still be cut."
+            )
+        return found

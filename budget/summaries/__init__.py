@@ -1,0 +1,1 @@
+"""Summaries of older turns, and lists of the user's constraints. Others write and store them."""

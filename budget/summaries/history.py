@@ -1,0 +1,81 @@
+"""The summary that stands beside the records of folded turns."""
+
+from collections.abc import Callable
+
+from budget.cutting import wording
+from budget.cutting.plan import Plan
+from budget.cutting.shrink import shrink
+from budget.cutting.spans import Conversation, Kind, Span
+from budget.prompt import Request
+from budget.summaries import briefs
+from budget.summaries.shelf import Commission, Series, Shelf, Summary, entry, is_summarised
+
+_CANDIDATES = 6
+_LEAST_SPAN_TOKENS = 48
+_LABEL_TOKENS = 8
+
+
+class HistorySummaries:
+    def __init__(
+        self,
+        conversation: Conversation,
+        allowance_tokens: int,
+        budget: int,
+        shelf: Shelf,
+        count: Callable[[str], int],
+        prefix_is_new: bool,
+    ) -> None:
+        self._prefix_is_new = prefix_is_new
+        self._turns, self._shelf, self._count = conversation.turns, shelf, count
+        self._series = Series("history", conversation, allowance_tokens, shelf)
+        self._text_tokens = allowance_tokens - count(wording.summary_record(""))
+        self._input_tokens = briefs.input_tokens(budget)
+
+    def recall(self, plan: Plan) -> str:
+        """The text for the plan's last step. Orders the summary that the next step will want."""
+        due = plan.summary_turns[-_CANDIDATES:]
+        step = (plan.stepped_at, plan.first_whole_turn) if plan.first_whole_turn > 1 else None
+        may_enter = self._prefix_is_new or plan.stepped_at == plan.turn
+        used = self._series.used(due, step, lambda turn: may_enter and turn <= plan.stepped_at)
+        if due and self._series.latest.turn < due[-1]:
+            self._order(self._series.latest, due[-1])
+        return used.text
+
+    def _order(self, earlier: Summary, turn: int) -> None:
+        turns = self._turns[earlier.turn + 1 : turn + 1]
+        spans = [span for t in turns for span in t.spans if span.text and is_summarised(span)]
+        source_tokens = sum(span.tokens for span in spans) + self._count(earlier.text)
+        if source_tokens <= self._text_tokens:
+            return
+
+        def request() -> Request:
+            lines = [f"Earlier summary: {earlier.text}"] if earlier.text else []
+            material = "\n".join([*lines, *self._transcript(spans)])
+            return briefs.brief(material, briefs.HISTORY, briefs.HISTORY_FORM, self._text_tokens)
+
+        def stored(text: str) -> str | None:
+            summary = briefs.accepted(text, self._text_tokens, self._count)
+            return summary and entry(Summary(turn, summary))
+
+        self._shelf.order(Commission(self._series.keys[turn], "history", request, stored))
+
+    def _transcript(self, spans: list[Span]) -> list[str]:
+        """Long texts are shortened evenly until all fit. Of too many, the newest stay."""
+        left = self._input_tokens - self._text_tokens
+        spans = spans[-max(1, left // (_LEAST_SPAN_TOKENS + _LABEL_TOKENS)) :]
+        sizes = {span: self._count(span.text) for span in spans}
+        texts = {}
+        for done, span in enumerate(sorted(spans, key=sizes.__getitem__)):
+            share = left // (len(spans) - done) - _LABEL_TOKENS
+            is_whole = sizes[span] <= share
+            texts[span] = span.text if is_whole else shrink(span.text, share, self._count)
+            left -= min(sizes[span], share) + _LABEL_TOKENS
+        return [f"{_label(span)}: {texts[span]}" for span in spans]
+
+
+def _label(span: Span) -> str:
+    if span.kind is Kind.CALL:
+        return f"Call to {span.tool}"
+    if span.kind is Kind.RESULT:
+        return f"Result of {span.tool or 'the command'}"
+    return "User" if span.kind in (Kind.WORDS, Kind.PASTED) else "Assistant"
