@@ -1,4 +1,4 @@
-"""Reads the parts of a chat request that the counter has accepted."""
+"""Reads the parts of a chat request. What is malformed reads as empty: the counter names it."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -24,8 +24,7 @@ def text_of(message: Message) -> str:
 
 
 def tool_name(tool_or_call: Any) -> str:
-    function = tool_or_call.get("function") if isinstance(tool_or_call, dict) else None
-    name = function.get("name") if isinstance(function, dict) else None
+    name = _function(tool_or_call).get("name")
     return name if isinstance(name, str) else ""
 
 
@@ -45,7 +44,12 @@ def result_tools(messages: Sequence[Message]) -> dict[int, str]:
 
 def all_text(message: Message) -> str:
     """The content, and the arguments of the calls."""
-    if not (calls := message.get("tool_calls")):
+    if not isinstance(calls := message.get("tool_calls"), list):
         return text_of(message)
-    arguments = (call["function"].get("arguments") or "" for call in calls)
+    arguments = (_function(call).get("arguments") or "" for call in calls)
     return "\n".join([text_of(message), *map(str, arguments)])
+
+
+def _function(tool_or_call: Any) -> Mapping[str, Any]:
+    function = tool_or_call.get("function") if isinstance(tool_or_call, dict) else None
+    return function if isinstance(function, dict) else {}

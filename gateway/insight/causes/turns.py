@@ -33,6 +33,10 @@ class Turn:
     keys: tuple[int, ...]
 
     @property
+    def end(self) -> int:
+        return self.preamble.system_messages + len(self.messages)
+
+    @property
     def size_bytes(self) -> int:
         return _TURN_BYTES + 8 * len(self.messages)
 
@@ -63,9 +67,10 @@ class Turns:
         """`links` is how much of the prefix's chain has been seen."""
         seed = prefix.chain[0] ^ self._secret
         before = self._turns.get(prefix.chain[links - 1]) if links else None
-        if before and before.starts(prefix):
-            # The usual case: the prompt only grew, so only the new messages are read.
-            new = request["messages"][before.preamble.system_messages + len(before.messages) :]
+        new = request["messages"][before.end :] if before else []
+        # The usual case: the prompt grew by one turn, so only the new messages are read. After
+        # more turns, a prompt that was cut or edited may still start with its first request.
+        if before and before.starts(prefix) and not _request_ends(new):
             hashes = before.messages + _hashes(encoded(new), seed)
             comparison = Comparison(_turn(before.preamble, hashes, prefix, original_tokens), before)
         else:

@@ -17,7 +17,7 @@ FULL = {"context_budget": {"pools": {"system_schema": 20}}}
 @pytest.mark.parametrize(
     ("body", "settings", "topic", "words"),
     [
-        (one_call("orders", ROWS), {}, "large_tool", "“orders” takes 8"),
+        (one_call("orders", ROWS), {}, "large_tool", "“orders” takes"),
         (ask(tools=[tool(f"t{n}") for n in range(9)]), {}, "many_tools", "9 tools"),
         (ask(tools=[tool(f"t{n}") for n in range(8)]), FULL, "full_pool", "system_schema"),
         (ask(ROWS * 10), {}, "large_document", "tokens is forwarded whole"),

@@ -37,7 +37,11 @@ async def test_a_conversation_that_only_grows_misses_only_its_new_text(rig):
 
 async def test_a_budget_step(rig):
     client = await rig.gateway(*await rig.simulated(1, window=6000))
-    assert main_cause(await send(client, scripts(turns=20)[0])) == "budget_step"
+    requests = scripts(turns=20)[0]
+    status = await send(client, requests)
+    assert main_cause(status) == "budget_step"
+    written = (await client.post(requests[-1], "/v1/budget")).json["original_tokens"]
+    assert status["miss_causes"]["new_text"] == pytest.approx(written, rel=0.03)
 
 
 async def test_eviction(rig):
