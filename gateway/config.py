@@ -17,6 +17,7 @@ from yarl import URL
 from budget.config import BudgetConfig
 from gateway.discovery.config import DiscoveryConfig
 from gateway.insight.config import RecordingConfig, RepairsConfig
+from gateway.kv_events.config import KvEventsConfig
 from gateway.reporting.prices import Prices
 from gateway.section import Secret, Section, overlay
 from gateway.tenants.config import TenantConfig
@@ -87,6 +88,7 @@ class Config(ModelConfig):
     worker_key: Secret | None = None
     """What the workers were given as `--api-key`."""
     worker_tls: WorkerTls = WorkerTls()
+    kv_events: KvEventsConfig = KvEventsConfig()
     host: str = "127.0.0.1"
     """The address that both ports listen on."""
     port: Port = 8080

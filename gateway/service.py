@@ -14,6 +14,7 @@ from gateway.api.dispatch import Dispatcher
 from gateway.api.job import Job
 from gateway.api.pipeline import Pipeline
 from gateway.api.public import public_app
+from gateway.api.responses.stored import StoredResponses
 from gateway.config import Config
 from gateway.errors import UsageError
 from gateway.insight.live import Insight
@@ -48,7 +49,8 @@ class Gateway:
         dispatcher = Dispatcher(self.fleet, self._connections)
         self._insight = Insight(self.fleet, self._metrics)
         stack.callback(self._insight.close)
-        self._pipeline = Pipeline(self.fleet, dispatcher, Accounts(self._metrics), self._observe)
+        accounts, stored = Accounts(self._metrics), StoredResponses(self.fleet, self._connections)
+        self._pipeline = Pipeline(self.fleet, dispatcher, accounts, self._observe, stored)
         stack.callback(self._pipeline.close)
         self._metrics.registry.register(FleetGauges(self.fleet))
 

@@ -64,6 +64,8 @@ class Attempt:
         """Leaving by any way closes an unfinished reply's socket, which stops the generation."""
         url, body = self._worker.url + self._exchange.api.path, self._exchange.job.body
         headers = passed_headers(self._client.request.headers, self._config)
+        if self._lease.rank is not None:
+            headers["x-data-parallel-rank"] = str(self._lease.rank)
         try:
             async with self._deadline:
                 self._worker.attempts.add(self._deadline)

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from aiohttp import web
 
+from budget.errors import QuestionForUser
 from gateway.api.attempt import Exchange
 from gateway.api.body import Body, parse_body, read_body
 from gateway.api.by_load import bypass
@@ -39,8 +40,8 @@ class Pipeline:
         fleet: Fleet,
         dispatcher: Dispatcher,
         accounts: Accounts,
-        observe: Callable[[Outcome, Job, Model], None] = lambda *_: None,
-        stored: StoredResponses | None = None,
+        observe: Callable[[Outcome, Job, Model], None],
+        stored: StoredResponses,
     ) -> None:
         self.fleet = fleet
         self.tenants = Directory(fleet.config)
@@ -48,7 +49,7 @@ class Pipeline:
         self._dispatcher = dispatcher
         self._accounts = accounts
         self._observe = observe
-        self._stored = stored or StoredResponses(fleet, dispatcher._connections)
+        self._stored = stored
         self._counting = ThreadPoolExecutor(COUNTING_THREADS)
         self._waiting = ThreadPoolExecutor(WAITING_THREADS)
 
@@ -72,6 +73,9 @@ class Pipeline:
                     response = await self._dispatcher.dispatch(exchange, model, name)
                 self._stored.remember(outcome.response_id, tenant, outcome.worker)
                 return await client.finish(response)
+        except QuestionForUser as question:
+            outcome.status, outcome.error = 200, "question_for_user"
+            return await client.answer(question.text, {**body.fields, "model": name})
         except Exception as cause:  # noqa: BLE001 (the edge of a request)
             return await _fail(client, outcome, cause)
         finally:

@@ -16,7 +16,7 @@ from gateway.insight.config import RepairsConfig
 from gateway.insight.repairs import repair, steady
 from gateway.tenants.tenant import Tenant
 from gateway.workers.model import Model
-from router import Prefix
+from router import Prefix, cache_scope
 
 MODE_HEADER = "x-warmgate-mode"
 GROUPS_HEADER = "x-warmgate-tool-groups"
@@ -54,7 +54,7 @@ class Terms:
         return messages
 
     def prefix(self, ids: "array[int]", head: bytes) -> Prefix:
-        return Prefix.of(ids, scope=repr((self.adapter, self.salt)), head=self.session or head)
+        return Prefix.of(ids, scope=cache_scope(self.adapter, self.salt), head=self.session or head)
 
     def stamp(self, body: Body) -> dict[str, Any]:
         return stamp(body, self.name, self.tenant)

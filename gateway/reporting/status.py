@@ -1,5 +1,6 @@
 """The JSON of `/status`: hit rate beside the use of each budget pool and each worker."""
 
+import time
 from dataclasses import asdict
 from typing import Any
 
@@ -32,7 +33,7 @@ def worker_status(fleet: Fleet) -> list[dict[str, Any]]:
     routed = {
         url: asdict(stats)
         for model in fleet.models.values()
-        for url, stats in model.router.workers().items()
+        for url, stats in model.router.workers(time.monotonic()).items()
     }
     rows = []
     for url, worker in fleet.workers.items():

@@ -4,6 +4,7 @@ import asyncio
 
 from gateway.config import Config
 from gateway.discovery.follow import discover
+from gateway.kv_events.follow import follow_events
 from gateway.tasks import Tasks
 from gateway.workers.connections import Connections
 from gateway.workers.fleet import Fleet
@@ -40,3 +41,4 @@ class Roster:
                 parts = (self._fleet.add(url), self._fleet, self._connections)
                 self._watches[url] = self._tasks.start(watch(*parts))
                 self._tasks.start(guard(*parts))
+                self._tasks.start(follow_events(*parts))
