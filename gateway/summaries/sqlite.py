@@ -1,0 +1,82 @@
+"""Summaries in a file, for one machine."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from threading import Lock
+
+from gateway.summaries.config import StoreConfig
+from gateway.summaries.store import FORMAT_VERSION, TIMEOUT_SECONDS, StoreError
+
+_TABLE = f"summaries_v{FORMAT_VERSION}"
+_SCHEMA = f"""
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+CREATE TABLE IF NOT EXISTS {_TABLE} (key TEXT PRIMARY KEY, used_at REAL, value TEXT);
+CREATE INDEX IF NOT EXISTS {_TABLE}_used_at ON {_TABLE} (used_at);
+"""
+_USE = f"UPDATE {_TABLE} SET used_at = ? WHERE key = ? AND used_at > ? RETURNING value"
+_EXPIRE = f"DELETE FROM {_TABLE} WHERE used_at <= ?"
+_ADD = f"""
+INSERT INTO {_TABLE} VALUES (?, ?, ?)
+ON CONFLICT DO UPDATE SET used_at = excluded.used_at RETURNING value
+"""
+_BOUND = f"""
+DELETE FROM {_TABLE} WHERE key IN (
+    SELECT key FROM {_TABLE} ORDER BY used_at LIMIT max(0, (SELECT count(*) FROM {_TABLE}) - ?)
+)
+"""
+
+
+class SqliteStore:
+    def __init__(self, config: StoreConfig) -> None:
+        self._config = config
+        self._lock = Lock()
+        self._database: sqlite3.Connection | None = None
+
+    def read(self, keys: Sequence[str]) -> list[str | None]:
+        now = time.time()
+        oldest = now - self._config.idle_seconds
+        with self._transaction() as database:
+            found = [database.execute(_USE, (now, key, oldest)).fetchall() for key in keys]
+        return [rows[0][0] if rows else None for rows in found]
+
+    def settle(self, key: str, value: str) -> str:
+        now = time.time()
+        with self._transaction() as database:
+            database.execute(_EXPIRE, (now - self._config.idle_seconds,))
+            ((settled,),) = database.execute(_ADD, (key, now, value)).fetchall()
+            database.execute(_BOUND, (self._config.max_entries,))
+        return str(settled)
+
+    def close(self) -> None:
+        with self._lock:
+            self._disconnect()
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._lock:
+            try:
+                with self._database or self._connect() as database:
+                    yield database
+            except (sqlite3.Error, OSError) as error:
+                self._disconnect()
+                raise StoreError(str(error)) from None
+
+    def _connect(self) -> sqlite3.Connection:
+        state = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state")
+        path = (self._config.path or state / "warmgate" / "summaries.sqlite").expanduser()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.exists():
+            path.touch(0o600)  # it holds what users have said
+        self._database = sqlite3.connect(path, TIMEOUT_SECONDS, check_same_thread=False)
+        self._database.executescript(_SCHEMA)
+        return self._database
+
+    def _disconnect(self) -> None:
+        if self._database:
+            self._database.close()
+            self._database = None
