@@ -55,8 +55,9 @@ class Timeouts(Section):
 class Limits(Section):
     max_body_bytes: PositiveInt = 64 * 2**20
     """The largest request body, after decompression."""
-    max_requests_per_worker: PositiveInt = 2048
-    """A model has at most this many open requests for each of its workers. The rest queue."""
+    max_requests_per_worker: PositiveInt | None = None
+    """A model has at most this many open requests for each of its workers, and the rest queue.
+    The default is 2,048, or 256 with tenants, since only the gateway's own queue is fair."""
     max_queued_requests: NonNegativeInt = 1024
     """For each model. A request that finds the queue full gets a 429."""
     max_queue_seconds: PositiveFloat = 30
@@ -124,6 +125,10 @@ class Config(ModelConfig):
     @property
     def has_tenants(self) -> bool:
         return bool(self.tenants or self.tenant_header)
+
+    @property
+    def requests_per_worker(self) -> int:
+        return self.limits.max_requests_per_worker or (256 if self.has_tenants else 2048)
 
     def for_model(self, name: str) -> ModelConfig:
         shared = self.model_dump(include=set(ModelConfig.model_fields), exclude_unset=True)

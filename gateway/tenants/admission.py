@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-from gateway.config import Limits
+from gateway.config import Config
 from gateway.errors import ApiError
 from gateway.tenants.tenant import Tenant
 
@@ -14,12 +14,16 @@ _Line = dict[asyncio.Future[bool], Tenant]
 
 
 class Admission:
-    def __init__(self, limits: Limits, workers: Callable[[], int]) -> None:
-        self.limits = limits
+    def __init__(self, config: Config, workers: Callable[[], int]) -> None:
         self._workers = workers
         self._admitted = 0
         self._shares: Counter[str] = Counter()
         self._lines: dict[str, _Line] = {}
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        self._limits, self._per_worker = config.limits, config.requests_per_worker
+        self.advance()
 
     @property
     def queued(self) -> int:
@@ -41,10 +45,10 @@ class Admission:
         ticket: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._lines[tenant.name] = line = self._lines.get(tenant.name, {})
         line[ticket] = tenant
-        if self.queued > self.limits.max_queued_requests:
+        if self.queued > self._limits.max_queued_requests:
             self._shed(tenant)
         try:
-            await asyncio.wait([ticket], timeout=self.limits.max_queue_seconds)
+            await asyncio.wait([ticket], timeout=self._limits.max_queue_seconds)
         except asyncio.CancelledError:
             if ticket.done() and ticket.result():
                 self._leave(tenant)
@@ -89,5 +93,5 @@ class Admission:
         self._shares[tenant.name] += 1
 
     def _has_room(self) -> bool:
-        per_worker = self.limits.max_requests_per_worker
+        per_worker = self._per_worker
         return self._admitted < per_worker or self._admitted < per_worker * self._workers()

@@ -30,7 +30,7 @@ class Model:
         self.config = config.for_model(self.name)
         self.router = Router(self.config.routing)
         self.workers: dict[str, Worker] = {}
-        self.admission = Admission(config.limits, self._available_workers)
+        self.admission = Admission(config, self._available_workers)
         self.budgets = config.budgets(self.name)
         self._fitters: dict[str, Fitter] = {}
         self._window: int | None = None
@@ -69,8 +69,7 @@ class Model:
     def configure(self, config: Config) -> None:
         self.config = config.for_model(self.name)
         self.router.configure(self.config.routing)
-        self.admission.limits = config.limits
-        self.admission.advance()
+        self.admission.configure(config)
         if (budgets := config.budgets(self.name)) != self.budgets:
             self.budgets, self._window = budgets, None
             self._set_budget()
