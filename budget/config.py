@@ -89,7 +89,9 @@ class BudgetConfig(_Section):
     pools: Quotas = Quotas()
     borrow: bool = False
     """Lets a pool pass its quota for as long as the total fits."""
-    trigger: Annotated[float, Field(ge=0.1, le=1), BeforeValidator(_share)] = 1
+    trigger: Annotated[
+        float, Field(ge=0.1, le=1), BeforeValidator(_share, json_schema_input_type=float | str)
+    ] = 1
     """The share of the budget at which cutting starts, such as 0.7 or `70%`."""
     on_overflow: Annotated[
         list[StepName], BeforeValidator(_steps, json_schema_input_type=str | list[str])

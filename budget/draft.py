@@ -1,6 +1,6 @@
 """A request on its way through the opt-in rewrites and the cut."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import replace
 
 from budget.cutting.limits import exempt_turns
@@ -26,7 +26,7 @@ class Draft:
         self._rewrites: dict[Cut, Pool] = {}
         self._summaries: HistorySummaries | None = None
 
-    def rewrite(self, tool_groups: Sequence[str]) -> None:
+    def rewrite(self, tool_groups: Collection[str]) -> None:
         rules, config, ledger = self._rules, self._rules.config, self._ledger
         if config.ask_user:
             self._take("ask_user", Pool.USER_CONSTRAINTS, apply_answers(self._request))

@@ -1,6 +1,6 @@
 """Fits a chat request to the budget."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import replace
 
 from budget.config import BudgetConfig, Mode
@@ -35,7 +35,7 @@ class Fitter:
         counter: Counter,
         mode: Mode | None = None,
         *,
-        tool_groups: Sequence[str] = (),
+        tool_groups: Collection[str] = (),
         shelf: Shelf | None = None,
     ) -> Fitted:
         """Raises `ContextOverflowError` or `InvalidRequestError`."""

@@ -1,7 +1,7 @@
 """The gateway's budget, for a program that has no gateway."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from budget.chat.marks import MARK
@@ -43,7 +43,7 @@ class TokenBudgetManager:
         messages: Sequence[Mapping[str, Any]],
         tools: Sequence[Mapping[str, Any]] | None = None,
         *,
-        tool_groups: Sequence[str] = (),
+        tool_groups: Collection[str] = (),
         **fields: Any,
     ) -> Fitted:
         """Pass the whole history every time. `fields` are those of a chat request that change

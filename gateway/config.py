@@ -20,6 +20,7 @@ from gateway.insight.config import RecordingConfig, RepairsConfig
 from gateway.kv_events.config import KvEventsConfig
 from gateway.reporting.prices import Prices
 from gateway.section import Secret, Section, overlay
+from gateway.summaries.config import StoreConfig
 from gateway.tenants.config import TenantConfig
 from gateway.tls import Tls, WorkerTls
 from router import RoutingConfig
@@ -119,6 +120,7 @@ class Config(ModelConfig):
     drain_delay_seconds: NonNegativeFloat = 0
     """How long new requests are still taken after SIGTERM, while a load balancer catches up."""
     recording: RecordingConfig | None = None
+    summary_store: StoreConfig = StoreConfig()
     timeouts: Timeouts = Timeouts()
     limits: Limits = Limits()
 

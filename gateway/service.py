@@ -23,6 +23,8 @@ from gateway.reporting.account import Accounts
 from gateway.reporting.gauges import FleetGauges
 from gateway.reporting.metrics import Metrics
 from gateway.reporting.outcome import Outcome
+from gateway.reporting.warnings import BudgetWarnings
+from gateway.summaries.shelves import Summaries
 from gateway.tasks import Tasks
 from gateway.tls import Listener, server_context
 from gateway.workers.connections import Access, Connections
@@ -50,7 +52,12 @@ class Gateway:
         self._insight = Insight(self.fleet, self._metrics)
         stack.callback(self._insight.close)
         accounts, stored = Accounts(self._metrics), StoredResponses(self.fleet, self._connections)
-        self._pipeline = Pipeline(self.fleet, dispatcher, accounts, self._observe, stored)
+        self._warnings = BudgetWarnings()
+        summaries = Summaries(config.summary_store, dispatcher.complete, self._metrics, self._tasks)
+        stack.callback(summaries.close)
+        self._pipeline = Pipeline(
+            self.fleet, dispatcher, accounts, self._observe, stored, summaries
+        )
         stack.callback(self._pipeline.close)
         self._metrics.registry.register(FleetGauges(self.fleet))
 
@@ -79,6 +86,8 @@ class Gateway:
         """All of the config applies, or it raises UsageError or BudgetError and none does."""
         if _address(config) != _address(self.fleet.config):
             raise UsageError("host, port, admin_port and turning tls on or off need a restart")
+        if config.summary_store != self.fleet.config.summary_store:
+            raise UsageError("summary_store needs a restart")
         certificates, access = config.tls and server_context(config.tls), Access(config)
         await self.fleet.check(config)
         self._insight.configure(config)  # the last step that can fail
@@ -104,6 +113,8 @@ class Gateway:
         comparable = fitted and ((job.count and job.count.exact) or fitted.prompt.media_parts)
         if comparable and fitted and usage and outcome.worker:
             model.counting.observe(outcome.worker, fitted, usage.prompt_tokens)
+        if fitted:
+            self._warnings.tell(model.name, fitted.warnings(outcome.pools), time.monotonic())
         self._insight.observe(outcome, job, time.monotonic())
 
     async def _listen(self, app: web.Application, port: int) -> tuple[str, web.TCPSite]:

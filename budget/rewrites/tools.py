@@ -1,7 +1,7 @@
 """Offers fewer tools, or describes them in fewer words."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from budget.chat.text import text_of
@@ -20,7 +20,7 @@ class ToolGroups:
             tool: name for name, g in reversed([*groups.items()]) for tool in g.tools
         }
 
-    def select(self, request: Request, asked: Sequence[str]) -> Request:
+    def select(self, request: Request, asked: Collection[str]) -> Request:
         """Keeps the tools of the chosen groups, and those that are in no group."""
         if unknown := set(asked).difference(self._tools):
             raise InvalidRequestError(
@@ -36,7 +36,7 @@ class ToolGroups:
             return {key: value for key, value in request.items() if key not in _NEED_TOOLS}
         return {**request, "tools": kept}
 
-    def _chosen(self, messages: list[dict[str, Any]], asked: Sequence[str]) -> set[str]:
+    def _chosen(self, messages: list[dict[str, Any]], asked: Collection[str]) -> set[str]:
         """Each message can only add to the set, so the schemas change as seldom as possible."""
         chosen = {tool for group in asked for tool in self._tools[group]}
         unmatched = dict(self._keywords)

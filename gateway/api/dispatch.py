@@ -2,20 +2,21 @@
 
 import asyncio
 import time
-from array import array
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 from aiohttp import web
 
 from gateway.api.attempt import Attempt, Exchange, WorkerFailedError
+from gateway.api.job import NO_PREFIX
 from gateway.errors import ApiError, unavailable
 from gateway.reporting.outcome import Outcome
 from gateway.workers.connections import Connections
 from gateway.workers.fleet import Fleet
 from gateway.workers.model import Model
-from router import Lease, NoWorkerError, Prefix
+from router import RETRY_SECONDS, Lease, NoWorkerError
 
 # A request may be what kills its worker, so it is not handed round the pool.
 MAX_SENDS = 2
@@ -31,17 +32,20 @@ class Dispatcher:
     async def dispatch(self, exchange: Exchange, model: Model, name: str) -> web.StreamResponse:
         outcome = exchange.outcome
         exclude = model.workers_without(name)
+        if holder := exchange.job.worker:
+            exclude |= frozenset(model.workers) - {holder}
         sends, failure, broken = 0, None, None
         while sends < MAX_SENDS:
-            choices = [exclude]
-            if broken:  # with no other worker, the fault may have been one socket's
-                choices = [exclude | await _silent(model, exclude), exclude, exclude - {broken}]
-            lease = next(filter(None, (_route(exchange, model, out) for out in choices)), None)
+            if failure is None:
+                lease = await _admit(exchange, model, exclude)
+            else:
+                lease = await _reroute(exchange, model, exclude, broken)
             if lease is None:
                 break
             worker = model.workers[lease.worker]
             outcome.worker, outcome.attempts = worker.url, outcome.attempts + 1
             outcome.predicted_cached_tokens = lease.predicted_cached_tokens
+            outcome.best_cached_tokens = lease.best_cached_tokens
             try:
                 attempt = Attempt(exchange, worker, lease, self._fleet.config)
                 return await attempt.run(self._connections, fresh=sends > 0)
@@ -56,14 +60,15 @@ class Dispatcher:
                 _release(lease, outcome)
         return _give_up(failure, model, outcome)
 
-    async def complete(self, model: Model, body: Mapping[str, Any]) -> bytes:
+    async def complete(self, body: Mapping[str, Any]) -> bytes:
         """A chat completion for the gateway's own use, from the least loaded worker.
 
-        Raises NoWorkerError, aiohttp.ClientError or TimeoutError.
+        Raises ApiError, NoWorkerError, aiohttp.ClientError or TimeoutError.
         """
-        lease = model.router.route(Prefix.of(array("I"), scope="", head=b""), time.monotonic())
+        name, model = self._fleet.resolve(body["model"])
+        lease = model.router.route(NO_PREFIX, time.monotonic(), model.workers_without(name))
         try:
-            url, raw = f"{lease.worker}/v1/chat/completions", msgspec.json.encode(body)
+            url, raw = f"{lease.worker}/v1/chat/completions", msgspec.json.encode({**body, "model": name})
             return await self._connections.post(url, raw, OWN_REQUEST_SECONDS)
         finally:
             lease.release(time.monotonic())
@@ -78,11 +83,29 @@ async def _silent(model: Model, exclude: frozenset[str]) -> frozenset[str]:
     return frozenset(w.url for w, before in chunks.items() if w.attempts and w.chunks == before)
 
 
-def _route(exchange: Exchange, model: Model, exclude: frozenset[str]) -> Lease | None:
+async def _admit(exchange: Exchange, model: Model, exclude: frozenset[str]) -> Lease | None:
+    """A first attempt may wait for room in a cache. The router bounds the wait."""
+    prefix, router = exchange.job.prefix, model.router
+    now = since = time.monotonic()
     try:
-        return model.router.route(exchange.job.prefix, time.monotonic(), exclude)
+        while not (lease := router.admit(prefix, now, exclude, waited_seconds=now - since)):
+            await asyncio.sleep(RETRY_SECONDS)
+            now = time.monotonic()
     except NoWorkerError:
         return None
+    return lease
+
+
+async def _reroute(
+    exchange: Exchange, model: Model, exclude: frozenset[str], broken: str | None
+) -> Lease | None:
+    choices = [exclude]
+    if broken:  # with no other worker, the fault may have been one socket's
+        choices = [exclude | await _silent(model, exclude), exclude, exclude - {broken}]
+    for out in choices:
+        with suppress(NoWorkerError):
+            return model.router.route(exchange.job.prefix, time.monotonic(), out)
+    return None
 
 
 def _release(lease: Lease, outcome: Outcome) -> None:

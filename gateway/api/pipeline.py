@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -23,6 +24,8 @@ from gateway.api.responses.stored import StoredResponses
 from gateway.api.terms import Terms, stamp, terms_for
 from gateway.reporting.account import Accounts
 from gateway.reporting.outcome import Outcome
+from gateway.summaries.shelves import Summaries
+from gateway.summaries.writer import Customer
 from gateway.tenants.directory import Directory
 from gateway.tenants.tenant import Tenant
 from gateway.workers.fleet import Fleet
@@ -42,6 +45,7 @@ class Pipeline:
         accounts: Accounts,
         observe: Callable[[Outcome, Job, Model], None],
         stored: StoredResponses,
+        summaries: Summaries,
     ) -> None:
         self.fleet = fleet
         self.tenants = Directory(fleet.config)
@@ -50,6 +54,7 @@ class Pipeline:
         self._accounts = accounts
         self._observe = observe
         self._stored = stored
+        self._summaries = summaries
         self._counting = ThreadPoolExecutor(COUNTING_THREADS)
         self._waiting = ThreadPoolExecutor(WAITING_THREADS)
 
@@ -110,7 +115,9 @@ class Pipeline:
             name, model = self.fleet.resolve(body.get("model", str))
             async with model.admission.place(tenant):
                 terms = terms_for(request.headers, body, tenant, name, model, self.fleet.config)
-                return await self._prepare(function, body, terms)
+                return await self._prepare(
+                    function, body, self._shelved(terms, model, dry_run=True)
+                )
 
     def close(self) -> None:
         for threads in (self._counting, self._waiting):
@@ -124,7 +131,13 @@ class Pipeline:
         if api is RESPONSES and (previous := body.get("previous_response_id", str)) is not None:
             prepare = partial(continue_response, await self._stored.find(previous, tenant, request))
         terms = terms_for(request.headers, body, tenant, name, model, self.fleet.config)
-        return await self._prepare(prepare, body, terms)
+        return await self._prepare(prepare, body, self._shelved(terms, model, dry_run=False))
+
+    def _shelved(self, terms: Terms, model: Model, dry_run: bool) -> Terms:
+        if (config := terms.fitter.config.summaries) is None:
+            return terms
+        customer = Customer(model.name, config.model or model.name, terms.salt, terms.tenant)
+        return replace(terms, shelf=self._summaries.shelf(customer, dry_run=dry_run))
 
     async def _parse(self, request: web.Request) -> Body:
         raw = await read_body(request, self.fleet.config.limits.max_body_bytes)

@@ -8,6 +8,7 @@ from typing import Any
 from budget.config import Mode
 from budget.fit import Fitted, Fitter
 from budget.prompt import Request
+from budget.summaries.shelf import Shelf
 from gateway.api.body import Body
 from gateway.config import Config
 from gateway.counting import AnyCounter, WorkerCounter
@@ -40,13 +41,20 @@ class Terms:
     """Whether fitting may wait for a worker or a store, and so needs a thread."""
     tenant: Tenant = field(default_factory=Tenant)
     repairs: RepairsConfig = field(default_factory=RepairsConfig)
+    shelf: Shelf | None = None
 
     @property
     def enforced(self) -> bool:
         return self.mode in (Mode.TRIM, Mode.REJECT)
 
     def fit(self, request: Request) -> Fitted:
-        return self.fitter.fit(repair(request, self.repairs), self.tokenizer, self.mode)
+        return self.fitter.fit(
+            repair(request, self.repairs),
+            self.tokenizer,
+            self.mode,
+            tool_groups=self.tool_groups,
+            shelf=self.shelf,
+        )
 
     def head_messages(self, request: Request) -> list[dict[str, Any]]:
         """The messages without the lines that change at every request."""
@@ -88,7 +96,7 @@ def terms_for(
         salt=salt,
         session=session.encode(errors="replace") if session else None,
         tool_groups=frozenset(headers.get(GROUPS_HEADER, "").replace(",", " ").split()),
-        blocking=isinstance(tokenizer, WorkerCounter),
+        blocking=fitter.blocking or isinstance(tokenizer, WorkerCounter),
         tenant=tenant,
         repairs=model.config.repairs,
     )

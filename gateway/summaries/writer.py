@@ -10,14 +10,17 @@ import aiohttp
 import orjson
 
 from budget.summaries.shelf import Commission
+from gateway.errors import ApiError
 from gateway.reporting.log import log
 from gateway.reporting.metrics import Metrics
 from gateway.summaries.guard import GuardedStore
 from gateway.tasks import Tasks
+from gateway.tenants.tenant import Tenant
 from router import NoWorkerError
 
 Complete = Callable[[Mapping[str, Any]], Awaitable[bytes]]
-"""Runs a chat completion. Raises `NoWorkerError`, `aiohttp.ClientError` or `TimeoutError`."""
+"""Runs a chat completion on the model that it names."""
+_FAILURES = (ApiError, NoWorkerError, aiohttp.ClientError, TimeoutError, orjson.JSONDecodeError)
 
 MAX_RUNNING = 8
 MAX_WAITING = 128
@@ -29,19 +32,37 @@ _SECONDS = (0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0)
 
 
 @dataclass(frozen=True, slots=True)
+class Customer:
+    """Whom a summary is for. Entries are kept apart by model and salt."""
+
+    model: str
+    summariser: str
+    salt: str
+    tenant: Tenant
+
+
+@dataclass(frozen=True, slots=True)
 class Assignment:
     commission: Commission
     key: str
-    model: str
-    """The conversation's, which is charged for it."""
-    complete: Complete
+    customer: Customer
+
+    @property
+    def model(self) -> str:
+        return self.customer.model
+
+    def request(self) -> dict[str, Any]:
+        salt = {"cache_salt": self.customer.salt} if self.customer.salt else {}
+        return {"model": self.customer.summariser, **self.commission.request(), **salt}
 
 
 class Writer:
     """Runs on the event loop."""
 
-    def __init__(self, store: GuardedStore, metrics: Metrics, tasks: Tasks) -> None:
-        self._store, self._tasks = store, tasks
+    def __init__(
+        self, store: GuardedStore, complete: Complete, metrics: Metrics, tasks: Tasks
+    ) -> None:
+        self._store, self._complete, self._tasks = store, complete, tasks
         self._pending: set[str] = set()
         self._running = asyncio.Semaphore(MAX_RUNNING)
         self._failures: dict[str, tuple[int, float]] = {}
@@ -79,19 +100,20 @@ class Writer:
 
     async def _write(self, assignment: Assignment) -> tuple[str, str | None]:
         """The result, and what went wrong."""
-        commission, model, started = assignment.commission, assignment.model, time.monotonic()
+        model, started = assignment.model, time.monotonic()
         try:
-            raw = await assignment.complete(await asyncio.to_thread(commission.request))
+            raw = await self._complete(await asyncio.to_thread(assignment.request))
             reply = orjson.loads(raw)
         except aiohttp.ClientResponseError as error:
             return "failed", f"the worker answered {error.status}"
-        except (NoWorkerError, aiohttp.ClientError, TimeoutError, orjson.JSONDecodeError) as error:
-            return "failed", type(error).__name__
+        except _FAILURES as error:
+            return "failed", str(error) if isinstance(error, ApiError) else type(error).__name__
         self._seconds.labels(model).observe(time.monotonic() - started)
         match reply:
             case {"usage": {"prompt_tokens": int(prompt), "completion_tokens": int(output)}}:
                 self._tokens.labels(model, "prompt").inc(prompt)
                 self._tokens.labels(model, "output").inc(output)
+                assignment.customer.tenant.spend(prompt + output, time.monotonic())
         match reply:
             case {"choices": [{"finish_reason": "stop", "message": {"content": str(text)}}]}:
                 return await asyncio.to_thread(self._keep, assignment, text)

@@ -129,6 +129,8 @@ class Model:
             else:
                 self.problem = None
                 log("model_ready", model=self.name, window=window, budget=self._fitters[""].budget)
+                for problem in sorted({w for own in self._fitters.values() for w in own.warnings}):
+                    log("budget_warning", level="warning", model=self.name, problem=problem)
 
     def _fail(self, problem: str) -> None:
         if problem != self.problem:
