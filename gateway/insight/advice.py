@@ -22,7 +22,7 @@ _REPAIRS = {
     ),
     Part.TOOL: (
         "Have it send the same tools on every turn, and let the gateway choose among them.",
-        "context_budget.tools.groups",
+        "context_budget.tool_groups",
     ),
     Part.MESSAGE: (
         "If it trims its own history, have it send all of it, and let the gateway cut in steps.",
@@ -98,7 +98,7 @@ def _tools(findings: Findings, _: ModelConfig) -> Iterator[Advice]:
             f"Requests offer up to {findings.most_tools} tools. Past {MANY_TOOLS}, models tend "
             "to choose worse. Group them, so that a conversation gets only those that it needs."
         )
-        yield Advice("many_tools", text, "context_budget.tools.groups")
+        yield Advice("many_tools", text, "context_budget.tool_groups")
 
 
 def _pools(findings: Findings, _: ModelConfig) -> Iterator[Advice]:
@@ -106,7 +106,7 @@ def _pools(findings: Findings, _: ModelConfig) -> Iterator[Advice]:
         if (share := _share(requests, findings.totals["prompts"])) > _MOSTLY:
             text = (
                 f"The pool {pool} is at its quota in {share:.0%} of requests. Raise the quota, "
-                "or let it borrow what the other pools leave."
+                "or set `borrow` to let it use what the other pools leave."
             )
             yield Advice("full_pool", text, f"context_budget.pools.{pool}")
 
@@ -115,9 +115,10 @@ def _documents(findings: Findings, _: ModelConfig) -> Iterator[Advice]:
     if _share(findings.totals["large_documents"], findings.totals["prompts"]) >= _OFTEN:
         text = (
             f"A document of about {round(findings.largest_document_tokens, -3):,} tokens is "
-            "forwarded whole. Retrieval would send only the passages that match the question."
+            "forwarded whole. Mark it as retrieved text, and have the gateway send only the "
+            "passages that match the question."
         )
-        yield Advice("large_document", text, "context_budget.retrieve")
+        yield Advice("large_document", text, "context_budget.search_documents: true")
 
 
 def _reserve(findings: Findings, _: ModelConfig) -> Iterator[Advice]:

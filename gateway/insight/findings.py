@@ -86,7 +86,7 @@ class Findings:
         chars = sum(sizes) + sum(documents) or 1
         for index, name in result_tools(messages).items():
             _add(self.tool_tokens, name, tokens * sizes[index] // chars)
-        documents += (size for size, m in zip(sizes, messages, strict=True) if m["role"] == "user")
+        documents += (n for n, m in zip(sizes, messages, strict=True) if m["role"] != "assistant")
         largest = tokens * max(documents, default=0) // chars
         if largest > LARGE_DOCUMENT_TOKENS:
             self.totals["large_documents"] += 1

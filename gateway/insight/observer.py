@@ -64,7 +64,8 @@ class Observer:
         )
         diagnosis = self._diagnoser.diagnose(sent)
         for cause, tokens in diagnosis.causes.items():
-            self._uncached(outcome.model, cause).inc(tokens)
+            if tokens:
+                self._uncached(outcome.model, cause).inc(tokens)
         reserve = setup.window - count.budget_tokens
         at_reserve = bool(job.request and usage and usage.output_tokens >= reserve)
         self._findings.add_reply(count.prompt_tokens, diagnosis, at_reserve=at_reserve)

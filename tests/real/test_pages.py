@@ -118,5 +118,6 @@ async def test_the_report_stands_alone(page, tmp_path):
     await expect(page.locator("h2")).to_have_text(["<script>.yaml", "repaired.yaml"])
     await expect(page.locator("header")).to_contain_text("2 simulated workers")
     await expect(page.get_by_role("img", name="Hit rate").locator("path")).to_have_count(3)
+    await expect(page.locator(".changes").first).to_contain_text(SCRIPT + r"\x1b[2J\u202e")
     await expect(page.locator("script")).to_have_count(0)
     await check_layouts(page, "report")

@@ -45,14 +45,14 @@ class Sent:
     """The worker caches whole blocks of this size."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Diagnosis:
     causes: dict[Cause, int]
     """Adds up to the uncached tokens."""
     changes: Sequence[Change] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Break:
     cause: Cause
     reusable_tokens: int
@@ -72,7 +72,7 @@ class Diagnoser:
         seen = (links - 1) * BLOCK_TOKENS
         if sent.request:
             comparison = self._turns.add(sent.request, prefix, sent.original_tokens, links)
-            if comparison.before and comparison.before.starts(prefix):
+            if comparison.before and comparison.extends:
                 seen = max(seen, comparison.before.tokens)
             else:
                 broken = _explain(comparison, sent)

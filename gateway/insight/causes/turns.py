@@ -3,8 +3,8 @@
 import secrets
 from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import islice, repeat
+from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 from xxhash import xxh3_64_intdigest
@@ -22,7 +22,7 @@ _TURN_BYTES = 1000
 _LOOK_BACK_TURNS = 8
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Turn:
     preamble: Preamble
     messages: "array[int]"
@@ -44,11 +44,13 @@ class Turn:
         return prefix.tokens >= self.tokens and _digest(prefix, self.tokens) == self.ids_digest
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Comparison:
     turn: Turn
     before: Turn | None = None
     """The request that this one follows."""
+    extends: bool = False
+    """Whether the prompt starts with the whole of that one's."""
     new_share: float = 0
     """How much of the conversation, by size, has come since."""
     sibling: Preamble | None = None
@@ -72,7 +74,9 @@ class Turns:
         # more turns, a prompt that was cut or edited may still start with its first request.
         if before and before.starts(prefix) and not _request_ends(new):
             hashes = before.messages + _hashes(encoded(new), seed)
-            comparison = Comparison(_turn(before.preamble, hashes, prefix, original_tokens), before)
+            comparison = Comparison(
+                _turn(before.preamble, hashes, prefix, original_tokens), before, True
+            )
         else:
             comparison = self._search(request, prefix, original_tokens, seed)
         turn, before = comparison.turn, comparison.before
@@ -90,13 +94,12 @@ class Turns:
         messages = request["messages"][preamble.system_messages :]
         data = encoded(messages)
         turn = _turn(preamble, _hashes(data, seed), prefix, original_tokens)
-        comparison = Comparison(turn, sibling=sibling)
-        for end in _request_ends(messages):
+        for end in _request_ends(messages)[:_LOOK_BACK_TURNS]:
             for key in _keys(preamble.name, turn.messages[:end]):
                 if before := self._turns.get(key):
                     new_share = sum(map(len, data[end:])) / sum(map(len, data))
-                    return replace(comparison, before=before, new_share=new_share)
-        return comparison
+                    return Comparison(turn, before, before.starts(prefix), new_share)
+        return Comparison(turn, sibling=sibling)
 
     def _preamble(self, request: Request, seed: int) -> tuple[Preamble, Preamble | None]:
         parts = preamble_parts(request)
@@ -126,8 +129,7 @@ def _keys(name: int, hashes: "array[int]") -> list[int]:
 
 def _request_ends(messages: Sequence[Any]) -> list[int]:
     """Where the earlier requests ended, newest first."""
-    replies = (i for i in range(len(messages) - 1, 0, -1) if messages[i]["role"] == "assistant")
-    return list(islice(replies, _LOOK_BACK_TURNS))
+    return [i for i in range(len(messages) - 1, 0, -1) if messages[i]["role"] == "assistant"]
 
 
 def _hashes(data: list[bytes], seed: int) -> "array[int]":

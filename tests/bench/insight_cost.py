@@ -1,0 +1,38 @@
+"""What it costs to find one request's causes, in microseconds of CPU, for prompts near 15k tokens.
+
+python -m tests.bench.insight_cost
+"""
+
+import time
+from statistics import mean, median
+
+from gateway.api.chat import CHAT
+from gateway.insight.findings import Findings
+from gateway.insight.observer import Observer, Setup, uncached_counter
+from gateway.insight.offline.staging import body_of, stages
+from gateway.insight.timeline import Timeline
+from gateway.reporting.metrics import Metrics
+from gateway.reporting.outcome import Outcome, Usage
+from tests.gateway.insight.traffic import scripts, with_clock
+from tests.support.models import model_folder
+
+
+def costs(stage, spoil):
+    observer = Observer(uncached_counter(Metrics()), Findings(), Timeline(2))
+    setup = Setup(stage.config.repairs, stage.terms.fitter.window, 16)
+    for script in scripts(60, turns=30):
+        for request in spoil(script):
+            job, now = CHAT.prepare(body_of(request), stage.terms), time.monotonic()
+            tokens = job.prefix.tokens
+            outcome = Outcome(CHAT.path, now, pools=job.pools(), usage=Usage(tokens, 0, 8))
+            started = time.thread_time()
+            observer.observe(outcome, job, now, setup)
+            if 12_000 < tokens < 18_000:
+                yield 1e6 * (time.thread_time() - started)
+
+
+if __name__ == "__main__":
+    (stage,) = stages([], model_folder(), 32_768)
+    for name, spoil in (("only grew", iter), ("with a clock", with_clock)):
+        times = list(costs(stage, spoil))
+        print(f"{name}: median {median(times):.0f}, mean {mean(times):.0f}, of {len(times)}")
