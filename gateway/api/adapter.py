@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from budget.chat.read import ORIGIN
 from budget.errors import ContextOverflowError
 from budget.fit import Fitted
 from budget.prompt import Request
@@ -11,7 +12,7 @@ from gateway.api.body import Body
 from gateway.api.chat import chat_job
 from gateway.api.job import Job, refuse_hidden_prompts
 from gateway.api.terms import Terms
-from gateway.api.translation import ORIGIN, Translation
+from gateway.api.translation import Translation
 
 Fields = Mapping[str, Any]
 
@@ -31,9 +32,7 @@ class Adapter:
         translation = self.translate(body, terms)
         fitted, fields = terms.fit(translation.request), body.fields
         if fitted.request is not translation.request:
-            fields = dict(self.write(fields, translation, fitted.request))
-            if kwargs := fitted.request.get("chat_template_kwargs"):
-                fields["chat_template_kwargs"] = kwargs
+            fields = self.write(fields, translation, fitted.request)
             fitted = _as_sent(fitted, self.read(fields, terms).request, terms)
         if not translation.exact:
             fitted = replace(fitted, prompt=replace(fitted.prompt, exact=False))

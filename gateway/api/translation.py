@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
-from budget.chat.read import text_field
+from budget.chat.read import ORIGIN, text_field
 from budget.counting.shapes import Json, inside, wrong
 from budget.errors import InvalidRequestError
 
-ORIGIN = "warmgate_origin"
 TOP_LEVEL = -1
 """The index of a system prompt that stands outside the list of messages."""
+WANTS_DATA = {"type": "json_object"}
+"""Stands for any output format. None is in the prompt, but the fit must not answer with prose."""
 
 
 @dataclass(slots=True)

@@ -12,11 +12,17 @@ from gateway.api.messages.read import read_messages
 from gateway.api.messages.write import write_messages
 from gateway.api.terms import Terms
 from gateway.api.translation import Translation
+from gateway.errors import ApiError
 
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")
 
 
 def _read(fields: Fields, terms: Terms) -> Translation:
+    if fields.get("thread") is not None:
+        # vLLM would ignore it, and answer the last turn alone. The SDK knows this code, and
+        # sends the whole conversation from then on.
+        message = "Threads are not supported. Send the whole conversation as messages."
+        raise ApiError(400, "thread_unsupported_request", message, param="thread")
     merge = terms.tokenizer.merges_inline_system
     thinking = (optional(fields, "thinking", dict) or {}).get("type")
     effort = _least_effort(terms) if thinking in ("disabled", "between_tools") else None

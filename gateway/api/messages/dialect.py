@@ -61,8 +61,8 @@ def _error(error: ApiError) -> dict[str, Any]:
         # This API's clients recognise an overflow, and start to compact, by these words.
         tokens, budget = error.details["prompt_tokens"], error.details["budget"]
         message = f"prompt is too long: {tokens} tokens > {budget} maximum. {message}"
-    fields = {"type": kind, "message": message, "param": error.param, "code": error.code}
-    return {"type": "error", "error": {**fields, **error.details}}
+    details = {"error_code": error.code, **error.details}
+    return {"type": "error", "error": {"type": kind, "message": message, "details": details}}
 
 
 def _answer(text: str, request: Mapping[str, Any]) -> Answer:

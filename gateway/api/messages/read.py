@@ -7,6 +7,7 @@ from typing import Any
 from budget.counting.shapes import Json, optional, required, wrong
 from gateway.api.translation import (
     TOP_LEVEL,
+    WANTS_DATA,
     Translation,
     chat_call,
     chat_tool,
@@ -35,6 +36,7 @@ def read_messages(
         tools=_tools(fields, reader.tool_changes) or None,
         tool_choice=_tool_choice(optional(fields, "tool_choice", dict) or {}),
         max_tokens=fields.get("max_tokens"),
+        response_format=WANTS_DATA if output.get("format") else None,
         reasoning_effort=effort or optional(output, "effort", str, "output_config."),
         chat_template_kwargs=fields.get("chat_template_kwargs"),
     )

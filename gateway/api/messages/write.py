@@ -28,7 +28,9 @@ def write_messages(
             messages += _entries(translation, run, {} if index is None else given[index])
     if edits := translation.tool_edits(fitted):
         messages = [_with_tool_changes(message, edits) for message in messages]
-        written["tools"] = list(_tools(fields.get("tools") or [], edits)) or None
+        written["tools"] = list(_tools(fields.get("tools") or [], edits))
+        if not fitted.get("tools"):  # vLLM refuses a choice among none
+            written = {k: v for k, v in written.items() if k not in ("tools", "tool_choice")}
     return written | {"messages": messages}
 
 

@@ -58,9 +58,10 @@ def _estimate(previous: Fields, fields: Fields, terms: Terms) -> int:
 
 
 def _stamp(body: Body, terms: Terms) -> dict[str, str]:
-    if body.fields.get("previous_input_messages"):
-        param = "previous_input_messages"
-        raise invalid(f"{param} is not supported: it would add to the counted prompt.", param)
+    # vLLM would put the first into the prompt uncounted, and lose the second's history.
+    for param in ("previous_input_messages", "conversation"):
+        if body.fields.get(param):
+            raise invalid(f"{param} is not supported. Send the whole conversation as input.", param)
     # A worker stores a response under its request_id, so a tenant must not choose one.
     return {"request_id": own_id(terms.tenant)} if terms.tenant.name else {}
 

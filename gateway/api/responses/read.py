@@ -6,7 +6,15 @@ from typing import Any
 
 from budget.counting.shapes import Json, optional, required, wrong
 from gateway.api.responses.tools import SEARCH, full_name, read_tools
-from gateway.api.translation import TOP_LEVEL, Source, Translation, chat_call, each, named_choice
+from gateway.api.translation import (
+    TOP_LEVEL,
+    WANTS_DATA,
+    Source,
+    Translation,
+    chat_call,
+    each,
+    named_choice,
+)
 
 CALLS = ("function_call", "custom_tool_call", "tool_search_call")
 _RESULTS = ("function_call_output", "custom_tool_call_output")
@@ -20,14 +28,12 @@ def read_responses(fields: Mapping[str, Any]) -> Translation:
     if instructions := optional(fields, "instructions", str):
         translation.add({"role": "system", "content": instructions}, TOP_LEVEL)
     each(items, "input", reader.item)
-    choice = fields.get("tool_choice")
-    if isinstance(choice, dict):
-        choice = named_choice(choice["name"]) if "name" in choice else choice.get("mode")
     reasoning = optional(fields, "reasoning", dict) or {}
     translation.set(
         model=fields.get("model"),
         tools=reader.tools or None,
-        tool_choice=choice if reader.tools else None,
+        tool_choice=_tool_choice(fields.get("tool_choice")) if reader.tools else None,
+        response_format=WANTS_DATA if _wants_data(fields) else None,
         max_tokens=fields.get("max_output_tokens"),
         reasoning_effort=optional(reasoning, "effort", str, "reasoning."),
         chat_template_kwargs=fields.get("chat_template_kwargs"),
@@ -44,6 +50,21 @@ def input_items(fields: Mapping[str, Any]) -> list[Json]:
     if not isinstance(given, list):
         raise wrong("input", "a string or an array of items")
     return given
+
+
+def _tool_choice(choice: object) -> object:
+    match choice:
+        case {"name": name}:
+            return named_choice(name)
+        case {"mode": mode, "tools": list(tools)}:
+            named = [named_choice(tool.get("name")) for tool in tools if isinstance(tool, dict)]
+            return {"type": "allowed_tools", "allowed_tools": {"mode": mode, "tools": named}}
+    return choice
+
+
+def _wants_data(fields: Mapping[str, Any]) -> bool:
+    wanted = (optional(fields, "text", dict) or {}).get("format")
+    return wanted not in (None, {"type": "text"}) or fields.get("structured_outputs") is not None
 
 
 def _is_unfinished(item: Json) -> bool:

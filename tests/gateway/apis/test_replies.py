@@ -7,7 +7,7 @@ import openai
 import pytest
 from aiohttp import web
 
-from tests.gateway.apis.forms import MESSAGES, RESPONSES
+from tests.gateway.apis.forms import MESSAGES, RESPONSES, quiet
 from tests.support.rig import ask
 from tests.support.stub_worker import open_stream
 
@@ -118,3 +118,66 @@ async def test_errors_have_each_apis_shape(rig):
         assert (reply.json["type"], reply.error["type"]) == ("error", kind)
     reply = await gateway.post({"input": [{"role": "user", "content": [7]}]}, RESPONSES)
     assert reply.error["message"] == "input[0].content[0] must be an object."
+
+
+async def chat_text(claude, gpt, messages, stream):
+    if not stream:
+        reply = await gpt.chat.completions.create(model="stub", messages=messages)
+        return reply.choices[0].message.content
+    usage = {"stream_options": {"include_usage": True}}
+    async with gpt.chat.completions.stream(model="stub", messages=messages, **usage) as events:
+        return (await events.get_final_completion()).choices[0].message.content
+
+
+async def messages_text(claude, gpt, messages, stream):
+    if not stream:
+        return (await claude.messages.create(**HELLO | {"messages": messages})).content[0].text
+    async with claude.messages.stream(**HELLO | {"messages": messages}) as events:
+        return await events.get_final_text()
+
+
+async def responses_text(claude, gpt, messages, stream):
+    if not stream:
+        return (await gpt.responses.create(model="stub", input=messages)).output_text
+    async with gpt.responses.stream(model="stub", input=messages) as events:
+        return (await events.get_final_response()).output_text
+
+
+def wordy():
+    turns = [
+        (
+            {"role": "user", "content": f"Rule {n}:" + " word" * 700},
+            {"role": "assistant", "content": "Ok"},
+        )
+        for n in range(3)
+    ]
+    return [*(message for turn in turns for message in turn), {"role": "user", "content": "Go."}]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("text_of", [chat_text, messages_text, responses_text])
+async def test_a_question_for_the_user_is_an_ordinary_reply(rig, text_of, stream):
+    worker = await rig.stub()
+    gateway = await rig.gateway(worker, context_budget={"ask_user": True})
+    question = await text_of(*await clients(rig, gateway), wordy(), stream)
+    assert "2. “Rule 1: word" in question
+    assert not worker.received
+
+
+@pytest.mark.parametrize(
+    ("path", "key", "wants_data"),
+    [
+        (MESSAGES, "messages", {"output_config": {"format": {"schema": {"type": "object"}}}}),
+        (RESPONSES, "input", {"text": {"format": {"type": "json_object"}}}),
+    ],
+)
+async def test_the_answer_is_acted_on_and_a_program_is_not_asked(rig, path, key, wants_data):
+    worker = await rig.stub()
+    worker.reply = quiet
+    gateway = await rig.gateway(worker, context_budget={"ask_user": True})
+    assert (await gateway.post({key: wordy(), **wants_data}, path)).status == 400
+    asked = (await gateway.post({key: wordy()}, path)).json
+    said = asked.get("output") or [{"role": "assistant", "content": asked["content"]}]
+    await gateway.post({key: [*wordy(), *said, {"role": "user", "content": "2"}]}, path)
+    assert [f"Rule {n}".encode() in worker.received[0].raw for n in range(3)] == [True, False, True]
+    assert worker.received[0].body[key][-1] == wordy()[-1]

@@ -7,6 +7,7 @@ from random import Random
 import pytest
 
 from gateway.simulator.conversations import conversations
+from gateway.simulator.tools import SCHEMAS
 from tests.gateway.apis import shapes
 from tests.gateway.apis.forms import EPHEMERAL, FORMS, MESSAGES, RESPONSES, quiet, strings, thinking
 from tests.gateway.apis.shapes import LOG, TASK, result, says, text, use
@@ -35,14 +36,37 @@ async def gateway(rig, worker):
     return await rig.gateway(worker)
 
 
+def chatty(chat):
+    """The same conversation after so many short exchanges that the oldest have to fold."""
+    exchanges = [
+        message
+        for number in range(40)
+        for message in (
+            {"role": "assistant", "content": f"Idea {number} is this: " + "and so on, " * 60},
+            {"role": "user", "content": f"No, it is not idea {number}, go on."},
+        )
+    ]
+    return {**chat, "messages": chat["messages"][:2] + exchanges + chat["messages"][2:]}
+
+
 def prose(body):
     """The texts of a conversation, apart from names, ids and arguments."""
     texts = strings([body.get(key) for key in ("system", "instructions", "messages", "input")])
     return sorted(text for text in texts if text.count(" ") > 4 and not text.startswith('{"'))
 
 
-async def test_one_conversation_gets_the_same_cuts_in_every_api(gateway, worker, chats):
-    for chat in chats[2::6]:
+@pytest.mark.parametrize(
+    "budget",
+    [
+        {},
+        {"window": 3000},
+        {"on_overflow": "tiers", "retrieval_tools": [SCHEMAS[0]["function"]["name"]]},
+        {"trigger": 0.5, "pools": {"history": 600}},
+    ],
+)
+async def test_one_conversation_gets_the_same_cuts_in_every_api(rig, worker, chats, budget):
+    gateway = await rig.gateway(worker, context_budget=budget)
+    for chat in [*chats[2::14], chatty(chats[-1])]:
         counts, texts = [], []
         for path, form in FORMS.items():
             reply = await gateway.post(form(chat), path)
@@ -142,6 +166,23 @@ async def test_a_large_output_limit_is_lowered_to_the_room(gateway, worker, chat
     assert worker.received[0].body[limit] == int(reply.headers["x-warmgate-max-tokens"]) == room
 
 
+@pytest.mark.parametrize("path", OTHERS)
+async def test_tool_groups_and_descriptions_reach_the_worker(rig, worker, chats, path):
+    body = {
+        **FORMS[path](chats[0]),
+        "tool_choice": {"type": "auto"} if path == MESSAGES else "auto",
+    }
+    first, *rest = [tool["name"] for tool in body["tools"]]
+    groups = {"one": {"tools": [first]}, "rest": {"tools": rest}}
+    budget = {"tool_groups": groups, "tool_descriptions": {first: "Short."}}
+    gateway = await rig.gateway(worker, context_budget=budget)
+    await gateway.post(body, path, {"x-warmgate-tool-groups": "one"})
+    await gateway.post(body, path)
+    one, none = (request.body for request in worker.received)
+    assert one["tools"] == [{**body["tools"][0], "description": "Short."}]
+    assert not none.get("tools")
+
+
 async def test_count_tokens_gives_both_counts_and_generates_nothing(gateway, worker, chats):
     path, huge = f"{MESSAGES}/count_tokens", {"messages": [says("user", " word" * 9000)]}
     counted = (await gateway.post(FORMS[MESSAGES](chats[-1]), path)).json
@@ -158,6 +199,8 @@ async def test_count_tokens_gives_both_counts_and_generates_nothing(gateway, wor
         *((path, {"kv_transfer_params": {"prompt_token_ids": [1]}}) for path in OTHERS),
         *((path, {"chat_template_kwargs": {"chat_template": "x"}}) for path in OTHERS),
         *((path, {"chat_template_kwargs": {"tools": [{"a": LOG * 30}]}}) for path in OTHERS),
+        (MESSAGES, {"thread": {"type": "continue", "previous_message_id": "msg_1"}}),
+        (RESPONSES, {"conversation": "conv_1"}),
         (RESPONSES, {"previous_input_messages": [TASK]}),
         (RESPONSES, {"input": [TASK, {"type": "item_reference", "id": "msg_1"}]}),
         (RESPONSES, {"input": " word" * 9000, "truncation": "auto"}),
