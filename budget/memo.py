@@ -3,12 +3,12 @@
 import json
 import secrets
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from threading import Lock
 from typing import Any, TypeVar
 
 import orjson
-from xxhash import xxh3_128_digest
+from xxhash import xxh3_128, xxh3_128_digest
 
 T = TypeVar("T")
 _SLOT_BYTES = 130  # a digest and its place in the table
@@ -37,6 +37,24 @@ class Memo:
         value: T | None = self.find(key)
         if value is None:
             self.put(key, value := make())
+        return value
+
+    def extend(
+        self,
+        owner: Hashable,
+        purpose: Hashable,
+        items: Sequence[object],
+        known: int,
+        make: Callable[[T | None], T],
+    ) -> T:
+        """For a list that grows: `make` gets its own result for the first `known` items, or None.
+
+        Either way it must return the same.
+        """
+        hasher = xxh3_128(memoryview(_bytes(items[:known]))[:-1], self._seed)
+        before = self.find((owner, purpose, hasher.digest()))
+        hasher.update(b"," * (known > 0) + _bytes(items[known:])[1:-1])
+        self.put((owner, purpose, hasher.digest()), value := make(before))
         return value
 
     def find(self, key: Hashable) -> Any:

@@ -22,3 +22,10 @@ def test_a_value_larger_than_the_bound_is_not_kept():
     memo = Memo(max_bytes=1000)
     memo.put("large", bytes(1000))
     assert memo.find("large") is None
+
+
+def test_a_growing_list_gets_what_was_made_of_its_start():
+    memo, given = Memo(), []
+    for items, known in (([1, 2], 0), ([1, 2, 3], 2), ([1, 2, 3, 4], 3), ([1, 20, 3], 2)):
+        memo.extend("a", "sum", items, known, lambda was, x=items: given.append(was) or sum(x))
+    assert given == [None, 3, 6, None]
