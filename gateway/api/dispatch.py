@@ -68,7 +68,10 @@ class Dispatcher:
         name, model = self._fleet.resolve(body["model"])
         lease = model.router.route(NO_PREFIX, time.monotonic(), model.workers_without(name))
         try:
-            url, raw = f"{lease.worker}/v1/chat/completions", msgspec.json.encode({**body, "model": name})
+            url, raw = (
+                f"{lease.worker}/v1/chat/completions",
+                msgspec.json.encode({**body, "model": name}),
+            )
             return await self._connections.post(url, raw, OWN_REQUEST_SECONDS)
         finally:
             lease.release(time.monotonic())
