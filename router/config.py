@@ -6,10 +6,11 @@ from pydantic import BaseModel, ConfigDict, Field
 
 
 class RoutingConfig(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
-    policy: Literal["warm", "round_robin", "least_loaded", "prefix_hash"] = Field(
-        default="warm",
-        description="How a worker is chosen. `warm` weighs cached tokens against load; "
-        "the others are baselines to compare it with.",
-    )
+    policy: Literal["warm", "round_robin", "least_loaded", "prefix_hash"] = "warm"
+    """How a worker is chosen. The others are baselines to compare `warm` with."""
+    max_wait_seconds: float = Field(default=2, ge=0, le=60)
+    """The longest that a request waits for room in an overfull cache. 0 turns waiting off."""
+    offload_tokens: int = Field(default=0, ge=0)
+    """How many tokens of KV each engine keeps in CPU memory, if it offloads."""

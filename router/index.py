@@ -1,8 +1,9 @@
-"""An estimate of one worker's prefix cache: block hashes, least recently used first."""
+"""An estimate of one worker's prefix cache, kept the way vLLM keeps its block pool."""
 
 from bisect import bisect_left
 from collections import OrderedDict
 from dataclasses import dataclass
+from itertools import islice
 
 from xxhash import xxh32_digest
 
@@ -14,11 +15,11 @@ _MARK_BYTES = 256  # nine different continuations of a block, at the finest spac
 
 @dataclass(slots=True)
 class _Block:
-    used: int = 0
+    holders: int = 0
+    freed_at: float = 0
+    freed: int = 0
     ended: int = 0
-    """When a prompt that ends here was last served. Both times count the index's writes."""
-    ending: tuple[int, bytes] | None = None
-    """The size and the digest of what followed this block in the last prompt that ended here."""
+    """When a prompt that ends here was last served. This and `freed` count releases."""
     marks: bytes = b""
     """Digests of what followed this block, one for each of the worker's own block boundaries."""
 
@@ -34,16 +35,23 @@ class Match:
 
 
 class PrefixIndex:
-    """Tails are evicted before heads, as in vLLM, so a chain can be matched by bisection."""
+    """Blocks are evicted in the order in which their last request ended, tails before heads.
+
+    So a chain can be matched by bisection.
+    """
 
     def __init__(self, cache_tokens: int, block_tokens: int) -> None:
-        self._blocks: OrderedDict[int, _Block] = OrderedDict()
-        self._writes = 0
+        self._blocks: dict[int, _Block] = {}
+        self._free: OrderedDict[int, _Block] = OrderedDict()
+        self._releases = 0
         self.resize(cache_tokens, block_tokens)
+
+    def __contains__(self, digest: int) -> bool:
+        return digest in self._blocks
 
     @property
     def tokens(self) -> int:
-        return max(0, len(self._blocks) - 1) * BLOCK_TOKENS
+        return max(0, min(len(self._blocks), self._most_blocks) - 1) * BLOCK_TOKENS
 
     def resize(self, cache_tokens: int, block_tokens: int) -> None:
         # The first link of a chain stands for the scope and holds no tokens.
@@ -52,15 +60,16 @@ class PrefixIndex:
         self._mark_stride = -(-_FINEST_TOKENS // block_tokens) * block_tokens * TOKEN_BYTES
         self._evict()
 
-    def links(self, prefix: Prefix) -> int:
-        blocks = self._blocks
-        return bisect_left(prefix.chain, True, key=lambda digest: digest not in blocks)
+    def clear(self) -> None:
+        while self._free:
+            self._evict_one()
 
     def match(self, prefix: Prefix) -> Match:
-        links = self.links(prefix)
+        blocks = self._blocks
+        links = bisect_left(prefix.chain, True, key=lambda digest: digest not in blocks)
         if not links or not prefix.tokens:
             return Match(0, 0, 0)
-        last = self._blocks[prefix.chain[links - 1]]
+        last = blocks[prefix.chain[links - 1]]
         start = matched = (links - 1) * BLOCK_BYTES
         for end in self._boundaries(prefix, start):
             if xxh32_digest(prefix.packed_ids[start:end]) not in last.marks:
@@ -69,54 +78,66 @@ class PrefixIndex:
         tokens = min(matched // TOKEN_BYTES, prefix.tokens - 1)
         return Match(links, tokens - tokens % self._block_tokens, last.ended)
 
-    def continues(self, prefix: Prefix) -> bool:
-        """Whether the prompt begins with the whole of an earlier one."""
-        links = self.links(prefix)
-        if not links or not (ending := self._blocks[prefix.chain[links - 1]].ending):
-            return False
-        start = (links - 1) * BLOCK_BYTES
-        return xxh32_digest(prefix.packed_ids[start : start + ending[0]]) == ending[1]
+    def victim_idle_seconds(self, tokens: int, now: float) -> float | None:
+        """How long the block that `tokens` more would evict has been idle. None if they fit."""
+        place = tokens // BLOCK_TOKENS + len(self._blocks) - self._most_blocks
+        if place < 0:
+            return None
+        victim = next(islice(self._free.values(), place, None), None)
+        return now - victim.freed_at if victim else 0.0
 
-    def store(self, prefix: Prefix, *, served: bool = False) -> None:
-        self._writes += 1
+    def hold(self, prefix: Prefix) -> list[int]:
+        """Store a prompt that is being sent. Returns the blocks to release when it ends."""
         blocks, chain = self._blocks, prefix.chain[: self._most_blocks]
         follower_is_new = True
         for link in reversed(range(len(chain))):
-            digest = chain[link]
-            block = blocks.get(digest)
+            block = blocks.get(chain[link])
             is_new = block is None
             if block is None:
-                block = blocks[digest] = _Block()
-            else:
-                blocks.move_to_end(digest)
-            block.used = self._writes
+                block = blocks[chain[link]] = _Block()
+            elif not block.holders:
+                del self._free[chain[link]]
+            block.holders += 1
             if follower_is_new:
                 self._mark(block, prefix, link * BLOCK_BYTES)
             follower_is_new = is_new
-        if len(chain) == len(prefix.chain):
-            tail = prefix.packed_ids[(len(chain) - 1) * BLOCK_BYTES :]
-            blocks[chain[-1]].ending = len(tail), xxh32_digest(tail)
-            if served:
-                blocks[chain[-1]].ended = self._writes
+        self._evict()
+        return chain
+
+    def release(self, held: list[int], now: float) -> None:
+        self._let_go(held, now)
+        if held:
+            self._blocks[held[-1]].ended = self._releases
         self._evict()
 
-    def retract(self, prefix: Prefix, before: Match) -> None:
-        """Take back what storing a prompt added, because the worker never computed it."""
-        for digest in prefix.chain[before.links :]:
-            self._blocks.pop(digest, None)
+    def retract(self, prefix: Prefix, held: list[int], before: Match, now: float) -> None:
+        """Release a prompt and take back what it added, because the worker never computed it."""
+        self._let_go(held, now)
+        for digest in held[before.links :]:
+            if self._free.pop(digest, None):
+                del self._blocks[digest]
         if before.links and (fork := self._blocks.get(prefix.chain[before.links - 1])):
             start = (before.links - 1) * BLOCK_BYTES
             for end in self._boundaries(prefix, start):
                 if end > before.cached_tokens * TOKEN_BYTES:
                     fork.marks = fork.marks.replace(xxh32_digest(prefix.packed_ids[start:end]), b"")
+        self._evict()
 
     def correct(self, expected: Match, cached_tokens: int) -> None:
         """A worker that has evicted a prompt it served has evicted everything older too."""
         if cached_tokens + max(BLOCK_TOKENS, self._block_tokens) >= expected.cached_tokens:
             return
-        blocks = self._blocks
-        while blocks and next(iter(blocks.values())).used < expected.served_at:
-            blocks.popitem(last=False)
+        while self._free and next(iter(self._free.values())).freed < expected.served_at:
+            self._evict_one()
+
+    def _let_go(self, held: list[int], now: float) -> None:
+        self._releases += 1
+        for digest in reversed(held):
+            block = self._blocks[digest]
+            block.holders -= 1
+            if not block.holders:
+                block.freed, block.freed_at = self._releases, now
+                self._free[digest] = block
 
     def _boundaries(self, prefix: Prefix, start: int) -> range:
         """The worker's block boundaries inside the block that begins at byte `start`."""
@@ -132,5 +153,8 @@ class PrefixIndex:
         block.marks = marks[:_MARK_BYTES]
 
     def _evict(self) -> None:
-        for _ in range(len(self._blocks) - self._most_blocks):
-            self._blocks.popitem(last=False)
+        for _ in range(min(len(self._free), len(self._blocks) - self._most_blocks)):
+            self._evict_one()
+
+    def _evict_one(self) -> None:
+        del self._blocks[self._free.popitem(last=False)[0]]

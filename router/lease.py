@@ -1,32 +1,47 @@
 """One attempt's claim on a worker, from the choice until the reply ends."""
 
-from router.prefix import Prefix
+from router.lines import Lines
+from router.policy import Request, most_cached
 from router.worker import Worker
+
+_TIMED_TOKENS = 1024
+"""A shorter prefill is mostly fixed cost, and says little about the worker's speed."""
+_STREAMED_SECONDS = 0.005
 
 
 class Lease:
-    """Made by `Router.route`. It holds the worker itself, so it outlives the worker's removal."""
+    """Made by the router. It holds the worker itself, so it outlives the worker's removal."""
 
-    def __init__(self, worker: Worker, prefix: Prefix, now: float) -> None:
-        self._worker, self._prefix = worker, prefix
-        self._index, self._heads = worker.index, worker.heads
-        self._match = worker.index.match(prefix)
-        self._newcomer = prefix.head not in worker.heads
-        self._released = False
+    def __init__(self, worker: Worker, request: Request, lines: Lines) -> None:
+        prefix, now = request.prefix, request.now
         self.worker = worker.name
-        self.predicted_cached_tokens = self._match.cached_tokens
+        self.rank = worker.rank
+        """The data-parallel rank to ask for, if the worker has several."""
+        self.predicted_cached_tokens = worker.cache.tokens(prefix)
+        self.best_cached_tokens = most_cached(prefix, request.workers, self.predicted_cached_tokens)
+        """The most that any worker was believed to hold."""
+        self.waited_seconds = request.waited_seconds
+        self.moved = request.line is not None and request.line.worker is not worker
+        self._worker, self._cache, self._lines, self._prefix = worker, worker.cache, lines, prefix
+        self._sent_at, self._first_in_queue = now, not worker.queue_seconds(now)
+        self._begun_at: float | None = None
+        self._released = False
         self._prefill_tokens = prefix.tokens - self.predicted_cached_tokens
         worker.in_flight += 1
-        worker.held_tokens += prefix.tokens
-        worker.prefill_tokens += self._prefill_tokens
+        worker.enqueue(self._prefill_tokens, now)
+        worker.totals.moves += self.moved
+        worker.totals.waits += self.waited_seconds > 0
+        worker.totals.wait_seconds += self.waited_seconds
         if prefix.tokens:
-            worker.index.store(prefix)
-            worker.host(prefix.head, now)
+            self._estimated = self._cache.send(self, prefix)
+            self._line = lines.enter(request.line, prefix, worker, now - self.waited_seconds)
 
     def begin(self, now: float) -> None:
         """The reply's first byte came, so the prefill is done."""
-        self._worker.prefill_tokens -= self._prefill_tokens
-        self._prefill_tokens = 0
+        if self._begun_at is None:
+            self._begun_at = now
+            self._worker.prefill_tokens -= self._prefill_tokens
+            self._cache.begin(self)
 
     def release(
         self,
@@ -45,16 +60,25 @@ class Lease:
         self._released = True
         self.begin(now)
         self._worker.in_flight -= 1
-        self._worker.held_tokens -= self._prefix.tokens
-        self._worker.output_tokens += output_tokens
+        self._worker.totals.output_tokens += output_tokens
         if not self._prefix.tokens:
             return
         if not served:
-            self._index.retract(self._prefix, self._match)
-            if self._newcomer:
-                self._heads.pop(self._prefix.head, None)
+            self._cache.retract(self, self._estimated, now)
+            self._lines.abandon(self._line)
             return
         if cached_tokens is not None:
-            self._index.correct(self._match, cached_tokens)
-        # A worker's blocks start to age when their request ends, not when it starts.
-        self._index.store(self._prefix, served=True)
+            self._cache.confirm(self._estimated, self.predicted_cached_tokens, cached_tokens, now)
+        self._cache.finish(self, now)
+        self._lines.leave(self._line, self._prefix, output_tokens, now)
+        self._time(now, cached_tokens)
+
+    def _time(self, now: float, cached_tokens: int | None) -> None:
+        self._lines.habits.note_reply(now - self._sent_at)
+        tokens = self._prefill_tokens
+        if cached_tokens is not None:
+            tokens = self._prefix.tokens - cached_tokens
+        begun_at = self._begun_at or now
+        streamed = now - begun_at > _STREAMED_SECONDS
+        if streamed and self._first_in_queue and tokens >= _TIMED_TOKENS:
+            self._worker.note_prefill(tokens, max(begun_at - self._sent_at, _STREAMED_SECONDS))

@@ -1,19 +1,43 @@
 """What a policy is, and the baselines that the default is compared with."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 from xxhash import xxh3_64_intdigest
 
+from router.habits import Habits
+from router.lines import Line
 from router.prefix import BLOCK_TOKENS, Prefix
 from router.worker import Worker
 
 _HASHED_BLOCKS = 1024 // BLOCK_TOKENS
+_LONE_SHARE = 0.8
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """All that a choice may depend on."""
+
+    prefix: Prefix
+    line: Line | None
+    workers: Sequence[Worker]
+    """Those that may take it. Never empty."""
+    habits: Habits
+    own_share: float
+    """Of the pool's requests, the share that come through this gateway."""
+    now: float
+    waited_seconds: float
+    max_wait_seconds: float
+
+    @property
+    def among_replicas(self) -> bool:
+        return self.own_share < _LONE_SHARE
 
 
 class Policy(Protocol):
-    def choose(self, prefix: Prefix, workers: Sequence[Worker], now: float) -> Worker:
-        """Pick one of `workers`, which is never empty, and change none of them."""
+    def choose(self, request: Request) -> Worker | None:
+        """Pick a worker and change none of them. None means that the request should wait."""
 
 
 def rendezvous(key: int, workers: Sequence[Worker]) -> Worker:
@@ -22,11 +46,25 @@ def rendezvous(key: int, workers: Sequence[Worker]) -> Worker:
     return max(workers, key=lambda worker: xxh3_64_intdigest(packed, worker.seed))
 
 
+def most_cached(prefix: Prefix, workers: Sequence[Worker], known_tokens: int = 0) -> int:
+    """The longest hit on any worker, to within a block."""
+    for worker in workers:
+        link = known_tokens // BLOCK_TOKENS + 1
+        if link >= len(prefix.chain):
+            break
+        if worker.cache.may_hold(prefix, link):
+            known_tokens = max(known_tokens, worker.cache.tokens(prefix))
+    return known_tokens
+
+
 class RoundRobin:
     def __init__(self) -> None:
         self._turn = -1
 
-    def choose(self, prefix: Prefix, workers: Sequence[Worker], now: float) -> Worker:
+    def choose(self, request: Request) -> Worker:
+        return self.next(request.workers)
+
+    def next(self, workers: Sequence[Worker]) -> Worker:
         self._turn += 1
         return workers[self._turn % len(workers)]
 
@@ -35,16 +73,16 @@ class LeastLoaded:
     def __init__(self) -> None:
         self._ties = RoundRobin()
 
-    def choose(self, prefix: Prefix, workers: Sequence[Worker], now: float) -> Worker:
-        loads = [(worker.requests(now), worker.prefill_tokens) for worker in workers]
-        least = min(loads)
-        idlest = [worker for worker, load in zip(workers, loads, strict=True) if load == least]
-        return self._ties.choose(prefix, idlest, now)
+    def choose(self, request: Request) -> Worker:
+        loads = {worker: (worker.requests, worker.prefill_tokens) for worker in request.workers}
+        least = min(loads.values())
+        return self._ties.next([worker for worker, load in loads.items() if load == least])
 
 
 class PrefixHash:
     """Hashes the start of the prompt and ignores load."""
 
-    def choose(self, prefix: Prefix, workers: Sequence[Worker], now: float) -> Worker:
+    def choose(self, request: Request) -> Worker:
+        prefix = request.prefix
         blocks = min(_HASHED_BLOCKS, len(prefix.chain) - 1)
-        return rendezvous(prefix.chain[blocks] if blocks else prefix.head, workers)
+        return rendezvous(prefix.chain[blocks] if blocks else prefix.head, request.workers)

@@ -1,89 +1,91 @@
 """The default policy: conversations stay where their prefix is, and newcomers spread."""
 
-from collections import deque
-from collections.abc import Sequence
+from collections import Counter, deque
 from math import ceil
-from statistics import median
 
-from router.policy import rendezvous
-from router.prefix import BLOCK_TOKENS, Prefix
+from router.crowding import refuge, should_wait, victim_idle_seconds
+from router.lines import Line
+from router.openings import first_open, mean_requests, open_workers, slack
+from router.policy import Request, most_cached, rendezvous
+from router.prefix import BLOCK_TOKENS
 from router.worker import Worker
 
-_OPEN_LOAD = 1.25
-"""A worker takes newcomers until it has this multiple of the mean load."""
 _OVERLOAD = 1.5
 """Past this multiple of the mean load, a worker starts to shed conversations."""
 _SPARE_REQUESTS = 2
 """Added to the overload limit, since a mean of a few requests is mostly noise."""
 _REQUEST_TOKENS = 1024
 """The prefill that it is worth to escape one request's worth of overload."""
-_ROOMY_FILL = 0.25
-"""A cache that is no fuller than this always has room for a newcomer."""
 _FORKS_PER_WORKER = 16
 
 
 class Warm:
     def __init__(self) -> None:
         self._forks: deque[int] = deque()
+        self._sharers: Counter[int] = Counter()
 
-    def choose(self, prefix: Prefix, workers: Sequence[Worker], now: float) -> Worker:
-        loads = {worker: worker.requests(now) for worker in workers}
-        mean = (sum(loads.values()) + 1) / len(workers)
-        open_workers = [worker for worker in workers if loads[worker] < ceil(_OPEN_LOAD * mean)]
-        open_workers = _with_room(open_workers)
-        holders = _homes(prefix, workers) or self._holders(prefix, workers)
-        if welcoming := [worker for worker in holders if worker in open_workers]:
-            return _first(prefix, welcoming)
-        if not holders:
-            return rendezvous(prefix.head, open_workers)
-        holder = min(holders, key=loads.__getitem__)
-        excess = loads[holder] + 1 - ceil(_OVERLOAD * mean) - _SPARE_REQUESTS
-        if excess <= 0:
-            return holder
-        other = rendezvous(prefix.head, open_workers)
-        lost_tokens = (holder.index.links(prefix) - other.index.links(prefix)) * BLOCK_TOKENS
-        return other if lost_tokens < excess * _REQUEST_TOKENS else holder
-
-    def _holders(self, prefix: Prefix, workers: Sequence[Worker]) -> list[Worker]:
-        """The workers that hold so much more of a newcomer's prefix that it should go to them."""
-        links = [worker.index.links(prefix) for worker in workers]
-        most = max(links)
-        longest = [worker for worker, held in zip(workers, links, strict=True) if held == most]
-        if continued := [worker for worker in longest if worker.index.continues(prefix)]:
-            return continued
-        popular = self._is_popular(prefix.chain[max(0, most - 1)], len(workers))
-        enough = most - max(1, len(prefix.chain) // 8)
-        if popular or min(links) >= enough:
-            return []
-        return [worker for worker, held in zip(workers, links, strict=True) if held >= enough]
+    def choose(self, request: Request) -> Worker | None:
+        prefix, line, workers = request.prefix, request.line, request.workers
+        home = line.worker if line and line.worker in workers else None
+        held = home.cache.tokens(prefix) if home else 0
+        most = most_cached(prefix, workers, held)
+        enough = most - max(BLOCK_TOKENS, prefix.tokens // 8)
+        if line and most > max(held, line.tokens):  # another gateway sent a later turn elsewhere
+            enough = most
+        if line and home and held >= enough:
+            return _from_home(request, line, home, held)
+        fork = prefix.chain[most // BLOCK_TOKENS]
+        if (not line and self._is_popular(fork, len(workers))) or enough <= 0:
+            return first_open(request)
+        return _among_holders(request, enough)
 
     def _is_popular(self, fork: int, workers: int) -> bool:
         """Whether more recent newcomers share this prefix than one worker should take."""
-        self._forks.append(fork)
-        while len(self._forks) > _FORKS_PER_WORKER * workers:
-            self._forks.popleft()
-        sharers = self._forks.count(fork)
-        return sharers > 1 and sharers * workers > len(self._forks)
+        forks, sharers = self._forks, self._sharers
+        forks.append(fork)
+        sharers[fork] += 1
+        while len(forks) > _FORKS_PER_WORKER * workers:
+            oldest = forks.popleft()
+            if others := sharers.pop(oldest) - 1:
+                sharers[oldest] = others
+        return sharers[fork] > 1 and sharers[fork] * workers > len(forks)
 
 
-def _with_room(workers: Sequence[Worker]) -> list[Worker]:
-    """Conversations grow, so a newcomer avoids a cache that is filling faster than the others."""
-    limit = max(_ROOMY_FILL, median(worker.fill for worker in workers))
-    return [worker for worker in workers if worker.fill <= limit]
+def _from_home(request: Request, line: Line, home: Worker, held_tokens: int) -> Worker | None:
+    idle_seconds = victim_idle_seconds(request, home, held_tokens)
+    if idle_seconds is None:
+        return _unless_overloaded(request, home, held_tokens)
+    if other := refuge(request, home, held_tokens, idle_seconds):
+        return other
+    return None if should_wait(request, line, home, held_tokens, idle_seconds) else home
 
 
-def _homes(prefix: Prefix, workers: Sequence[Worker]) -> list[Worker]:
-    """Where this conversation has been. Heads collide, so the longest match tells which it is."""
-    homes = [worker for worker in workers if prefix.head in worker.heads]
-    if len(homes) < 2:
-        return homes
-    cached = [worker.index.match(prefix).cached_tokens for worker in homes]
-    most = max(cached)
-    return [worker for worker, tokens in zip(homes, cached, strict=True) if tokens == most]
+def _among_holders(request: Request, enough_tokens: int) -> Worker:
+    prefix = request.prefix
+    likely = [w for w in request.workers if w.cache.may_hold(prefix, enough_tokens // BLOCK_TOKENS)]
+    welcoming = set(open_workers(request))
+    candidates = [worker for worker in likely if worker in welcoming]
+    while candidates:
+        first = rendezvous(prefix.head, candidates)
+        if first.cache.tokens(prefix) >= enough_tokens:
+            return first
+        candidates.remove(first)
+    for holder in sorted(likely, key=lambda worker: worker.requests):
+        if (held_tokens := holder.cache.tokens(prefix)) >= enough_tokens:
+            return _unless_overloaded(request, holder, held_tokens)
+    return first_open(request)
 
 
-def _first(prefix: Prefix, holders: Sequence[Worker]) -> Worker:
-    """The home that the conversation used last, else the first in rendezvous order."""
-    if prefix.head in holders[0].heads:
-        return max(holders, key=lambda worker: worker.heads[prefix.head])
-    return rendezvous(prefix.head, holders)
+def _unless_overloaded(request: Request, holder: Worker, held_tokens: int) -> Worker:
+    now = request.now
+    limit = ceil(_OVERLOAD * mean_requests(request.workers)) + _SPARE_REQUESTS
+    excess = max(0, holder.requests + 1 - limit)
+    queue_seconds = holder.queue_seconds(now) - slack(request).queue_seconds
+    if not excess and queue_seconds <= 0:
+        return holder
+    other = first_open(request)
+    # The prefill that a move adds holds up every request on the other worker.
+    sooner_seconds = (queue_seconds - other.queue_seconds(now)) / (other.requests + 1)
+    saved = excess * _REQUEST_TOKENS + max(0, sooner_seconds) * other.prefill_tokens_per_second
+    lost = (held_tokens - other.cache.tokens(request.prefix)) * holder.cache.trust
+    return other if lost < saved else holder

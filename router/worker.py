@@ -1,105 +1,103 @@
-"""What the router knows of one worker: its cache, its conversations and its load."""
+"""What the router knows of one engine: its cache, its seats and its load."""
 
-from collections import OrderedDict
 from dataclasses import dataclass
 
 from xxhash import xxh3_64_intdigest
 
-from router.index import PrefixIndex
+from router.cache import Cache
+from router.reports import Capacity, Load
+from router.seats import Seats
 
 _ASSUMED_CACHE_TOKENS = 1 << 19
-_MOST_HEADS = 2048
 _STALE_SECONDS = 10.0
+_RAMP_SECONDS = 30.0
+_DECAY = 0.9
 
 
-@dataclass(frozen=True, slots=True)
-class Capacity:
-    block_tokens: int = 16
-    cache_tokens: int | None = None
-    """None when the worker does not say; 0 when its prefix caching is off."""
-
-    def __post_init__(self) -> None:
-        if self.block_tokens < 1 or (self.cache_tokens or 0) < 0:
-            raise ValueError(f"not a possible cache: {self}")
-
-
-@dataclass(frozen=True, slots=True)
-class Load:
-    """What a worker reports of itself, other gateways' requests included."""
-
-    running: int
-    waiting: int
-    kv_usage: float | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class WorkerStats:
-    available: bool
-    in_flight: int
-    prefill_tokens: int
-    """Predicted uncached tokens of the requests whose reply has not begun."""
-    indexed_tokens: int
-    cache_tokens: int
-    """The bound on the index: the worker's cache size, or the size assumed for it."""
-    output_tokens: int
-    """Generated so far, for the leases that have ended."""
+@dataclass(slots=True)
+class Totals:
+    output_tokens: int = 0
+    moves: int = 0
+    waits: int = 0
+    wait_seconds: float = 0.0
 
 
 class Worker:
-    def __init__(self, name: str, capacity: Capacity) -> None:
-        self.name = name
-        self.seed = xxh3_64_intdigest(name.encode())
-        self.capacity = capacity
+    """A server, or one data-parallel rank of it."""
+
+    def __init__(self, name: str, rank: int | None) -> None:
+        self.name, self.rank = name, rank
+        self.seed = xxh3_64_intdigest(name.encode(), rank or 0)
         self.available = True
-        self.in_flight = self.held_tokens = self.prefill_tokens = self.output_tokens = 0
+        self.joined_at: float | None = None
+        """When it came, empty, into a pool that was already serving."""
+        self.in_flight = self.prefill_tokens = self.cache_tokens = 0
+        self.totals = Totals()
+        self._block_tokens = Capacity().block_tokens
+        self._prefill_ends_at = float("-inf")
+        self._timed_tokens, self._timed_seconds = 1000.0, 0.1  # a guess, soon outweighed
         self.forget()
 
     @property
-    def cache_tokens(self) -> int:
-        known = self.capacity.cache_tokens
-        return _ASSUMED_CACHE_TOKENS if known is None else known
+    def fill(self) -> float:
+        """Seats over cache size. The engine's own figure also covers requests that we never saw."""
+        if not self.cache_tokens:
+            return 0.0
+        return max(self.seats.tokens / self.cache_tokens, self._kv_usage)
 
     @property
-    def fill(self) -> float:
-        """The prompts in flight, as a share of the cache."""
-        return self.held_tokens / self.cache_tokens if self.cache_tokens else 0.0
+    def prefill_tokens_per_second(self) -> float:
+        return self._timed_tokens / self._timed_seconds
 
-    def resize(self, capacity: Capacity) -> None:
-        self.capacity = capacity
-        self.index.resize(self.cache_tokens, capacity.block_tokens)
+    def resize(self, capacity: Capacity, offload_tokens: int) -> None:
+        tokens = _ASSUMED_CACHE_TOKENS if capacity.cache_tokens is None else capacity.cache_tokens
+        # vLLM offloads every block as it is computed, so the larger tier contains the smaller.
+        self.cache_tokens = tokens and max(tokens, offload_tokens)
+        self._gpu_share = tokens / (self.cache_tokens or 1)
+        self._block_tokens = capacity.block_tokens
+        self.cache.resize(self.cache_tokens, capacity.block_tokens)
 
     def forget(self) -> None:
         # New objects, so that a lease from before the restart writes to the old ones.
-        self.index = PrefixIndex(self.cache_tokens, self.capacity.block_tokens)
-        self.heads: OrderedDict[int, float] = OrderedDict()
-        self._foreign_requests = 0
-        self._observed_at = 0.0
-
-    def host(self, head: int, now: float) -> None:
-        """Note when a conversation was last sent here."""
-        if not self.cache_tokens:
-            return
-        self.heads[head] = now
-        self.heads.move_to_end(head)
-        if len(self.heads) > _MOST_HEADS:
-            self.heads.popitem(last=False)
+        self.cache = Cache(self.cache_tokens, self._block_tokens)
+        self.seats = Seats()
+        self.foreign_requests = 0
+        """What a recent report showed beyond our own leases."""
+        self.observed_at: float | None = None
+        self._kv_usage = 0.0
 
     def observe(self, load: Load, now: float) -> None:
-        self._foreign_requests = max(0, load.running + load.waiting - self.in_flight)
-        self._observed_at = now
+        self.foreign_requests = max(0, load.running + load.waiting - self.in_flight)
+        self._kv_usage = (load.kv_usage or 0.0) * self._gpu_share
+        self.observed_at = now
 
-    def requests(self, now: float) -> int:
-        """Our leases, plus what a recent report showed beyond them."""
-        if now - self._observed_at > _STALE_SECONDS:
-            return self.in_flight
-        return self.in_flight + self._foreign_requests
+    def age(self, now: float) -> None:
+        """Let go of a report that is too old to act on, and of a ramp that has ended."""
+        if self.observed_at is not None and now - self.observed_at > _STALE_SECONDS:
+            self.foreign_requests, self._kv_usage = 0, 0.0
+        if self.joined_at is not None and now - self.joined_at > _RAMP_SECONDS:
+            self.joined_at = None
 
-    def stats(self) -> WorkerStats:
-        return WorkerStats(
-            available=self.available,
-            in_flight=self.in_flight,
-            prefill_tokens=self.prefill_tokens,
-            indexed_tokens=self.index.tokens,
-            cache_tokens=self.cache_tokens,
-            output_tokens=self.output_tokens,
-        )
+    @property
+    def requests(self) -> int:
+        return self.in_flight + self.foreign_requests
+
+    def ramp(self, now: float) -> float:
+        """The share of a full load that it should have by now."""
+        return 1.0 if self.joined_at is None else min(1.0, (now - self.joined_at) / _RAMP_SECONDS)
+
+    def queue_seconds(self, now: float) -> float:
+        """Prefill that is still to be done. An unstreamed reply never says when its own ended."""
+        if not self.prefill_tokens or now >= self._prefill_ends_at:
+            return 0.0
+        left = self.prefill_tokens / self.prefill_tokens_per_second
+        return min(left, self._prefill_ends_at - now)
+
+    def enqueue(self, tokens: int, now: float) -> None:
+        seconds = self.queue_seconds(now) + tokens / self.prefill_tokens_per_second
+        self._prefill_ends_at = now + seconds
+        self.prefill_tokens += tokens
+
+    def note_prefill(self, tokens: int, seconds: float) -> None:
+        self._timed_tokens = self._timed_tokens * _DECAY + tokens
+        self._timed_seconds = self._timed_seconds * _DECAY + seconds

@@ -37,7 +37,8 @@ class Job:
 class Engine:
     """Prompts are prefilled one at a time, in order, so a job's times are known on arrival.
 
-    Preemption is not modelled, and output tokens take no room in the cache.
+    A prompt waits while running jobs hold the room that it needs. Preemption is not modelled, and
+    output tokens take no room.
     """
 
     def __init__(self, spec: EngineSpec) -> None:
@@ -45,20 +46,25 @@ class Engine:
         self.cache = BlockCache(spec.cache_tokens, spec.block_tokens)
         self.requests = self.prompt_tokens = self.cached_tokens = 0
         self._jobs: set[Job] = set()
+        self._holding: set[Job] = set()
         self._prefill_ends_at = float("-inf")
 
-    def admit(self, ids: "array[int]", now: float, *, output_tokens: int, salt: str = "") -> Job:
+    def admit(
+        self, ids: "array[int] | memoryview", now: float, *, output_tokens: int, salt: str = ""
+    ) -> Job:
         spec = self.spec
         hashes = self.cache.hashes(ids, salt)
+        starts_at, running = self._make_room(hashes, max(now, self._prefill_ends_at))
         # The last token is always computed, for its logits.
         usable = max(0, len(ids) - 1) // spec.block_tokens
         cached = self.cache.held_tokens(hashes[:usable])
-        self.cache.store(hashes)
+        self.cache.acquire(hashes)
         prefill_seconds = (len(ids) - cached) / spec.prefill_tokens_per_second
-        self._prefill_ends_at = max(now, self._prefill_ends_at) + prefill_seconds
-        token_seconds = spec.output_token_seconds * (1 + len(self._jobs) / spec.half_speed_requests)
+        self._prefill_ends_at = starts_at + prefill_seconds
+        token_seconds = spec.output_token_seconds * (1 + running / spec.half_speed_requests)
         job = Job(len(ids), cached, output_tokens, self._prefill_ends_at, token_seconds, hashes)
         self._jobs.add(job)
+        self._holding.add(job)
         self.requests += 1
         self.prompt_tokens += len(ids)
         self.cached_tokens += cached
@@ -67,10 +73,22 @@ class Engine:
     def finish(self, job: Job) -> None:
         """The job is done or was aborted. Its blocks start to age now."""
         self._jobs.remove(job)
-        self.cache.store(job.hashes)
+        self._release(job)
 
     def load(self, now: float) -> Load:
         running = [job for job in self._jobs if job.first_token_at <= now]
-        held_tokens = sum(job.prompt_tokens for job in running)
-        usage = min(1.0, held_tokens / (self.spec.cache_tokens or self.spec.window))
-        return Load(len(running), len(self._jobs) - len(running), usage)
+        return Load(len(running), len(self._jobs) - len(running), self.cache.usage)
+
+    def _make_room(self, hashes: list[int], starts_at: float) -> tuple[float, int]:
+        """When a prompt can start, and how many jobs will still be running then."""
+        for job in sorted(self._holding, key=lambda job: job.done_at):
+            if job.done_at > starts_at and self.cache.has_room(hashes):
+                break
+            starts_at = max(starts_at, job.done_at)
+            self._release(job)
+        return starts_at, len(self._holding)
+
+    def _release(self, job: Job) -> None:
+        if job in self._holding:
+            self._holding.remove(job)
+            self.cache.release(job.hashes)

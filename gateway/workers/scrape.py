@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -13,9 +13,12 @@ from router import Capacity, Load
 
 # The page has hundreds of histogram lines, and parsing them all would hold up the event loop.
 _WANTED = re.compile(
-    r"\n((?:process_start_time_seconds|vllm:(?:num_requests_running|num_requests_waiting"
-    r"|kv_cache_usage_perc|gpu_cache_usage_perc|cache_config_info))[{ ].*)"
+    r"\n((?:process_start_time_seconds|vllm:(?:num_requests_(?:running|waiting)"
+    r"|(?:kv|gpu)_cache_usage_perc|cache_config_info"
+    r"|(?:prompt_tokens|generation_tokens|prefix_cache_queries)_total))[{ ].*)"
 )
+
+_Series = defaultdict[str, list[Sample]]
 
 
 @dataclass(frozen=True)
@@ -25,40 +28,56 @@ class Scrape:
     capacity: Capacity = field(default_factory=Capacity)
     load: Load | None = None
     started_at: float | None = None
-    processed_tokens: float | None = None
+    processed_tokens: int | None = None
+    """Prompt and generated tokens so far. It stands still while a worker makes no progress."""
 
 
 def parse_scrape(page: str) -> Scrape:
     """Raises ValueError if the page is not in Prometheus's text format."""
-    series: dict[str, list[Sample]] = defaultdict(list)
+    series: _Series = defaultdict(list)
+    engines: dict[int, _Series] = defaultdict(lambda: defaultdict(list))
     for family in text_string_to_metric_families("\n".join(_WANTED.findall("\n" + page))):
         for sample in family.samples:
             if math.isfinite(sample.value):
-                series[sample.name.removeprefix("vllm:")].append(sample)
-    started = series["process_start_time_seconds"]
+                name, engine = sample.name.removeprefix("vllm:"), sample.labels.get("engine", "")
+                series[name].append(sample)
+                if engine.isdecimal():
+                    engines[int(engine)][name].append(sample)
+    load, started = _load(series), series["process_start_time_seconds"]
+    # A server's header names a rank by its place among that server's own engines.
+    ranks = tuple(filter(None, (_load(engines[number]) for number in sorted(engines))))
     return Scrape(
-        _capacity(series["cache_config_info"]), _load(series), started[0].value if started else None
+        capacity=_capacity(series["cache_config_info"], max(1, len(engines))),
+        load=replace(load, ranks=ranks) if load and len(ranks) > 1 else load,
+        started_at=started[0].value if started else None,
+        processed_tokens=_total(series["prompt_tokens_total"] + series["generation_tokens_total"]),
     )
 
 
-def _load(series: dict[str, list[Sample]]) -> Load | None:
-    if not series["num_requests_running"]:
+def _total(samples: list[Sample]) -> int | None:
+    return int(sum(sample.value for sample in samples)) if samples else None
+
+
+def _load(series: _Series) -> Load | None:
+    running = _total(series["num_requests_running"])
+    if running is None:
         return None
     usage = series["kv_cache_usage_perc"] or series["gpu_cache_usage_perc"]  # its older name
     return Load(
-        running=int(sum(sample.value for sample in series["num_requests_running"])),
-        waiting=int(sum(sample.value for sample in series["num_requests_waiting"])),
+        running=running,
+        waiting=_total(series["num_requests_waiting"]) or 0,
         kv_usage=fmean(sample.value for sample in usage) if usage else None,
+        queried_tokens=_total(series["prefix_cache_queries_total"]),
     )
 
 
-def _capacity(engines: list[Sample]) -> Capacity:
-    if not engines:
-        return Capacity()
-    labels = engines[0].labels
+def _capacity(engines: list[Sample], ranks: int) -> Capacity:
+    labels = engines[0].labels if engines else {}
     numbers = {key: int(value) for key, value in labels.items() if value.isdecimal()}
     block_tokens = numbers.get("block_size") or Capacity().block_tokens
     if labels.get("enable_prefix_caching") == "False":
-        return Capacity(block_tokens, 0)
-    tokens = numbers.get("kv_cache_size_tokens") or numbers.get("num_gpu_blocks", 0) * block_tokens
-    return Capacity(block_tokens, tokens * len(engines) or None)
+        return Capacity(block_tokens, 0, ranks)
+    # vLLM gives the size in tokens for one rank, but the blocks of all ranks together.
+    blocks = numbers.get("num_gpu_blocks", 0) // ranks
+    tokens = numbers.get("kv_cache_size_tokens") or blocks * block_tokens
+    return Capacity(block_tokens, tokens or None, ranks)

@@ -1,0 +1,66 @@
+"""Reads vLLM's event batches into the router's picture of one cache."""
+
+from typing import Any
+
+import msgspec
+
+from router import Cache, cache_scope
+
+_WHOLE_PREFIX_KINDS = (None, "full_attention", "mla_attention", "sink_full_attention")
+_OFFLOADED = {None: False, "GPU": False, "CPU": True}
+
+
+class _Event(msgspec.Struct, gc=False):
+    type: str
+    block_hashes: list[int | bytes] = []
+    parent_block_hash: int | bytes | None = None
+    token_ids: list[int] = []
+    medium: str | None = None
+    lora_name: str | None = None
+    extra_keys: list[list[Any] | None] | None = None
+    group_idx: int | None = None
+    kv_cache_spec_kind: str | None = None
+
+    def scope(self) -> str:
+        """The first block's extra keys are the adapter, the media and then the salt."""
+        keys = (self.extra_keys[0] if self.extra_keys else None) or []
+        texts = [key for key in keys[bool(self.lora_name) :] if isinstance(key, str)]
+        return cache_scope(self.lora_name or "", texts[-1] if texts else "")
+
+
+class _Batch(msgspec.Struct, array_like=True, gc=False):
+    timestamp: float
+    events: list[_Event]
+
+
+_DECODER = msgspec.msgpack.Decoder(_Batch)
+
+
+class Batches:
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._group: int | None = None
+
+    def apply(self, payload: bytes) -> None:
+        """Raises ValueError or OverflowError if the payload is not a batch of events."""
+        for event in _DECODER.decode(payload).events:
+            if event.type == "AllBlocksCleared":
+                self._cache.clear()
+            elif event.medium in _OFFLOADED and self._is_followed(event):
+                self._apply(event, _OFFLOADED[event.medium])
+
+    def _is_followed(self, event: _Event) -> bool:
+        """A hybrid model has several groups of blocks. One that keeps every token speaks for all."""
+        if self._group is None and event.token_ids:
+            if event.kv_cache_spec_kind not in _WHOLE_PREFIX_KINDS:
+                return False
+            self._group = event.group_idx or 0
+        return event.group_idx in (None, self._group)
+
+    def _apply(self, event: _Event, offloaded: bool) -> None:
+        mirror, hashes = self._cache.mirror, event.block_hashes
+        if event.type == "BlockRemoved":
+            mirror.remove(hashes, offloaded=offloaded)
+        elif event.type == "BlockStored":
+            parent, ids = event.parent_block_hash, event.token_ids
+            mirror.store(hashes, parent, ids, scope=event.scope(), offloaded=offloaded)

@@ -1,0 +1,124 @@
+"""Plays traffic through the real router and simulated engines, in simulated time."""
+
+import heapq
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+from math import inf
+from random import Random
+from typing import Any
+
+from gateway.simulator.engine import Engine
+from router import RETRY_SECONDS, Capacity, Lease, Prefix, Router, RoutingConfig
+
+_SCRAPE_SECONDS = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    prefix: Prefix
+    output_tokens: int
+    pause_seconds: float = 0
+    """Since the client's previous reply ended, or since it started."""
+    salt: str = ""
+    tag: Any = None
+    """Whatever the caller wants back with the result."""
+
+
+@dataclass(frozen=True, slots=True)
+class Client:
+    """Sends its turns one after another. They are read one at a time."""
+
+    turns: Iterable[Turn]
+    start_at: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Served:
+    turn: Turn
+    lease: Lease
+    cached_tokens: int
+    arrived_at: float
+    sent_at: float
+    first_token_at: float
+    done_at: float
+
+    @property
+    def first_token_seconds(self) -> float:
+        return self.first_token_at - self.arrived_at
+
+
+_Process = Generator[float | Served, None, None]
+"""Yields a result, or the time until which it sleeps."""
+
+
+def play(
+    clients: Iterable[Client],
+    engines: Sequence[Engine],
+    config: RoutingConfig,
+    *,
+    replicas: int = 1,
+    seed: int = 0,
+    until: float = inf,
+) -> Iterator[Served]:
+    """Yields each request as it is sent. `clients` come in the order of their `start_at`.
+
+    Each request goes through one of `replicas` gateways, at random. None arrives after `until`.
+    """
+    pool = _Pool(engines, config, replicas, Random(seed))
+    due: list[tuple[float, int, _Process]] = []
+    order, coming = count(), iter(clients)
+    client = next(coming, None)
+    while client or due:
+        if client and (not due or client.start_at <= due[0][0]):
+            heapq.heappush(due, (client.start_at, next(order), pool.serve(client, until)))
+            client = next(coming, None)
+            continue
+        now, _, process = heapq.heappop(due)
+        pool.scrape(now)
+        for step in process:
+            if not isinstance(step, Served):
+                heapq.heappush(due, (step, next(order), process))
+                break
+            yield step
+
+
+class _Pool:
+    def __init__(
+        self, engines: Sequence[Engine], config: RoutingConfig, replicas: int, dice: Random
+    ) -> None:
+        self._engines = {f"worker-{number}": engine for number, engine in enumerate(engines)}
+        self._routers = [Router(config) for _ in range(replicas)]
+        self._dice = dice
+        self._scraped_at = -inf
+        for router in self._routers:
+            for name, engine in self._engines.items():
+                router.add(name, Capacity(engine.spec.block_tokens, engine.spec.cache_tokens), 0)
+
+    def scrape(self, now: float) -> None:
+        if now - self._scraped_at >= _SCRAPE_SECONDS:
+            self._scraped_at = now
+            for name, engine in self._engines.items():
+                for router in self._routers:
+                    router.observe(name, engine.load(now), now)
+
+    def serve(self, client: Client, until: float) -> _Process:
+        now = client.start_at
+        for turn in client.turns:
+            arrived_at = now = now + turn.pause_seconds
+            if now > until:
+                return
+            yield now
+            router, prefix = self._dice.choice(self._routers), turn.prefix
+            while not (lease := router.admit(prefix, now, waited_seconds=now - arrived_at)):
+                yield (now := now + RETRY_SECONDS)
+            engine = self._engines[lease.worker]
+            ids = memoryview(prefix.packed_ids).cast("I")
+            job = engine.admit(ids, now, output_tokens=turn.output_tokens, salt=turn.salt)
+            cached = job.cached_tokens
+            yield Served(turn, lease, cached, arrived_at, now, job.first_token_at, job.done_at)
+            yield job.first_token_at
+            lease.begin(job.first_token_at)
+            yield (now := job.done_at)
+            engine.finish(job)
+            lease.release(now, cached_tokens=cached, output_tokens=turn.output_tokens)
