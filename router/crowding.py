@@ -12,12 +12,11 @@ _REPLICA_HEADROOM = 0.1
 """Other gateways may be moving conversations into the same room."""
 
 
-def victim_idle_seconds(request: Request, home: Worker, held_tokens: int) -> float | None:
+def victim_idle_seconds(request: Request, home: Worker) -> float | None:
     """How long the blocks that this turn would evict have been idle. None if all seats fit."""
     if not home.cache_tokens or _overfill(request, home) <= 0:
         return None
-    new_tokens = request.prefix.tokens - held_tokens
-    return home.cache.index.victim_idle_seconds(new_tokens // 2, request.now)
+    return home.cache.index.victim_idle_seconds(request.prefix, request.now)
 
 
 def refuge(request: Request, home: Worker, held_tokens: int, idle_seconds: float) -> Worker | None:

@@ -8,7 +8,7 @@ from math import log
 _GAPS = 512
 _FEWEST_GAPS = 16
 _FIRST_SEAT_SECONDS = 10.0
-_SEAT_QUANTILE = 0.97
+_SEAT_QUANTILE, _SEAT_MARGIN = 0.95, 1.2
 _MOST_KINDS = 256
 _DECAY = 0.99
 
@@ -80,12 +80,13 @@ class Habits:
         self._unsorted += 1
         if self._unsorted >= _FEWEST_GAPS:
             self._gaps, self._unsorted = sorted(self._recent), 0
-            self.seat_seconds = self._gaps[int(_SEAT_QUANTILE * len(self._gaps))]
+            self.seat_seconds = _SEAT_MARGIN * self._gaps[int(_SEAT_QUANTILE * len(self._gaps))]
 
     def _tallies(self, kind: int | None) -> tuple[_Tally, ...]:
         if kind is None:
             return (self._regulars,)
-        tally = self._kinds[kind] = self._kinds.pop(kind, None) or _Tally()
+        tally = self._kinds.setdefault(kind, _Tally())
+        self._kinds.move_to_end(kind)
         if len(self._kinds) > _MOST_KINDS:
             self._kinds.popitem(last=False)
         return tally, self._newcomers

@@ -78,12 +78,14 @@ class PrefixIndex:
         tokens = min(matched // TOKEN_BYTES, prefix.tokens - 1)
         return Match(links, tokens - tokens % self._block_tokens, last.ended)
 
-    def victim_idle_seconds(self, tokens: int, now: float) -> float | None:
-        """How long the block that `tokens` more would evict has been idle. None if they fit."""
-        place = tokens // BLOCK_TOKENS + len(self._blocks) - self._most_blocks
-        if place < 0:
+    def victim_idle_seconds(self, prefix: Prefix, now: float) -> float | None:
+        """The median idle time of the blocks that a prompt would evict. None if it evicts none."""
+        own = self._blocks.keys() & prefix.chain
+        evicted = len(self._blocks) + len(prefix.chain) - len(own) - self._most_blocks
+        if evicted < 0:
             return None
-        victim = next(islice(self._free.values(), place, None), None)
+        victims = (block for digest, block in self._free.items() if digest not in own)
+        victim = next(islice(victims, evicted // 2, None), None)
         return now - victim.freed_at if victim else 0.0
 
     def hold(self, prefix: Prefix) -> list[int]:

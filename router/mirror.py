@@ -21,15 +21,8 @@ class Mirror:
     def __init__(self, in_flight: Iterable[Prefix], most_tokens: int) -> None:
         self.most_tokens = most_tokens
         """Bounds each tier, in case removals are lost."""
-        self.block_tokens = 0
-        """0 until a block has been stored."""
         self._in_flight = in_flight
-        self._tiers: dict[bool, OrderedDict[BlockHash, int]] = {
-            offloaded: OrderedDict() for offloaded in (False, True)
-        }
-        self._copies: dict[int, int] = {}
-        self._duplicates: dict[BlockHash, int] = {}
-        self._ancestors: dict[BlockHash, list[int]] = {}
+        self.clear()
 
     def tokens(self, prefix: Prefix) -> int:
         """What the engine would report: whole blocks, and never the last token."""
@@ -74,8 +67,13 @@ class Mirror:
 
     def clear(self) -> None:
         self.block_tokens = 0
-        for table in (*self._tiers.values(), self._copies, self._duplicates, self._ancestors):
-            table.clear()
+        """0 until a block has been stored."""
+        self._tiers: dict[bool, OrderedDict[BlockHash, int]] = {
+            offloaded: OrderedDict() for offloaded in (False, True)
+        }
+        self._copies: dict[int, int] = {}
+        self._duplicates: dict[BlockHash, int] = {}
+        self._ancestors: dict[BlockHash, list[int]] = {}
 
     def _digest(self, parent: BlockHash, packed: bytes, offloaded: bool) -> int | None:
         for tier in self._tiers.values():

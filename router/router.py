@@ -136,7 +136,7 @@ class Router:
         share = (self._own_requests + 1) / (self._all_requests + 1)
         request = Request(prefix, line, workers, lines.habits, share, now, waited, max_wait)
         worker = (self._policy if prefix.tokens else self._without_ids).choose(request)
-        return worker and Lease(worker, request, lines)
+        return Lease(worker, request, lines) if worker else None
 
     def _tick(self, now: float) -> None:
         self._now = now

@@ -52,7 +52,7 @@ class Warm:
 
 
 def _from_home(request: Request, line: Line, home: Worker, held_tokens: int) -> Worker | None:
-    idle_seconds = victim_idle_seconds(request, home, held_tokens)
+    idle_seconds = victim_idle_seconds(request, home)
     if idle_seconds is None:
         return _unless_overloaded(request, home, held_tokens)
     if other := refuge(request, home, held_tokens, idle_seconds):

@@ -50,7 +50,7 @@ class Batches:
                 self._apply(event, _OFFLOADED[event.medium])
 
     def _is_followed(self, event: _Event) -> bool:
-        """A hybrid model has several groups of blocks. One that keeps every token speaks for all."""
+        """Of a hybrid model's groups of blocks, one that keeps every token speaks for all."""
         if self._group is None and event.token_ids:
             if event.kv_cache_spec_kind not in _WHOLE_PREFIX_KINDS:
                 return False

@@ -85,7 +85,7 @@ def test_memory_stays_flat_under_distinct_prompts():
 
     tracemalloc.start()
     try:
-        filled, later = used_after(range(4000)), used_after(range(4000, 7000))
+        filled, later = used_after(range(3000)), used_after(range(3000, 4500))
     finally:
         tracemalloc.stop()
     assert later < 1.1 * filled

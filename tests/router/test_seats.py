@@ -1,0 +1,113 @@
+"""Who has room booked, and what happens when it runs out."""
+
+import pytest
+
+from router import RETRY_SECONDS, RoutingConfig
+from tests.router.prompts import pool, prompt, serve, text
+
+SYSTEM = text("system", 2048)
+
+
+def booked(router, now=None):
+    stats = router.workers(now).values()
+    return sum(s.seats for s in stats), sum(s.seated_tokens for s in stats)
+
+
+def turn(user, tokens):
+    return prompt(SYSTEM, text(user, tokens), head=user)
+
+
+def test_a_seat_covers_prompt_and_output_and_shared_blocks_count_once():
+    router = pool(workers=1)
+    for tokens in (500, 1000):
+        for user in "ab":
+            serve(router, turn(user, tokens), output_tokens=50)
+    assert booked(router) == (2, 2048 + 2 * 1050)
+
+
+def test_a_cut_shrinks_the_seat():
+    router = pool(workers=1)
+    serve(router, turn("a", 9000))
+    serve(router, prompt(SYSTEM, text("cut", 3000), head="a"))
+    assert booked(router) == (1, 2048 + 3000)
+
+
+def test_conversations_that_open_alike_have_a_seat_each():
+    router = pool(workers=1)
+    for tokens in (500, 1000, 1500):
+        for user in "abc":
+            serve(router, prompt(SYSTEM, text(user, tokens), head="hi"))
+    assert booked(router) == (3, 2048 + 3 * 1500)
+
+
+@pytest.mark.parametrize("gap", [0.5, 120])
+def test_a_seat_lasts_as_long_as_conversations_stay_away(gap):
+    router = pool()
+    for number in range(10):
+        for user in range(8):
+            serve(router, turn(user, 100 + 100 * number), number * gap)
+    assert booked(router, 9.9 * gap)[0] == 8
+    assert booked(router, 11 * gap) == (0, 0)
+
+
+def test_an_application_that_never_returns_holds_no_seats_while_another_does():
+    router = pool()
+    for now in range(40):
+        serve(router, prompt(text("batch", 500), text(now, 500), head=now), now)
+        for tokens in (100, 200) * (now < 10):
+            serve(router, turn(("chat", now), tokens), now)
+    assert booked(router, 39) == (0, 0)
+    serve(router, turn("newcomer", 100), 39)
+    assert booked(router)[0] == 1
+
+
+def crowded(workers=1, **settings):
+    """Five conversations take turns on a worker that holds four."""
+    router = pool(workers=workers, cache_tokens=36_000, **settings)
+    others, now = {f"w{number}" for number in range(1, workers)}, 0
+    for number in range(40):
+        for user in range(5):
+            router.route(turn(user, 8000 + number), now, others).release(now := now + 0.1)
+    return router, now
+
+
+def waited(router, prefix, now):
+    seconds = 0
+    while not (lease := router.admit(prefix, now + seconds, waited_seconds=seconds)):
+        seconds += RETRY_SECONDS
+    lease.release(now + seconds)
+    return lease.waited_seconds
+
+
+@pytest.mark.parametrize(("most", "expected"), [(2, 0.5), (0.2, 0.2), (0, 0)])
+def test_an_evicted_conversation_waits_one_round_at_most(most, expected):
+    router, now = crowded(max_wait_seconds=most)
+    seconds = waited(router, turn(0, 8100), now)
+    assert seconds <= most
+    assert seconds == pytest.approx(expected, abs=0.06)
+    assert router.workers()["w0"].waits == (most > 0)
+
+
+def test_a_reload_turns_waiting_off_and_keeps_the_seats():
+    router, now = crowded()
+    router.configure(RoutingConfig(max_wait_seconds=0))
+    assert booked(router)[0] == 5
+    assert waited(router, turn(0, 8100), now) == 0
+
+
+def test_neither_a_cached_conversation_nor_a_stranger_waits():
+    router, now = crowded()
+    assert waited(router, turn(4, 8100), now) == 0
+    assert waited(router, turn("stranger", 8100), now) == 0
+
+
+def test_the_evicted_conversation_moves_to_a_worker_with_room_and_the_rest_stay():
+    router, now = crowded(workers=2)
+    leases = [serve(router, turn(user, 8100), now) for user in range(5)]
+    assert [lease.worker for lease in leases] == ["w1", "w0", "w0", "w0", "w0"]
+    assert router.workers()["w1"].moves == 1
+
+
+def test_offloading_enlarges_the_cache():
+    router, now = crowded(offload_tokens=100_000)
+    assert router.admit(turn(0, 8100), now).predicted_cached_tokens > 10_000
