@@ -30,7 +30,8 @@ class Adapter:
 
     def prepare(self, body: Body, terms: Terms, **overlay: object) -> Job:
         translation = self.translate(body, terms)
-        fitted, fields = terms.fit(translation.request), body.fields
+        fitted = terms.fit(translation.request)
+        fields: Fields = body.fields
         if fitted.request is not translation.request:
             fields = self.write(fields, translation, fitted.request)
             fitted = _as_sent(fitted, self.read(fields, terms).request, terms)

@@ -8,7 +8,7 @@ import pytest
 
 from gateway.simulator.conversations import conversations
 from tests.gateway.apis import shapes
-from tests.gateway.apis.forms import FORMS, MESSAGES, RESPONSES, quiet, thinking
+from tests.gateway.apis.forms import FORMS, MESSAGES, RESPONSES, chatty, quiet, thinking
 from tests.real.vllm import engine, renderers
 from tests.support.models import SMOLLM2, model_folder
 from tests.support.rig import CHAT
@@ -58,7 +58,8 @@ async def test_every_shape_is_counted_as_vllm_renders_it(rendered, path, bodies)
 
 
 async def test_one_conversation_in_three_apis_reaches_the_model_as_the_same_tokens(rendered):
-    for chat in list(next(conversations(turns=60)).requests())[2::8]:
+    chats = list(next(conversations(turns=60)).requests())
+    for chat in [*chats[2::12], chatty(chats[-1])]:
         prompts = []
         for path, form in FORMS.items():
             reply, ids = await rendered(path, form(thinking(chat)))

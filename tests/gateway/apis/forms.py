@@ -79,6 +79,19 @@ def thinking(chat, model="stub"):
     return {**chat, "model": model, "messages": messages}
 
 
+def chatty(chat):
+    """The same conversation after so many short exchanges that the oldest have to fold."""
+    exchanges = [
+        message
+        for number in range(40)
+        for message in (
+            {"role": "assistant", "content": f"Idea {number} is this: " + "and so on, " * 60},
+            {"role": "user", "content": f"No, it is not idea {number}, go on."},
+        )
+    ]
+    return {**chat, "messages": chat["messages"][:2] + exchanges + chat["messages"][2:]}
+
+
 def strings(value):
     if isinstance(value, dict | list):
         for child in value.values() if isinstance(value, dict) else value:

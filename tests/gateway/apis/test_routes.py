@@ -74,6 +74,21 @@ async def test_another_replica_finds_the_holder_for_its_tenant_only(rig, tenants
     assert asked.json["asked"] == f"{path}?starting_after=3"
 
 
+async def test_a_stored_stream_is_relayed(rig):
+    worker, events = await storing(rig), b'data: {"type": "response.completed"}\n\n'
+    gateway, store = await rig.gateway(worker), worker.reply
+
+    async def reply(request):
+        if not request.query:
+            return await store(request)
+        return web.Response(body=events, content_type="text/event-stream")
+
+    worker.reply = reply
+    made = await gateway.post({"input": "Hello"}, RESPONSES)
+    stream = await gateway.request("GET", f"{gateway.url}{RESPONSES}/{made.json['id']}?stream=true")
+    assert (stream.headers["content-type"], stream.raw) == ("text/event-stream", events)
+
+
 async def test_the_map_is_bounded_and_a_forgotten_response_is_found_again(rig, monkeypatch):
     monkeypatch.setattr(stored, "MAX_REMEMBERED", 2)
     workers = [await storing(rig) for _ in range(2)]

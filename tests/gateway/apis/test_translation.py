@@ -9,7 +9,16 @@ import pytest
 from gateway.simulator.conversations import conversations
 from gateway.simulator.tools import SCHEMAS
 from tests.gateway.apis import shapes
-from tests.gateway.apis.forms import EPHEMERAL, FORMS, MESSAGES, RESPONSES, quiet, strings, thinking
+from tests.gateway.apis.forms import (
+    EPHEMERAL,
+    FORMS,
+    MESSAGES,
+    RESPONSES,
+    chatty,
+    quiet,
+    strings,
+    thinking,
+)
 from tests.gateway.apis.shapes import LOG, TASK, result, says, text, use
 from tests.support.rig import CHAT
 
@@ -34,19 +43,6 @@ async def worker(rig):
 @pytest.fixture
 async def gateway(rig, worker):
     return await rig.gateway(worker)
-
-
-def chatty(chat):
-    """The same conversation after so many short exchanges that the oldest have to fold."""
-    exchanges = [
-        message
-        for number in range(40)
-        for message in (
-            {"role": "assistant", "content": f"Idea {number} is this: " + "and so on, " * 60},
-            {"role": "user", "content": f"No, it is not idea {number}, go on."},
-        )
-    ]
-    return {**chat, "messages": chat["messages"][:2] + exchanges + chat["messages"][2:]}
 
 
 def prose(body):
@@ -145,6 +141,24 @@ async def test_old_screenshots_are_cleared_and_the_newest_stays(gateway, worker)
     assert worker.received[0].body["messages"][-2:] == messages[-2:]
     again = await gateway.post(worker.received[0].raw, MESSAGES)
     assert again.headers[COUNTS[0]] == reply.headers[COUNTS[1]]
+
+
+async def test_rarer_kinds_of_result_are_cut_and_marked_as_estimates(gateway, worker):
+    found = [{"type": "tool_reference", "tool_name": "read"}, text(LOG)]
+    search = {"type": "tool_search_call", "call_id": "s", "arguments": {"query": "read"}}
+    tools = [{**shapes.FUNCTION, "description": LOG}]
+    image = {"type": "input_image", "image_url": "data:image/png;base64,AAAA"}
+    for path, key, exchange in [
+        (MESSAGES, "messages", [says("assistant", use(1)), says("user", result(1, found))]),
+        (RESPONSES, "input", [search, {**search, "type": "tool_search_output", "tools": tools}]),
+        (RESPONSES, "input", [shapes.call(1), shapes.output(1, [image])]),
+    ]:
+        cut = await gateway.post({key: [TASK, *exchange * 20]}, path)
+        assert cut.headers["x-warmgate-estimated"] == "true"
+        assert int(cut.headers[COUNTS[0]]) > WINDOW
+        assert worker.received[-1].body[key][-2:] == exchange
+        again = await gateway.post(worker.received[-1].raw, path)
+        assert again.headers[COUNTS[0]] == cut.headers[COUNTS[1]]
 
 
 @pytest.mark.parametrize("path", OTHERS)
