@@ -2,7 +2,7 @@
 
 from collections import Counter
 from random import Random
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from budget.pools import Pool, PoolUse
 from budget.prompt import Request
@@ -101,7 +101,7 @@ def _add(sums: "Counter[K]", key: K, tokens: int) -> None:
             del sums[small]
 
 
-def _halve(sums: "Counter[K]") -> None:
+def _halve(sums: "Counter[Any]") -> None:
     for key, value in list(sums.items()):
         sums[key] = value // 2
         if not sums[key]:

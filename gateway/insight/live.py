@@ -36,7 +36,7 @@ class Insight:
     def configure(self, config: Config) -> None:
         """Raises UsageError, and changes nothing, if the recording cannot be opened."""
         if config.recording != (self._recorder and self._recorder.config):
-            recorder = config.recording and Recorder(config.recording)
+            recorder = Recorder(config.recording) if config.recording else None
             self.close()
             self._recorder = recorder
 
@@ -51,7 +51,7 @@ class Insight:
             output_tokens = outcome.usage.output_tokens if outcome.usage else None
             self._recorder.record(job.request, job.prefix.chain[0], age_seconds, output_tokens)
         model = self._fleet.models[outcome.model]
-        if outcome.first_byte_at is not None and model.fitter:
+        if model.fitter:
             worker = model.workers.get(outcome.worker or "")
             block_tokens = (worker.scrape.capacity if worker else Capacity()).block_tokens
             setup = Setup(model.config.repairs, model.fitter.window, block_tokens)

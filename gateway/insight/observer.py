@@ -45,8 +45,9 @@ class Observer:
         self._diagnoser = Diagnoser()
 
     def observe(self, outcome: Outcome, job: Job, now: float, setup: Setup) -> None:
-        """For a request whose reply began."""
         count, usage, pools = job.count, outcome.usage, outcome.pools
+        if count is None or outcome.first_byte_at is None:  # as in the metrics
+            return
         predicted, best = outcome.predicted_cached_tokens, outcome.best_cached_tokens
         cached = predicted if not usage or usage.cached_tokens is None else usage.cached_tokens
         cached = max(0, min(cached, count.prompt_tokens))

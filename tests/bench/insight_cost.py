@@ -25,6 +25,7 @@ def costs(stage, spoil):
             job, now = CHAT.prepare(body_of(request), stage.terms), time.monotonic()
             tokens = job.prefix.tokens
             outcome = Outcome(CHAT.path, now, pools=job.pools(), usage=Usage(tokens, 0, 8))
+            outcome.first_byte_at = now
             started = time.thread_time()
             observer.observe(outcome, job, now, setup)
             if 12_000 < tokens < 18_000:

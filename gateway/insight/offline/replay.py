@@ -97,6 +97,7 @@ class Replay:
             free_at = sent.done_at
 
     def _prepare(self, turn: Turn) -> Job | None:
+        assert CHAT.prepare
         request = turn.request
         try:
             job = CHAT.prepare(body_of(request), replace(self._stage.terms, salt=turn.salt))
@@ -111,7 +112,7 @@ class Replay:
         if job.prefix.tokens >= self._setup.window:  # a mode that only counts let it through
             self._refusals["over_window"] += 1
             return None
-        if job.fitted and job.count.prompt_tokens < job.count.original_tokens:
+        if job.fitted and job.fitted.prompt.tokens < job.fitted.original_tokens:
             self._counts["cut"] += 1
             if turn.reply:
                 kept, used = facts_kept(request, job.fitted.request, turn.reply)

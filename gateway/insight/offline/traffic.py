@@ -1,6 +1,7 @@
 """Reads JSON Lines of requests, whole conversations and recordings."""
 
 import gzip
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +24,7 @@ from gateway.insight.wording import printable
 
 MAX_LINE_BYTES = 64 * 2**20
 _GZIP = b"\x1f\x8b"
+_NEXT_LINE = re.compile(rb"\}[ \t\r]*\n\s*\{")  # in one JSON value, a comma would stand between
 _BLANK = b" \t\r\n\xef\xbb\xbf"
 
 
@@ -110,7 +112,10 @@ def read_traffic(path: Path) -> Traffic:
 def read_one(path: Path) -> dict[str, Any]:
     """One request or conversation, which may take many lines."""
     with opened(path) as file, naming(str(path)):
-        return as_record(parse(file.read(MAX_LINE_BYTES + 1))).request
+        text = file.read(MAX_LINE_BYTES + 1)
+        if _NEXT_LINE.search(text):
+            raise ValueError("It holds several requests. Give one line, or use `warmgate replay`.")
+        return as_record(parse(text)).request
 
 
 @contextmanager

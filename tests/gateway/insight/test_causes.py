@@ -146,6 +146,5 @@ async def test_plain_prompts_and_batches_add_up_too(rig):
     await asyncio.gather(*(client.post(ask("three " * 300)) for _ in range(3)))
     await client.until_metric("requests_total", 4)
     status = await send(client, [])
-    cached = await client.metric("cached_tokens_total") if hit_rate(status) is not None else None
-    cached = await client.metric("predicted_cached_tokens_total") if cached is None else cached
+    cached = status["cached_tokens"]
     assert sum(status["miss_causes"].values()) == status["prompt_tokens"] - cached

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from tests.gateway.insight.traffic import one_call, scripts
+from tests.gateway.insight.traffic import one_call, scripts, write_lines
 from tests.support.rig import ask
 
 LONG = scripts(turns=20)[0]
@@ -72,3 +72,8 @@ def test_a_malformed_request_is_named(explain):
     result = explain({"messages": [{"role": "user", "content": 7}]})
     assert result.code == 2
     assert re.search(r"in.json: .*messages\[0\].content", result.err)
+
+
+def test_a_file_of_many_requests_is_sent_to_replay(warmgate, tmp_path):
+    result = warmgate("explain", write_lines(tmp_path / "in.jsonl", [ask(), ask()]))
+    assert (result.code, "warmgate replay" in result.err) == (2, True)
