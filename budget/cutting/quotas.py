@@ -58,15 +58,10 @@ class Quotas:
             if plan.used(pool) - whole <= quota * _RECORDS_SHARE:
                 break
             plan.fold()
-        # They stay only if that leaves room for another round like this one.
+        self._cleared_before_turn = newest[0].turn if newest else plan.turn
         for span in newest:
-            if plan.used(pool) > max(quota - unread, quota * KEPT_SHARE):
-                if not plan.is_folded(span):
-                    plan.clear(span)
-            else:
-                self._cleared_before_turn = span.turn
-                return
-        self._cleared_before_turn = plan.turn
+            if plan.used(pool) > quota * KEPT_SHARE and not plan.is_folded(span):
+                plan.clear(span)
 
     def _read_results(self) -> list[Span]:
         plan = self._plan

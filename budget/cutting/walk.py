@@ -23,6 +23,8 @@ _MAX_RECORD_TOKENS = 4096
 # Earlier turns are charged a fixed share of the room for passages that change with every request:
 # this one where retrieval is the first to give way, and else the share that `tiers` gives them.
 _PASSAGE_SHARE = 0.125
+# Only the budget itself may bring more steps than this in so many turns.
+_MOST_STEPS, _PACED_TURNS = 5, 12
 
 
 def walk(conversation: Conversation, limits: Limits, count: Callable[[str], int]) -> Plan:
@@ -68,7 +70,7 @@ class _Walker:
         held = self._held_for_passages(room)
         trigger = limits.tokens - held
         is_over = plan.tokens > trigger
-        if is_bound := is_over or self._is_bound():
+        if is_bound := is_over or (self._is_bound() and not self._is_hurried()):
             # Pinned text must not use up all the room under a low trigger.
             least = plan.pinned_tokens + int((room - held) * limits.trigger / 2)
             trigger = min(trigger, max(int(limits.tokens * limits.trigger) - held, least))
@@ -120,6 +122,10 @@ class _Walker:
 
     def _is_bound(self) -> bool:
         return self._plan.turn >= self._limits.exempt_turns or bool(self._plan.steps)
+
+    def _is_hurried(self) -> bool:
+        steps = self._plan.steps
+        return len(steps) >= _MOST_STEPS and self._plan.turn - steps[-_MOST_STEPS] < _PACED_TURNS
 
     def _held_for_passages(self, room: int) -> int:
         if not self._has_passing:

@@ -1,5 +1,6 @@
 """Splits a long document into passages, and ranks them against a question with BM25."""
 
+import logging
 import re
 import unicodedata
 from collections import Counter
@@ -28,13 +29,15 @@ def split_evenly(text: str, chars: int) -> Iterator[str]:
 class Index:
     def __init__(self, passages: list[str]) -> None:
         # It brings numpy, which a gateway that never searches should not pay for.
-        from bm25s import BM25  # type: ignore[import-untyped]
+        import bm25s  # type: ignore[import-untyped]
 
+        logging.getLogger("bm25s").setLevel(logging.WARNING)  # it sets itself to DEBUG
         terms = [_terms(passage) or ["-"] for passage in passages]
         spread = Counter(term for found in terms for term in set(found))
         # A word that is in most passages picks none of them, in any language.
         self._telling = {term for term, times in spread.items() if times <= (len(terms) + 1) // 2}
-        self._bm25 = BM25()
+        self._telling.difference_update(bm25s.stopwords.STOPWORDS_EN_PLUS)
+        self._bm25 = bm25s.BM25()
         self._bm25.index(terms, show_progress=False)
 
     def best(self, question: str, number: int) -> list[int]:

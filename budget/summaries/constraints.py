@@ -15,6 +15,7 @@ _LISTED = "[In the list of constraints.]"
 _LIST_SHARE = 0.3
 _TASK_SHARE = 0.4
 _NEAR_SHARE = 0.75
+_ROOM_SHARE = 0.8
 _LEAST_LIST_TOKENS = 32
 _CANDIDATES = 64
 
@@ -38,7 +39,7 @@ class ConstraintList:
             for turn in conversation.turns
         ]
         task = next(filter(None, self._words), [])
-        self._quota = quota
+        self._quota, self._room = quota, int((budget - conversation.head_tokens) * _ROOM_SHARE)
         if _tokens(task) <= quota * _TASK_SHARE:
             self._quota -= _tokens(task)
             task.clear()
@@ -55,7 +56,7 @@ class ConstraintList:
             # A list that was too late for its step gets further chances, ever further apart.
             stepped_at += 1 << (newest - stepped_at).bit_length() >> 1
             step = (stepped_at, 0)
-        used = series.used(due[-_CANDIDATES:], step, lambda turn: turn < (stepped_at or 0))
+        used = series.used(due[-_CANDIDATES:], step, range(stepped_at or 0), self._least_turn())
         self._order(series, due)
         self.entered_now = bool(used.text) and stepped_at == newest
         return self._replace(request, used) if used.text else request
@@ -74,6 +75,14 @@ class ConstraintList:
             if listable and used > self._quota and turn >= exempt_turns:
                 stepped_at, used, listable = turn, used - listable + self._list_tokens, 0
         return due, stepped_at
+
+    def _least_turn(self) -> int:
+        """A list must cover this turn, or the words after it leave no room for the rest."""
+        left = self._room - self._list_tokens
+        for turn in reversed(range(len(self._words))):
+            if (left := left - _tokens(self._words[turn])) < 0:
+                return turn
+        return -1
 
     def _order(self, series: Series, due: Sequence[int]) -> None:
         """As far as one request can read. The user's words are never shortened to fit it."""

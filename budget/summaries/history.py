@@ -36,7 +36,7 @@ class HistorySummaries:
         due = plan.summary_turns[-_CANDIDATES:]
         step = (plan.stepped_at, plan.first_whole_turn) if plan.first_whole_turn > 1 else None
         may_enter = self._prefix_is_new or plan.stepped_at == plan.turn
-        used = self._series.used(due, step, lambda turn: may_enter and turn <= plan.stepped_at)
+        used = self._series.used(due, step, range(plan.stepped_at + 1 if may_enter else 0))
         if due and self._series.latest.turn < due[-1]:
             self._order(self._series.latest, due[-1])
         return used.text

@@ -72,12 +72,17 @@ class Series:
         """The newest that `used` found."""
 
     def used(
-        self, turns: Sequence[int], step: tuple[int, int] | None, choose: Callable[[int], bool]
+        self,
+        turns: Sequence[int],
+        step: tuple[int, int] | None,
+        usable: range,
+        least_turn: int = -1,
     ) -> Summary:
         """The summary that a step uses, of those that cover up to one of these turns.
 
-        The step's first request takes the newest that is written and that `choose` allows, and
-        stores that choice. So one that is written later cannot change a prefix in use.
+        The step's first request takes the newest that is written and `usable`, and stores that
+        choice. So one that is written later cannot change a prefix in use. A choice short of
+        `least_turn` is not stored, since no prompt can be made with it.
         """
         keys = [self.keys[turn] for turn in turns]
         step_keys = [f"{self.keys[step[0]]}:step{step[1]}"] if step else []
@@ -86,7 +91,9 @@ class Series:
         self.latest = max(written, default=NO_SUMMARY)
         if not step_keys:
             return NO_SUMMARY
-        newest = max((summary for summary in written if choose(summary.turn)), default=NO_SUMMARY)
+        newest = max((summary for summary in written if summary.turn in usable), default=NO_SUMMARY)
+        if newest.turn < least_turn and not found[-1]:
+            return newest
         return _parse(found[-1] or self._shelf.settle(step_keys[0], entry(newest)))
 
 

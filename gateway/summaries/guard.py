@@ -22,7 +22,7 @@ class GuardedStore:
         self._store: Store | None = None
         self._opening = Lock()
         self._rests_until: float | None = None
-        self._errors = metrics.counter("summary_store_errors", "Calls that the store missed.")
+        self._errors = metrics.counter("summaries_store_errors", "Calls that the store missed.")
 
     def call(self, model: str, action: Callable[[Store], T]) -> T | None:
         """Blocks. None if the store cannot be used."""

@@ -17,7 +17,9 @@ class Summaries:
         self, config: StoreConfig, complete: Complete, metrics: Metrics, tasks: Tasks
     ) -> None:
         self.store = GuardedStore(config, metrics)
-        self.steps = metrics.counter("summary_steps", "Steps, by their use of a summary.", "result")
+        self.steps = metrics.counter(
+            "summaries_steps", "Steps, by their use of a summary.", "result"
+        )
         self._writer = Writer(self.store, complete, metrics, tasks)
         self._loop = asyncio.get_running_loop()
 

@@ -67,8 +67,8 @@ class Writer:
         self._running = asyncio.Semaphore(MAX_RUNNING)
         self._failures: dict[str, tuple[int, float]] = {}
         self._results = metrics.counter("summaries", "Summaries asked for.", "summary", "result")
-        self._tokens = metrics.counter("summary_tokens", "Tokens spent on summaries.", "kind")
-        self._seconds = metrics.histogram("summary_seconds", "Time to write a summary.", _SECONDS)
+        self._tokens = metrics.counter("summaries_tokens", "Tokens spent on summaries.", "kind")
+        self._seconds = metrics.histogram("summaries_seconds", "Time to write a summary.", _SECONDS)
 
     def start(self, assignment: Assignment) -> None:
         failures, failed_at = self._failures.get(assignment.key, (0, 0))

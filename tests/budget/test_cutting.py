@@ -3,6 +3,8 @@
 import json
 from itertools import pairwise
 
+import pytest
+
 from tests.budget.chats import (
     TOOLS,
     counter,
@@ -114,12 +116,14 @@ def test_a_past_call_with_broken_arguments_is_counted_and_cut_like_any_other():
         assert_sound({"messages": messages}, fit(messages, 2000), 2000, counter())
 
 
-def test_old_images_are_cleared_like_results():
+@pytest.mark.parametrize("kind", ["image_url", "audio_url", "input_audio", "video_url"])
+@pytest.mark.parametrize(("budget", "pools"), [(1500, {}), (9000, {"tool_results": 1500})])
+def test_old_images_audio_and_video_are_cleared_like_results(kind, budget, pools):
     messages = opening()
     for number in range(12):
-        picture = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{number}"}}
-        messages += [say("assistant", "Click."), say("user", [picture])]
-    got = fit(messages, 1500).request["messages"]
+        attachment = {"type": kind, kind: {"url": f"data:;base64,{number}"}}
+        messages += [say("assistant", "Click."), say("user", [attachment])]
+    got = fit(messages, budget, config={"pools": pools}).messages
     assert got[3]["content"] == [{"type": "text", "text": "[An attachment was removed.]"}]
     assert got[-1] == messages[-1]
 

@@ -1,0 +1,120 @@
+"""When summaries are wanted, where they stand, and what they leave alone."""
+
+import json
+from itertools import pairwise
+
+import pytest
+
+from budget import ContextOverflowError
+from tests.budget.chats import counter, fitter, log, opening, prose, requests, say, tool_round
+from tests.budget.checks import all_text, assert_sound, steps_among
+from tests.budget.shelf import MemoryShelf, material
+
+SUMMARIES = {"max_tokens": 100}
+OPENING = "[Summary of the conversation so far:\nhistory "
+
+
+def chat(turns, user=lambda number: "Go on.", words=100):
+    pairs = ((say("assistant", prose(words, n)), say("user", user(n))) for n in range(turns))
+    return opening() + [message for pair in pairs for message in pair]
+
+
+def follow(served, messages, shelf, template="qwen2_5"):
+    fits = []
+    for request in requests(messages):
+        fits.append(served.fit(request, counter(template), shelf=shelf))
+        assert_sound(request, fits[-1], served.budget, counter(template))
+        shelf.write_all()
+    return fits
+
+
+@pytest.mark.parametrize("template", ["qwen2_5", "gemma3", "mistral"])
+def test_a_summary_enters_every_ten_turns_where_the_template_allows(template):
+    shelf = MemoryShelf()
+    fits = follow(fitter(50_000, summaries=SUMMARIES), chat(32), shelf, template)
+    assert fits[-1].step_turns == (10, 20, 30)
+    assert steps_among(fits) == 3
+    assert [all_text(fitted.request).count(OPENING) for fitted in fits] == [0] * 10 + [1] * 23
+    assert all(a["role"] != b["role"] for a, b in pairwise(fits[-1].messages))
+    assert shelf.reads <= len(fits)
+
+
+def test_a_summary_is_ready_for_a_step_that_the_budget_forces():
+    fits = follow(fitter(1500, summaries=SUMMARIES), chat(9, words=180), MemoryShelf())
+    cut = [fitted for fitted in fits if fitted.cuts]
+    assert cut
+    assert all(OPENING in all_text(fitted.request) for fitted in cut)
+
+
+def test_each_summary_is_written_from_the_last_and_from_what_fits_the_window():
+    briefs = []
+    shelf = MemoryShelf(lambda asked: briefs.append(asked.request()) or f"Note {len(briefs)}.")
+    loop = [m for n in range(20) for m in tool_round(n, log(100, n))]
+    follow(fitter(4000, summaries=SUMMARIES), opening() + loop, shelf)
+    assert all(counter().prompt(brief).tokens + brief["max_tokens"] <= 4000 for brief in briefs)
+    assert "User: Fix the build." in all_text(briefs[0])
+    assert "Earlier summary: Note 1.\nCall to search" in all_text(briefs[1])
+
+
+def test_a_prohibition_outlives_summaries_that_leave_it_out():
+    messages = chat(45, lambda n: "Do not touch billing.py." if n == 1 else "Go on.")
+    last = follow(fitter(3000, summaries=SUMMARIES), messages, MemoryShelf())[-1]
+    assert len(last.step_turns) >= 3
+    assert "Never push." in all_text(last.request)
+    assert "Do not touch billing.py." in all_text(last.request)
+
+
+def test_a_branch_does_not_get_the_summary_of_turns_that_it_never_had():
+    served, shelf, messages = fitter(50_000, summaries=SUMMARIES), MemoryShelf(), chat(10)
+    follow(served, messages, shelf)
+    messages[5] = say("user", "Something else.")
+    assert OPENING not in all_text(
+        served.fit({"messages": messages}, counter(), shelf=shelf).request
+    )
+
+
+def test_a_damaged_entry_counts_as_none():
+    served, shelf = fitter(50_000, summaries=SUMMARIES), MemoryShelf()
+    follow(served, chat(10), shelf)
+    shelf.entries = dict.fromkeys(shelf.entries, "{")
+    request = {"messages": chat(10)}
+    assert served.fit(request, counter(), shelf=shelf) == served.fit(request, counter())
+
+
+def wish(number):
+    return f"Wish {number}: {prose(60, -number)}"
+
+
+def test_older_words_become_a_list_and_the_originals_are_stored():
+    shelf, messages = MemoryShelf(), chat(40, wish, words=10)
+    served = fitter(5000, summaries=SUMMARIES, pools={"user_constraints": 800})
+    fits = follow(served, messages, shelf)
+    assert max(fitted.pools()["user_constraints"].tokens for fitted in fits) <= 800
+    assert steps_among(fits) <= 10
+    text, stored = all_text(fits[-1].request), json.dumps(shelf.entries)
+    assert text.count("as a list of constraints") == 1
+    assert fits[-1].messages[:2] == opening()
+    assert wish(39) in text
+    assert wish(0) not in text
+    assert all(wish(n) in text or wish(n) in stored for n in range(40))
+
+
+def test_until_a_list_is_written_every_word_stays():
+    served = fitter(5000, summaries=SUMMARIES, pools={"user_constraints": 800})
+    shelf, messages = MemoryShelf(lambda commission: ""), chat(20, wish, words=10)
+    last = follow(served, messages, shelf)[-1]
+    assert all(wish(n) in all_text(last.request) for n in range(20))
+    assert "user_constraints" in last.warnings(last.pools())
+
+
+def test_a_wordy_conversation_from_elsewhere_fits_once_its_lists_are_written():
+    served = fitter(2000, summaries=SUMMARIES, pools={"user_constraints": 800})
+    seen = []
+    shelf = MemoryShelf(lambda commission: seen.append(material(commission)) or "- Wishes.")
+    request = {"messages": chat(40, wish, words=10)}
+    for _ in range(2):  # one request cannot read it all
+        with pytest.raises(ContextOverflowError):
+            served.fit(request, counter(), shelf=shelf)
+        shelf.write_all()
+    text = all_text(served.fit(request, counter(), shelf=shelf).request)
+    assert all(wish(n) in text or wish(n) in "".join(seen) for n in range(40))
