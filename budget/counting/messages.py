@@ -1,5 +1,6 @@
 """Check messages and rebuild them as a chat template receives them inside vLLM."""
 
+import gc
 import json
 from typing import Any
 
@@ -9,6 +10,7 @@ from budget.counting.media import Media
 from budget.counting.shapes import Json, inside, optional, required, wrong
 from budget.errors import InvalidRequestError
 
+MAX_ITEMS = 50_000
 _BILLING_HEADER = "x-anthropic-billing-header"
 _TEXT_FIELDS = {
     "text": "text",
@@ -32,6 +34,9 @@ def conversation(messages: object, media: Media, *, as_parts: bool) -> list[Json
     """`as_parts` keeps content as a list of parts, for a template that loops over it."""
     if not isinstance(messages, list) or not messages:
         raise wrong("messages", "an array of at least one message")
+    lists = filter(list.__instancecheck__, gc.get_referents(*messages[:MAX_ITEMS]))
+    if len(messages) + sum(map(len, lists)) > MAX_ITEMS:
+        raise wrong("messages", f"within the limit of {MAX_ITEMS} messages, parts and tool calls")
     rebuilt: list[Json] = []
     try:
         for message in messages:

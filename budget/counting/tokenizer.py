@@ -23,6 +23,10 @@ from budget.prompt import Prompt, Request
 _IDS_BYTES = 48 << 20
 _COUNTS_BYTES = 12 << 20
 _VIEWS = 16_384
+MAX_CHARACTERS = 16_000_000
+MAX_EXACT_BYTES = 4 << 20
+"""An encoder takes many times a text's size in memory, so a longer piece is encoded in slices."""
+_SLICE_CHARACTERS = 1 << 18
 
 
 class ChatTokenizer:
@@ -115,13 +119,13 @@ class ChatTokenizer:
         if not template:
             raise TemplateError("This model has no chat template.", "messages")
         media = Media()
-        # Its own seed keeps a stretch's key from ever being the key of a text.
+        # Another seed keeps a stretch's key from ever being the key of a text.
         stretches = Stretches(self._ids, self._seed ^ 1, self._settle)
         runs = _joined(
             template.render(request.get("messages"), values, media, self._zone, stretches)
         )
-        ids = self._encode(media.splice(runs, self._media_tokens) if media.parts else runs)
-        return Prompt(self._array(ids, bool(framed)), not media.parts, len(media.parts))
+        ids, exact = self._encode(media.splice(runs, self._media_tokens) if media.parts else runs)
+        return Prompt(self._array(ids, bool(framed)), exact and not media.parts, len(media.parts))
 
     def count(self, text: str) -> int:
         """The tokens of a text by itself. Repeats are cheap."""
@@ -130,13 +134,13 @@ class ChatTokenizer:
         key = xxh3_128_digest(data, self._seed)
         tokens: int | None = self._counts.find(key)
         if tokens is None:
-            tokens = len(self._model.encoder.batch([data.decode()])[0]) // 4
+            tokens = len(self._fresh_ids(data)) // 4
             self._counts.put(key, tokens)
         return tokens
 
     def encode(self, text: str, add_special_tokens: bool = False) -> "array[int]":
         """The ids of a text, with no template around it."""
-        return self._array(self._encode([text]), add_special_tokens)
+        return self._array(self._encode([text])[0], add_special_tokens)
 
     def _new_view(self, seed: int, zone: tzinfo | None) -> Self:
         view = copy(self)
@@ -147,15 +151,24 @@ class ChatTokenizer:
         encoder = self._model.encoder
         return array("I", encoder.before + ids + encoder.after if framed else ids)
 
-    def _encode(self, runs: Runs) -> bytes:
-        return b"".join(
-            [run if isinstance(run, bytes) else self._ids_of(self._split(run)) for run in runs]
-        )
+    def _encode(self, runs: Runs) -> tuple[bytes, bool]:
+        """The ids, and whether they are sure to be the tokenizer's own."""
+        if sum(map(len, filter(str.__instancecheck__, runs))) > MAX_CHARACTERS:
+            message = f"The prompt is longer than the limit of {MAX_CHARACTERS} characters."
+            raise InvalidRequestError(message)
+        ids, exact = [], True
+        for run in runs:
+            if isinstance(run, str):
+                pieces = self._split(run)
+                exact &= max(map(len, pieces)) <= MAX_EXACT_BYTES
+                run = self._ids_of(pieces)
+            ids.append(run)
+        return b"".join(ids), exact
 
     def _settle(self, text: str) -> Runs:
         """Between its first and last boundary, a text encodes alike wherever it stands."""
         first, *rest = self._split(text)
-        if not rest:
+        if not rest or max(map(len, rest)) > MAX_EXACT_BYTES:
             return [text]
         return [first.decode(), self._ids_of(rest[:-1]), rest[-1].decode()]
 
@@ -171,9 +184,16 @@ class ChatTokenizer:
         for piece in pieces:
             key = xxh3_128_digest(piece, seed)
             if (ids := memo.find(key)) is None:
-                memo.put(key, ids := self._model.encoder.batch([piece.decode()])[0])
+                memo.put(key, ids := self._fresh_ids(piece))
             found.append(ids)
         return b"".join(found)
+
+    def _fresh_ids(self, piece: bytes) -> bytes:
+        batch, text = self._model.encoder.batch, piece.decode()
+        if len(piece) <= MAX_EXACT_BYTES:
+            return batch([text])[0]
+        starts = range(0, len(text), _SLICE_CHARACTERS)
+        return b"".join([batch([text[at : at + _SLICE_CHARACTERS]])[0] for at in starts])
 
 
 def _joined(runs: Runs) -> Runs:

@@ -14,6 +14,7 @@ _OPTIONS = frozenset(
     | {"padding", "truncation", "max_length"}
     | {"return_tensors", "return_dict", "return_assistant_tokens_mask"}
 )
+MAX_OBJECTS = 10_000
 _UNSET = (None, "auto")
 
 
@@ -53,6 +54,8 @@ def check_kwargs(kwargs: Mapping[str, Any]) -> None:
 
 def _objects(parent: Mapping[str, Any], key: str, prefix: str = "") -> list[Json] | None:
     items = optional(parent, key, list, prefix)
+    if len(items or ()) > MAX_OBJECTS:
+        raise wrong(prefix + key, f"within the limit of {MAX_OBJECTS} entries")
     for index, item in enumerate(items or ()):
         if not isinstance(item, dict):
             raise wrong(f"{prefix}{key}[{index}]", "an object")

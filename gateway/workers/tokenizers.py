@@ -1,6 +1,7 @@
 """Loads each tokenizer once, off the event loop."""
 
 import asyncio
+import gc
 
 from budget.counting import ChatTokenizer
 from budget.errors import TokenizerError
@@ -30,4 +31,6 @@ class Tokenizers:
         async with self._one_at_a_time:
             if key not in self._loaded:
                 self._loaded[key] = await asyncio.to_thread(load_tokenizer, source, config)
+                # Else each full collection walks all that was imported, while streams wait.
+                gc.freeze()
         return self._loaded[key]

@@ -138,3 +138,23 @@ def test_any_value_in_any_place_is_counted_or_refused(qwen, shape, data):
         assert qwen.prompt(request).tokens > 0
     except InvalidRequestError as error:
         assert error.param
+
+
+@pytest.mark.parametrize(
+    ("make", "limit"),
+    [
+        (lambda: chat(*[USER] * 50_001), "50000 messages"),
+        (lambda: chat(*[say("user", ["a"] * 30_000)] * 2), "50000 messages, parts"),
+        (lambda: chat(USER, documents=[{}] * 10_001), "10000 entries"),
+        (lambda: chat(say("user", "a" * 16_000_001)), "16000000 characters"),
+    ],
+)
+def test_a_request_past_a_limit_is_refused(qwen, make, limit):
+    with pytest.raises(InvalidRequestError, match=limit):
+        qwen.prompt(make())
+
+
+def test_a_text_too_long_to_encode_whole_is_a_close_estimate(qwen):
+    prompt = qwen.prompt(chat(say("user", " word" * 900_000)))
+    assert not prompt.exact
+    assert prompt.tokens == pytest.approx(900_000, abs=100)
