@@ -71,3 +71,4 @@ def _model(name: str, cards: Iterable[Card], config: Config) -> Iterator[Finding
             yield failed(f"{whose}{error}")
         else:
             yield ok(f"{whose}prompts may take {fitter.budget} of {fitter.window} tokens")
+            yield from (warning(whose + text) for text in fitter.warnings)

@@ -1,8 +1,8 @@
 """Tries one worker. It generates three tokens in all, so a worker in service can be tried."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import aiohttp
 import msgspec
@@ -11,6 +11,7 @@ from budget.errors import TokenizerError
 from gateway.check.finding import Finding, failed, ok, warning
 from gateway.config import Config
 from gateway.counting import check_parity
+from gateway.kv_events.sources import find_sources
 from gateway.workers.card import Card, parse_card
 from gateway.workers.connections import Connections, describe_failure
 from gateway.workers.scrape import Scrape, parse_scrape
@@ -108,14 +109,12 @@ class WorkerTrial:
         return ok("takes tools")
 
     async def _events(self) -> Finding:
-        try:
-            listing = await self.connections.probe(f"{self.url}/kv_event_sources")
-            sources = msgspec.json.decode(listing, type=dict[str, dict[str, Any]])
-        except (*_NO_ANSWER, ValueError):
-            sources = {}
-        if any(source.get("publisher") == "zmq" for source in sources.values()):
-            return ok("publishes KV events")
-        return warning("lists no KV events, so its cache is estimated; give it --kv-events-config")
+        if not self.config.kv_events.enabled:
+            return ok("KV events are turned off in the config")
+        with suppress(*_NO_ANSWER):
+            if any(await find_sources(self.url, self.config.kv_events, self.connections)):
+                return ok("has a source of KV events")
+        return warning("no KV events in reach, so its cache is estimated; see --kv-events-config")
 
     async def _generate(self, card: Card, text: str, **fields: object) -> _Usage:
         messages = [{"role": "user", "content": text}]

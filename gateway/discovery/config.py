@@ -9,16 +9,17 @@ from yarl import URL
 from gateway.section import Section
 
 
-def _dns_url(text: str) -> str:
+def _worker_url(text: str) -> str:
     url = URL(text)
     if url.scheme not in ("http", "https") or not url.raw_host:
-        raise ValueError("a name to resolve is a URL such as http://vllm.internal:8000")
+        raise ValueError("a worker is a URL such as http://10.0.0.5:8000")
     if url.user or url.password or url.query_string or url.fragment:
         raise ValueError("a worker's URL is shown in logs, so it takes no credentials or query")
     url.raw_host.encode("idna")  # the resolver would refuse an empty or overlong label
     return str(url).rstrip("/").removesuffix("/v1")
 
 
+WorkerUrl = Annotated[str, AfterValidator(_worker_url)]
 # These names go into a path and a label selector.
 Name = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", max_length=63)]
 
@@ -41,7 +42,7 @@ class KubernetesConfig(Section):
 class DiscoveryConfig(Section):
     kubernetes: KubernetesConfig | None = None
     """Follows the EndpointSlices of Services."""
-    dns: list[Annotated[str, AfterValidator(_dns_url)]] = []
+    dns: list[WorkerUrl] = []
     """URLs whose host name has an address for each worker."""
     refresh_seconds: PositiveFloat = 5
     """The pause between two look-ups in DNS, and after a failure."""

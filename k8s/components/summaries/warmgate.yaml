@@ -8,3 +8,7 @@ timeouts:
   drain_seconds: 300
 # Load balancers drop a stream that stays silent through a long queue or prefill.
 heartbeat_seconds: 15
+context_budget:
+  summaries: true
+summary_store:
+  url: valkey://valkey:6379/0

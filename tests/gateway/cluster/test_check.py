@@ -104,6 +104,9 @@ async def test_the_config_is_held_against_the_workers(rig, report):
     assert "the least is used: [2048, 4096]" in lines
     assert "failed context_budget.reserve_output (3000)" in lines
     assert "no worker serves it" in lines
+    assert "warning context_budget.reserve_output" in await report(
+        workers[0], context_budget={"reserve_output": 10}
+    )
 
 
 async def test_discovered_workers_are_tried(rig, report, tmp_path):
