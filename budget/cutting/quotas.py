@@ -24,7 +24,8 @@ class Quotas:
             (Pool.TOOL_RESULTS, "clear_tool_results", self._results, 1),
         )
 
-    def enforce(self) -> None:
+    def enforce(self, *, is_urgent: bool) -> None:
+        """`is_urgent` when the total is over the budget."""
         plan = self._plan
         for pool, name, action, kept_turns in self._actions:
             quota = self._quotas.get(pool)
@@ -32,7 +33,8 @@ class Quotas:
                 continue
             # A quota that no cut can meet must not cost the cache on every turn.
             is_hopeless = self._recent(pool, kept_turns) + plan.record_tokens_in(pool) > quota
-            if not (is_hopeless and plan.steps and plan.turn - plan.stepped_at < REST_TURNS):
+            is_resting = plan.steps and plan.turn - plan.stepped_at < REST_TURNS
+            if is_urgent or not (is_hopeless and is_resting):
                 before = plan.tokens
                 action(quota)
                 plan.saved[name] += before - plan.tokens
@@ -59,8 +61,12 @@ class Quotas:
                 break
             plan.fold()
         self._cleared_before_turn = newest[0].turn if newest else plan.turn
+        # They stay if that leaves room for two more rounds; the newest, after a lull, for one.
+        had_lull = not plan.steps or plan.turn - plan.stepped_at >= RECENT_TURNS
         for span in newest:
-            if plan.used(pool) > quota * KEPT_SHARE and not plan.is_folded(span):
+            rounds = 1 if had_lull and span is newest[-1] else 2
+            spare = rounds * max(unread, plan.size(span))
+            if plan.used(pool) + spare > quota and not plan.is_folded(span):
                 plan.clear(span)
 
     def _read_results(self) -> list[Span]:

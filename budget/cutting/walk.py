@@ -18,7 +18,7 @@ from budget.pools import Pool
 
 _LEAST_KEPT_SHARE = 0.4
 _RECORD_SHARE = 0.15
-_RECORD_SHARE_OF_QUOTA = 0.2
+_RECORD_SHARE_OF_QUOTA = 0.1
 _MAX_RECORD_TOKENS = 4096
 # Earlier turns are charged a fixed share of the room for passages that change with every request:
 # this one where retrieval is the first to give way, and else the share that `tiers` gives them.
@@ -81,7 +81,7 @@ class _Walker:
         if is_bound and limits.summary_turns:
             fold_periodically(plan, limits)
         if is_bound and not limits.borrow:
-            self._quotas.enforce()
+            self._quotas.enforce(is_urgent=is_over)
         if (is_due or plan.changes > changes) and plan.tokens > trigger:
             self._overflow(trigger)
         if is_over or plan.changes > changes:
@@ -113,7 +113,7 @@ class _Walker:
             if name in STEPS:
                 plan.run(name, STEPS[name], target)
         if self._limits.borrow and plan.tokens > trigger:
-            self._quotas.enforce()
+            self._quotas.enforce(is_urgent=plan.tokens > plan.limit)
         if STEPS.keys() <= set(order):
             for resort, step in LAST_RESORTS.items():
                 plan.run(resort, step, plan.limit)

@@ -16,7 +16,7 @@ language of the conversation, as exactly three lines:
 User context: who the user is, what they want, and what they have ruled out
 Decisions made: what was found, agreed and done, with every action that was carried out
 Current task: what is under way, and what comes next"""
-HISTORY_FORM = r"User context: [^\n]+\nDecisions made: [^\n]+\nCurrent task: [^\n]+"
+_HISTORY_CHARS_PER_TOKEN = {"User context": 0.7, "Decisions made": 1.4, "Current task": 0.5}
 
 CONSTRAINTS = """\
 Above is what a user has said so far. List every requirement, prohibition, preference and fact in \
@@ -24,6 +24,15 @@ it, and do not answer it. Keep every item of the earlier list unless the user ha
 Copy prohibitions, ids, names, numbers and dates exactly. Write at most {words} words, in the \
 user's language, one item a line, each starting with "- "."""
 CONSTRAINTS_FORM = r"- [^\n]+(\n- [^\n]+)*"
+
+
+def history_form(allowance_tokens: int) -> str:
+    """A line that has used its share may only finish its sentence, so that all three get room."""
+    lines = []
+    for heading, share in _HISTORY_CHARS_PER_TOKEN.items():
+        chars = max(1, int(allowance_tokens * share))
+        lines.append(rf"{heading}: ([^\n]{{1,{chars}}}|[^\n]{{{chars}}}[^\n.]*\.)")
+    return r"\n".join(lines)
 
 
 def input_tokens(budget: int) -> int:

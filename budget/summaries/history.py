@@ -51,7 +51,8 @@ class HistorySummaries:
         def request() -> Request:
             lines = [f"Earlier summary: {earlier.text}"] if earlier.text else []
             material = "\n".join([*lines, *self._transcript(spans)])
-            return briefs.brief(material, briefs.HISTORY, briefs.HISTORY_FORM, self._text_tokens)
+            form = briefs.history_form(self._text_tokens)
+            return briefs.brief(material, briefs.HISTORY, form, self._text_tokens)
 
         def stored(text: str) -> str | None:
             summary = briefs.accepted(text, self._text_tokens, self._count)

@@ -42,7 +42,7 @@ def planted(messages, seed):
     names = iter(dice.sample([f"{c} {a}" for c in COLOURS for a in ANIMALS], 4))
     replies = [m for m in messages if m["role"] == "assistant"][:7]
     later = messages[messages.index(replies[0]) :]
-    results = [m for m in later if m["role"] == "tool" or m["role"] == "user" and is_output(m)]
+    results = [m for m in later if m["role"] == "tool" or is_output(m)]
     for place, targets in (("reply", replies), ("result", results[:4])):
         for number, message in enumerate(dice.sample(targets, min(4, len(targets)))):
             kind = ("id", "words")[number % 2]
@@ -84,7 +84,7 @@ def written_by(url, totals):
 def by_rules(request, tokens, counter):
     """The rule-based cut that comes nearest to a size."""
     fits = []
-    for share in range(100, 200, 4):
+    for share in range(100, 170, 12):
         config = BudgetConfig(window=tokens * share // 100, reserve_output=0)
         try:
             fits.append(Fitter(config, config.window).fit(request, counter))

@@ -112,9 +112,8 @@ def test_a_wordy_conversation_from_elsewhere_fits_once_its_lists_are_written():
     seen = []
     shelf = MemoryShelf(lambda commission: seen.append(material(commission)) or "- Wishes.")
     request = {"messages": chat(40, wish, words=10)}
-    for _ in range(2):  # one request cannot read it all
-        with pytest.raises(ContextOverflowError):
-            served.fit(request, counter(), shelf=shelf)
-        shelf.write_all()
+    with pytest.raises(ContextOverflowError):
+        served.fit(request, counter(), shelf=shelf)
+    shelf.write_all()
     text = all_text(served.fit(request, counter(), shelf=shelf).request)
     assert all(wish(n) in text or wish(n) in "".join(seen) for n in range(40))

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import time
 from contextlib import closing, suppress
+from functools import partial
 
 import pytest
 from valkey import Valkey
@@ -126,11 +127,16 @@ def trip(turns):
 async def test_a_real_engine_writes_a_summary_that_a_later_turn_uses(rig, engine_pair, tmp_path):
     store = {"path": tmp_path / "summaries.sqlite"}
     gateway = await rig.gateway(engine_pair[0], context_budget=SETTINGS, summary_store=store)
-    # So small a model may ramble past the limit. Each further request has it try again.
-    async with asyncio.timeout(240):
-        while not await gateway.metric("summaries_total", result="written"):
-            assert (await gateway.post(trip(SUMMARY_TURN))).status == 200
-            await asyncio.sleep(2)
+
+    async def has_ended(attempt):
+        await asyncio.sleep(0.5)
+        return await gateway.metric("summaries_total") == attempt
+
+    for attempt in (1, 2, 3):  # so small a model may run past the limit
+        assert (await gateway.post(trip(SUMMARY_TURN))).status == 200
+        await until(partial(has_ended, attempt), 200)
+        if await gateway.metric("summaries_total", result="written"):
+            break
     reply = await gateway.post(trip(STEP_TURN))
     report = (await gateway.post(trip(STEP_TURN), "/v1/budget")).json
     print(report["messages"], await gateway.metric("summaries_total"))
