@@ -1,13 +1,16 @@
 """Books a prompt's exact total to the pools, in proportion to the spans' costs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import groupby
 from typing import TypeVar
 
-from budget.cutting.spans import PINNED, POOLS, Conversation, Edits, Span
+from budget.cutting.spans import PINNED, POOLS, Conversation, Edits, Kind, Span, Turn
 from budget.pools import MessageCost, Pool, PoolUse
 
 K = TypeVar("K")
+Weights = tuple[int, ...]
+"""The cost of some turns in each pool, and then that of their fleeting reasoning."""
+NO_WEIGHTS: Weights = (0,) * (len(Pool) + 1)
 
 
 def apportion(total: int, weights: Mapping[K, int]) -> dict[K, int]:
@@ -62,6 +65,30 @@ def pool_use(
         pool: PoolUse(after[pool] + lost[pool] - grown[pool], after[pool], quotas.get(pool))
         for pool in Pool
     }
+
+
+def add_turns(weights: Weights, turns: Iterable[Turn]) -> Weights:
+    *sums, fleeting = weights
+    costs = dict(zip(Pool, sums, strict=True))
+    for turn in turns:
+        for span in turn.spans:
+            costs[POOLS[span.kind]] += span.frame_tokens + (0 if span.fleeting else span.tokens)
+            fleeting += span.tokens if span.fleeting else 0
+        if turn.has_user_message:
+            fleeting = 0
+    return (*costs.values(), fleeting)
+
+
+def uncut_pool_use(
+    weights: Weights, conversation: Conversation, tokens: int, quotas: Mapping[Pool, int]
+) -> dict[Pool, PoolUse]:
+    """What `pool_use` gives without edits. The `weights` stand for the conversation's turns."""
+    *sums, fleeting = add_turns(weights, [Turn(conversation.passages)])
+    costs = dict(zip(Pool, sums, strict=True))
+    costs[Pool.SYSTEM_SCHEMA] = max(0, costs[Pool.SYSTEM_SCHEMA] + conversation.head_tokens)
+    costs[POOLS[Kind.REASONING]] += fleeting
+    shares = apportion(tokens, costs)
+    return {pool: PoolUse(share, share, quotas.get(pool)) for pool, share in shares.items()}
 
 
 def message_costs(
