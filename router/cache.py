@@ -50,7 +50,7 @@ class Cache:
 
     def may_hold(self, prefix: Prefix, link: int) -> bool:
         """A quick test of one link of the chain, to spare most workers a call of `tokens`."""
-        if prefix.chain[link] in self.index:
+        if prefix.chain[link] in self.index.digests:
             return True
         return self.mirror.block_tokens > 0 and self.mirror.holds(prefix, link * BLOCK_TOKENS)
 

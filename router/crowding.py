@@ -27,7 +27,7 @@ def refuge(request: Request, home: Worker, held_tokens: int, idle_seconds: float
         worker
         for worker in request.workers
         if worker.seats.tokens + prefix.tokens <= share * worker.cache_tokens
-        and worker.requests <= (home.requests + 1) * 2 * worker.ramp(request.now)
+        and worker.requests <= (home.requests + 1) * 2 * worker.ramp
     ]
     if not roomy:
         return None

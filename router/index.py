@@ -42,12 +42,10 @@ class PrefixIndex:
 
     def __init__(self, cache_tokens: int, block_tokens: int) -> None:
         self._blocks: dict[int, _Block] = {}
+        self.digests = self._blocks.keys()
         self._free: OrderedDict[int, _Block] = OrderedDict()
         self._releases = 0
         self.resize(cache_tokens, block_tokens)
-
-    def __contains__(self, digest: int) -> bool:
-        return digest in self._blocks
 
     @property
     def tokens(self) -> int:
@@ -80,7 +78,7 @@ class PrefixIndex:
 
     def victim_idle_seconds(self, prefix: Prefix, now: float) -> float | None:
         """The median idle time of the blocks that a prompt would evict. None if it evicts none."""
-        own = self._blocks.keys() & prefix.chain
+        own = self.digests & prefix.chain
         evicted = len(self._blocks) + len(prefix.chain) - len(own) - self._most_blocks
         if evicted < 0:
             return None

@@ -1,7 +1,7 @@
 """One attempt's claim on a worker, from the choice until the reply ends."""
 
 from router.lines import Lines
-from router.policy import Request, most_cached
+from router.policy import Request
 from router.worker import Worker
 
 _TIMED_TOKENS = 1024
@@ -18,7 +18,7 @@ class Lease:
         self.rank = worker.rank
         """The data-parallel rank to ask for, if the worker has several."""
         self.predicted_cached_tokens = worker.cache.tokens(prefix)
-        self.best_cached_tokens = most_cached(prefix, request.workers, self.predicted_cached_tokens)
+        self.best_cached_tokens = max(request.most_cached_tokens, self.predicted_cached_tokens)
         """The most that any worker was believed to hold."""
         self.waited_seconds = request.waited_seconds
         self.moved = request.line is not None and request.line.worker is not worker
@@ -28,6 +28,7 @@ class Lease:
         self._released = False
         self._prefill_tokens = prefix.tokens - self.predicted_cached_tokens
         worker.in_flight += 1
+        worker.requests += 1
         worker.enqueue(self._prefill_tokens, now)
         worker.totals.moves += self.moved
         worker.totals.waits += self.waited_seconds > 0
@@ -60,6 +61,7 @@ class Lease:
         self._released = True
         self.begin(now)
         self._worker.in_flight -= 1
+        self._worker.requests -= 1
         self._worker.totals.output_tokens += output_tokens
         if not self._prefix.tokens:
             return

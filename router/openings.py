@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import ceil
 from statistics import median_low
 
 from router.lines import SEATED_SHARE, kind_of
@@ -14,7 +13,7 @@ _ROOMY_FILL = 0.25
 
 
 @dataclass(frozen=True, slots=True)
-class Slack:
+class _Slack:
     """How much worse than its peers a worker may be, and still be taken for being first in order.
 
     The order is all that another gateway, or this one after a restart, has to go by.
@@ -26,25 +25,17 @@ class Slack:
     fill: float
 
 
-_ALONE = Slack(requests=0.25, queue_seconds=0.05, fill=0.0)
-_AMONG_REPLICAS = Slack(requests=1.0, queue_seconds=1.0, fill=0.25)
-
-
-def slack(request: Request) -> Slack:
-    return _AMONG_REPLICAS if request.among_replicas else _ALONE
-
-
-def mean_requests(workers: Sequence[Worker]) -> float:
-    """With the one that is being routed."""
-    return (sum(worker.requests for worker in workers) + 1) / len(workers)
+_ALONE = _Slack(requests=0.25, queue_seconds=0.05, fill=0.0)
+_AMONG_REPLICAS = _Slack(requests=1.0, queue_seconds=1.0, fill=0.25)
 
 
 def open_workers(request: Request) -> Sequence[Worker]:
     """Never empty. A request that is unlikely to return gets little slack and needs no seat."""
-    workers, now, allowed = request.workers, request.now, slack(request)
+    workers, now = request.workers, request.now
+    allowed = _AMONG_REPLICAS if request.among_replicas else _ALONE
     chance = request.habits.return_share(None if request.line else kind_of(request.prefix))
-    most = mean_requests(workers) * (1 + chance * allowed.requests)
-    workers = [w for w in workers if w.requests < max(1, ceil(most * w.ramp(now)))] or workers
+    most = request.mean_requests * (1 + chance * allowed.requests)
+    workers = [w for w in workers if w.requests < most * w.ramp or not w.requests] or workers
     queues = [worker.queue_seconds(now) for worker in workers]
     longest = min(queues) + chance * allowed.queue_seconds
     workers = [worker for worker, queue in zip(workers, queues, strict=True) if queue <= longest]

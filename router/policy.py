@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 from xxhash import xxh3_64_intdigest
@@ -15,7 +16,7 @@ _HASHED_BLOCKS = 1024 // BLOCK_TOKENS
 _LONE_SHARE = 0.8
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Request:
     """All that a choice may depend on."""
 
@@ -29,6 +30,33 @@ class Request:
     now: float
     waited_seconds: float
     max_wait_seconds: float
+
+    @cached_property
+    def home(self) -> Worker | None:
+        """Where the conversation was last sent, if it may go there again."""
+        return self.line.worker if self.line and self.line.worker in self.workers else None
+
+    @cached_property
+    def home_cached_tokens(self) -> int:
+        return self.home.cache.tokens(self.prefix) if self.home else 0
+
+    @cached_property
+    def most_cached_tokens(self) -> int:
+        """The longest hit on any worker, to within a block."""
+        prefix, most = self.prefix, self.home_cached_tokens
+        link = most // BLOCK_TOKENS + 1
+        for worker in self.workers:
+            if link >= len(prefix.chain):
+                break
+            if worker.cache.may_hold(prefix, link):
+                most = max(most, worker.cache.tokens(prefix))
+                link = most // BLOCK_TOKENS + 1
+        return most
+
+    @cached_property
+    def mean_requests(self) -> float:
+        """With this one."""
+        return (sum([worker.requests for worker in self.workers]) + 1) / len(self.workers)
 
     @property
     def among_replicas(self) -> bool:
@@ -44,17 +72,6 @@ def rendezvous(key: int, workers: Sequence[Worker]) -> Worker:
     """The first worker in an order that depends only on the key and on each worker's name."""
     packed = key.to_bytes(8)
     return max(workers, key=lambda worker: xxh3_64_intdigest(packed, worker.seed))
-
-
-def most_cached(prefix: Prefix, workers: Sequence[Worker], known_tokens: int = 0) -> int:
-    """The longest hit on any worker, to within a block."""
-    for worker in workers:
-        link = known_tokens // BLOCK_TOKENS + 1
-        if link >= len(prefix.chain):
-            break
-        if worker.cache.may_hold(prefix, link):
-            known_tokens = max(known_tokens, worker.cache.tokens(prefix))
-    return known_tokens
 
 
 class RoundRobin:

@@ -48,7 +48,7 @@ class Router:
         self._workers: list[Worker] = []
         self._lines = Lines()
         self._started_at: float | None = None
-        self._now = self._ticked_at = float("-inf")
+        self._now, self._ticked_at = 0.0, float("-inf")
         self._own_requests = self._all_requests = 0.0
         self.configure(config)
 
@@ -67,8 +67,9 @@ class Router:
             numbers = range(capacity.ranks) if capacity.ranks > 1 else [None]
             server = self._servers[name] = _Server(capacity, [Worker(name, n) for n in numbers])
             self._started_at = now if self._started_at is None else self._started_at
-            for worker in server.ranks:
-                worker.joined_at = now if now - self._started_at > _SETTLING_SECONDS else None
+            if now - self._started_at > _SETTLING_SECONDS:
+                for worker in server.ranks:
+                    worker.join(now)
             self._list_workers()
         server.capacity = capacity
         self._resize(server)
@@ -86,7 +87,7 @@ class Router:
         """The worker restarted or cleared its cache."""
         for worker in self._ranks(name):
             worker.forget()
-            worker.joined_at = self._now
+            worker.join(self._now)
 
     def observe(self, name: str, load: Load, now: float) -> None:
         if not (server := self._servers.get(name)):

@@ -5,8 +5,8 @@ from math import ceil
 
 from router.crowding import refuge, should_wait, victim_idle_seconds
 from router.lines import Line
-from router.openings import first_open, mean_requests, open_workers, slack
-from router.policy import Request, most_cached, rendezvous
+from router.openings import first_open, open_workers
+from router.policy import Request, rendezvous
 from router.prefix import BLOCK_TOKENS
 from router.worker import Worker
 
@@ -26,9 +26,7 @@ class Warm:
 
     def choose(self, request: Request) -> Worker | None:
         prefix, line, workers = request.prefix, request.line, request.workers
-        home = line.worker if line and line.worker in workers else None
-        held = home.cache.tokens(prefix) if home else 0
-        most = most_cached(prefix, workers, held)
+        home, held, most = request.home, request.home_cached_tokens, request.most_cached_tokens
         enough = most - max(BLOCK_TOKENS, prefix.tokens // 8)
         if line and most > max(held, line.tokens):  # another gateway sent a later turn elsewhere
             enough = most
@@ -62,14 +60,14 @@ def _from_home(request: Request, line: Line, home: Worker, held_tokens: int) -> 
 
 def _among_holders(request: Request, enough_tokens: int) -> Worker:
     prefix = request.prefix
-    likely = [w for w in request.workers if w.cache.may_hold(prefix, enough_tokens // BLOCK_TOKENS)]
-    welcoming = set(open_workers(request))
-    candidates = [worker for worker in likely if worker in welcoming]
+    link = enough_tokens // BLOCK_TOKENS
+    candidates = [worker for worker in open_workers(request) if worker.cache.may_hold(prefix, link)]
     while candidates:
         first = rendezvous(prefix.head, candidates)
         if first.cache.tokens(prefix) >= enough_tokens:
             return first
         candidates.remove(first)
+    likely = [worker for worker in request.workers if worker.cache.may_hold(prefix, link)]
     for holder in sorted(likely, key=lambda worker: worker.requests):
         if (held_tokens := holder.cache.tokens(prefix)) >= enough_tokens:
             return _unless_overloaded(request, holder, held_tokens)
@@ -77,15 +75,9 @@ def _among_holders(request: Request, enough_tokens: int) -> Worker:
 
 
 def _unless_overloaded(request: Request, holder: Worker, held_tokens: int) -> Worker:
-    now = request.now
-    limit = ceil(_OVERLOAD * mean_requests(request.workers)) + _SPARE_REQUESTS
-    excess = max(0, holder.requests + 1 - limit)
-    queue_seconds = holder.queue_seconds(now) - slack(request).queue_seconds
-    if not excess and queue_seconds <= 0:
+    excess = holder.requests + 1 - ceil(_OVERLOAD * request.mean_requests) - _SPARE_REQUESTS
+    if excess <= 0:
         return holder
     other = first_open(request)
-    # The prefill that a move adds holds up every request on the other worker.
-    sooner_seconds = (queue_seconds - other.queue_seconds(now)) / (other.requests + 1)
-    saved = excess * _REQUEST_TOKENS + max(0, sooner_seconds) * other.prefill_tokens_per_second
-    lost = (held_tokens - other.cache.tokens(request.prefix)) * holder.cache.trust
-    return other if lost < saved else holder
+    lost_tokens = (held_tokens - other.cache.tokens(request.prefix)) * holder.cache.trust
+    return other if lost_tokens < excess * _REQUEST_TOKENS else holder

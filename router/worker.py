@@ -29,8 +29,9 @@ class Worker:
         self.name, self.rank = name, rank
         self.seed = xxh3_64_intdigest(name.encode(), rank or 0)
         self.available = True
-        self.joined_at: float | None = None
-        """When it came, empty, into a pool that was already serving."""
+        self.ramp = 1.0
+        """The share of a full load that it should have by now."""
+        self._joined_at = float("-inf")
         self.in_flight = self.prefill_tokens = self.cache_tokens = 0
         self.totals = Totals()
         self._block_tokens = Capacity().block_tokens
@@ -61,30 +62,25 @@ class Worker:
         # New objects, so that a lease from before the restart writes to the old ones.
         self.cache = Cache(self.cache_tokens, self._block_tokens)
         self.seats = Seats()
-        self.foreign_requests = 0
-        """What a recent report showed beyond our own leases."""
+        self.requests = self.in_flight
+        """Our own leases, plus what a recent report showed beyond them."""
         self.observed_at: float | None = None
         self._kv_usage = 0.0
 
     def observe(self, load: Load, now: float) -> None:
-        self.foreign_requests = max(0, load.running + load.waiting - self.in_flight)
+        self.requests = max(self.in_flight, load.running + load.waiting)
         self._kv_usage = (load.kv_usage or 0.0) * self._gpu_share
         self.observed_at = now
 
     def age(self, now: float) -> None:
-        """Let go of a report that is too old to act on, and of a ramp that has ended."""
+        """Let go of a report that is too old to act on, and advance the ramp."""
         if self.observed_at is not None and now - self.observed_at > _STALE_SECONDS:
-            self.foreign_requests, self._kv_usage = 0, 0.0
-        if self.joined_at is not None and now - self.joined_at > _RAMP_SECONDS:
-            self.joined_at = None
+            self.requests, self._kv_usage = self.in_flight, 0.0
+        self.ramp = min(1.0, (now - self._joined_at) / _RAMP_SECONDS)
 
-    @property
-    def requests(self) -> int:
-        return self.in_flight + self.foreign_requests
-
-    def ramp(self, now: float) -> float:
-        """The share of a full load that it should have by now."""
-        return 1.0 if self.joined_at is None else min(1.0, (now - self.joined_at) / _RAMP_SECONDS)
+    def join(self, now: float) -> None:
+        """It comes, empty, into a pool that is already serving."""
+        self._joined_at, self.ramp = now, 0.0
 
     def queue_seconds(self, now: float) -> float:
         """Prefill that is still to be done. An unstreamed reply never says when its own ended."""

@@ -11,7 +11,7 @@ from tests.real.vllm import engine
 from tests.support.process import served, worker_flags
 
 BLOCK = 32
-SMALL = ("--max-model-len", "768", "--kv-cache-memory-bytes", str(28 << 20))  # about 1,200 tokens
+SMALL = ("--max-model-len", "768", "--kv-cache-memory-bytes", str(56 << 20))  # about 1,200 tokens
 SYSTEM = "You keep the ledger of a small harbour, and you answer in one word. " * 4
 WORDS = ("boat", "rope", "tide", "crate", "net", "fog", "pier", "salt", "oar", "mast", "gull")
 

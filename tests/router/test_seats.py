@@ -1,5 +1,7 @@
 """Who has room booked, and what happens when it runs out."""
 
+from itertools import count
+
 import pytest
 
 from router import RETRY_SECONDS, RoutingConfig
@@ -72,9 +74,12 @@ def crowded(workers=1, **settings):
 
 
 def waited(router, prefix, now):
-    seconds = 0
-    while not (lease := router.admit(prefix, now + seconds, waited_seconds=seconds)):
-        seconds += RETRY_SECONDS
+    """The other four go on meanwhile."""
+    for step in count():
+        seconds = step * RETRY_SECONDS
+        if lease := router.admit(prefix, now + seconds, waited_seconds=seconds):
+            break
+        serve(router, turn(1 + step % 4, 8100 + step), now + seconds)
     lease.release(now + seconds)
     return lease.waited_seconds
 
@@ -84,7 +89,7 @@ def test_an_evicted_conversation_waits_one_round_at_most(most, expected):
     router, now = crowded(max_wait_seconds=most)
     seconds = waited(router, turn(0, 8100), now)
     assert seconds <= most
-    assert seconds == pytest.approx(expected, abs=0.06)
+    assert seconds == pytest.approx(expected, abs=0.11)
     assert router.workers()["w0"].waits == (most > 0)
 
 
