@@ -1,6 +1,5 @@
 """Cuts retrieved text, by whole passages and from the worst."""
 
-from collections import deque
 from collections.abc import Iterable
 
 from budget.cutting.passages import first_passages
@@ -9,12 +8,16 @@ from budget.cutting.spans import Kind, Span
 
 FEWER = (8, 4, 2)
 NONE_LEFT = (*FEWER, 1, 0)
+_READ_SHARE = 0.3
 
 
 def shrink_retrieval(plan: Plan, target: int) -> None:
-    """Earlier retrievals go first. The latest keeps its best two passages."""
+    """Earlier retrievals go first. The latest keeps two passages, unless they are read and large."""
     shrink_earlier(plan, target)
-    thin(plan, latest(plan), FEWER, target)
+    thin(plan, spans := latest(plan), FEWER, target)
+    room = plan.limit - plan.pinned_tokens
+    if spans and spans[0].turn < plan.turn and plan.cost(latest(plan)) > room * _READ_SHARE:
+        thin(plan, spans, NONE_LEFT, target)
 
 
 def shrink_earlier(plan: Plan, target: int) -> None:
@@ -29,15 +32,14 @@ def shrink_earlier(plan: Plan, target: int) -> None:
             waiting.extendleft(reversed(_live(plan, spans)))
 
 
-def latest(plan: Plan) -> deque[Span]:
-    """The passages of the last turn that had any."""
+def latest(plan: Plan) -> list[Span]:
+    """What is left of the passages of the last turn that had any."""
     waiting = plan.waiting[Kind.PASSAGE]
-    spans: deque[Span] = deque()
-    for span in reversed(waiting):
-        if span.turn != waiting[-1].turn:
-            break
-        spans.appendleft(span)
-    return spans
+    spans: list[Span] = []
+    while waiting and (not spans or waiting[-1].turn == spans[0].turn):
+        spans.append(waiting.pop())
+    waiting.extend(live := _live(plan, reversed(spans)))
+    return live
 
 
 def thin(plan: Plan, spans: Iterable[Span], numbers: Iterable[int], target: int) -> None:

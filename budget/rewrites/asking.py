@@ -41,9 +41,10 @@ def question(request: Request, conversation: Conversation, excess_tokens: int) -
     if sizes.total() < excess_tokens:
         return None
     listed = dict(sizes.most_common(_MAX_LISTED))
+    user_indexes = (i for i, message in enumerate(messages) if message["role"] == "user")
     lines = [
         f"{number}. “{_quote(messages[index])}” ({listed[index]} tokens)"
-        for number, index in _numbered(messages).items()
+        for number, index in enumerate(user_indexes, 1)
         if index in listed
     ]
     request_for_numbers = f"Reply with their numbers alone. About {excess_tokens} tokens must go."
@@ -53,14 +54,15 @@ def question(request: Request, conversation: Conversation, excess_tokens: int) -
 def apply_answers(request: Request) -> Request:
     """Drops what each answer names, then the question and the answer themselves."""
     messages: list[Message] = []
+    user_indexes: list[int] = []
     for message in request["messages"]:
         is_answer = message["role"] == "user" and messages and _is_question(messages[-1])
         if is_answer and (named := _named(text_of(messages[-1]), text_of(message))):
             messages.pop()
-            for number, index in _numbered(messages).items():
-                if number in named:
-                    messages[index] = stand_in(messages[index], _WITHDRAWN)
+            for index in (user_indexes[n - 1] for n in named if 0 < n <= len(user_indexes)):
+                messages[index] = stand_in(messages[index], _WITHDRAWN)
         else:
+            user_indexes += [len(messages)] if message["role"] == "user" else []
             messages.append(message)
     unchanged = len(messages) == len(request["messages"])
     return request if unchanged else {**request, "messages": messages}
@@ -68,10 +70,6 @@ def apply_answers(request: Request) -> Request:
 
 def _is_question(message: Message) -> bool:
     return message["role"] == "assistant" and text_of(message).lstrip().startswith(_OPENING)
-
-
-def _numbered(messages: list[Message]) -> dict[int, int]:
-    return dict(enumerate((i for i, m in enumerate(messages) if m["role"] == "user"), 1))
 
 
 def _named(asked: str, answer: str) -> set[int]:

@@ -81,6 +81,20 @@ def test_documents_are_passages_where_the_template_shows_them():
     assert fitter(700).fit(request, showing).request == {**request, "documents": documents[:4]}
     assert fitter(700).fit(request, counter()).request is request
 
+    question, fact = next(iter(ENGLISH[1].items()))
+    long = {"title": "Manual", "text": document(ENGLISH[0], [fact], 160)}
+    request = {"messages": [say("user", question)], "documents": [documents[0], long]}
+    short, found = fitter(8000, search_documents=True).fit(request, showing).request["documents"]
+    assert (short, found["title"]) == (documents[0], "Manual")
+    assert fact in found["text"]
+
+
+def test_one_large_passage_that_has_been_read_goes_before_any_history():
+    messages = [say("user", prose(1500), **MARK), say("user", QUESTION)]
+    messages += [m for n in range(8) for m in tool_round(n, prose(40, n))]
+    got = fit(messages, 2000).messages
+    assert got == [say("user", "[Retrieved text was removed.]"), *messages[1:]]
+
 
 def test_retrieved_text_goes_before_results_and_older_before_newer():
     old, new = (tool_round(n, json.dumps(PASSAGES[n : n + 6]), name="lookup") for n in (0, 6))
