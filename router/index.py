@@ -11,6 +11,8 @@ from router.prefix import BLOCK_BYTES, BLOCK_TOKENS, TOKEN_BYTES, Prefix
 
 _FINEST_TOKENS = 16
 _MARK_BYTES = 256  # nine different continuations of a block, at the finest spacing
+_MARKED_AFTER_FORK, _MARKED_AT_END = 128, 8
+"""Marking holds up the caller, so a long run of new blocks is marked only near its ends."""
 
 
 @dataclass(slots=True)
@@ -63,11 +65,10 @@ class PrefixIndex:
             self._evict_one()
 
     def match(self, prefix: Prefix) -> Match:
-        blocks = self._blocks
-        links = bisect_left(prefix.chain, True, key=lambda digest: digest not in blocks)
+        links = self._links(prefix.chain)
         if not links or not prefix.tokens:
             return Match(0, 0, 0)
-        last = blocks[prefix.chain[links - 1]]
+        last = self._blocks[prefix.chain[links - 1]]
         start = matched = (links - 1) * BLOCK_BYTES
         for end in self._boundaries(prefix, start):
             if xxh32_digest(prefix.packed_ids[start:end]) not in last.marks:
@@ -89,18 +90,16 @@ class PrefixIndex:
     def hold(self, prefix: Prefix) -> list[int]:
         """Store a prompt that is being sent. Returns the blocks to release when it ends."""
         blocks, chain = self._blocks, prefix.chain[: self._most_blocks]
-        follower_is_new = True
-        for link in reversed(range(len(chain))):
-            block = blocks.get(chain[link])
-            is_new = block is None
-            if block is None:
-                block = blocks[chain[link]] = _Block()
+        fork = max(0, self._links(chain) - 1)
+        for digest in chain:
+            if (block := blocks.get(digest)) is None:
+                block = blocks[digest] = _Block()
             elif not block.holders:
-                del self._free[chain[link]]
+                del self._free[digest]
             block.holders += 1
-            if follower_is_new:
-                self._mark(block, prefix, link * BLOCK_BYTES)
-            follower_is_new = is_new
+        for link in range(fork, len(chain)):
+            if link < fork + _MARKED_AFTER_FORK or link >= len(chain) - _MARKED_AT_END:
+                self._mark(blocks[chain[link]], prefix, link * BLOCK_BYTES)
         self._evict()
         return chain
 
@@ -130,6 +129,10 @@ class PrefixIndex:
         while self._free and next(iter(self._free.values())).freed < expected.served_at:
             self._evict_one()
 
+    def _links(self, chain: list[int]) -> int:
+        blocks = self._blocks
+        return bisect_left(chain, True, key=lambda digest: digest not in blocks)
+
     def _let_go(self, held: list[int], now: float) -> None:
         self._releases += 1
         for digest in reversed(held):
@@ -146,11 +149,12 @@ class PrefixIndex:
         return range(start - start % stride + stride, stop, stride)
 
     def _mark(self, block: _Block, prefix: Prefix, start: int) -> None:
-        marks = block.marks
-        for end in self._boundaries(prefix, start):
-            mark = xxh32_digest(prefix.packed_ids[start:end])
-            marks = mark + marks.replace(mark, b"")
-        block.marks = marks[:_MARK_BYTES]
+        ids, older = prefix.packed_ids, block.marks
+        marks = [xxh32_digest(ids[start:end]) for end in self._boundaries(prefix, start)]
+        if older:
+            for mark in marks:
+                older = older.replace(mark, b"")
+        block.marks = (b"".join(marks) + older)[:_MARK_BYTES]
 
     def _evict(self) -> None:
         for _ in range(min(len(self._free), len(self._blocks) - self._most_blocks)):

@@ -4,6 +4,7 @@ import math
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from statistics import fmean
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -15,7 +16,8 @@ from router import Capacity, Load
 _WANTED = re.compile(
     r"\n((?:process_start_time_seconds|vllm:(?:num_requests_(?:running|waiting)"
     r"|(?:kv|gpu)_cache_usage_perc|cache_config_info"
-    r"|(?:prompt_tokens|generation_tokens|prefix_cache_queries)_total))[{ ].*)"
+    r"|(?:prompt_tokens|generation_tokens|prefix_cache_queries)_total))"
+    r"(?:\{.*\})?) +(\S+)"
 )
 
 _Series = defaultdict[str, list[Sample]]
@@ -36,13 +38,13 @@ def parse_scrape(page: str) -> Scrape:
     """Raises ValueError if the page is not in Prometheus's text format."""
     series: _Series = defaultdict(list)
     engines: dict[int, _Series] = defaultdict(lambda: defaultdict(list))
-    for family in text_string_to_metric_families("\n".join(_WANTED.findall("\n" + page))):
-        for sample in family.samples:
-            if math.isfinite(sample.value):
-                name, engine = sample.name.removeprefix("vllm:"), sample.labels.get("engine", "")
-                series[name].append(sample)
-                if engine.isdecimal():
-                    engines[int(engine)][name].append(sample)
+    for text, value in _WANTED.findall("\n" + page):
+        sample = _sample(text)._replace(value=float(value))
+        if math.isfinite(sample.value):
+            name, engine = sample.name.removeprefix("vllm:"), sample.labels.get("engine", "")
+            series[name].append(sample)
+            if engine.isdecimal():
+                engines[int(engine)][name].append(sample)
     load, started = _load(series), series["process_start_time_seconds"]
     # A server's header names a rank by its place among that server's own engines.
     ranks = tuple(filter(None, (_load(engines[number]) for number in sorted(engines))))
@@ -52,6 +54,13 @@ def parse_scrape(page: str) -> Scrape:
         started_at=started[0].value if started else None,
         processed_tokens=_total(series["prompt_tokens_total"] + series["generation_tokens_total"]),
     )
+
+
+@lru_cache(4096)
+def _sample(series: str) -> Sample:
+    """Labels are slow to parse, and the same on every page."""
+    (family,) = text_string_to_metric_families(f"{series} 0")
+    return family.samples[0]
 
 
 def _total(samples: list[Sample]) -> int | None:
