@@ -21,7 +21,7 @@ def victim_idle_seconds(request: Request, home: Worker) -> float | None:
 
 def refuge(request: Request, home: Worker, held_tokens: int, idle_seconds: float) -> Worker | None:
     """A worker with room, if the move pays. The cheapest to recompute is the first to qualify."""
-    prefix = request.prefix
+    habits, prefix = request.habits, request.prefix
     share = 1 - _REPLICA_HEADROOM * request.among_replicas
     roomy = [
         worker
@@ -34,8 +34,8 @@ def refuge(request: Request, home: Worker, held_tokens: int, idle_seconds: float
     other = rendezvous(prefix.head, roomy)
     relief = min(_overfill(request, home), prefix.tokens)
     # Another gateway may go on sending the conversation to its old worker.
-    turns = _PAYBACK_TURNS * request.own_share**2
-    saved = turns * relief * request.habits.return_chance(idle_seconds, inf)
+    turns = min(_PAYBACK_TURNS, habits.turns_to_come) * request.own_share**2
+    saved = turns * relief * habits.return_chance(idle_seconds, inf)
     return other if held_tokens - other.cache.tokens(prefix) < saved else None
 
 

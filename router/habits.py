@@ -47,6 +47,12 @@ class Habits:
         """From one turn of a typical conversation to its next."""
         return self._reply_seconds + (self._gaps[len(self._gaps) // 2] if self._gaps else 0.0)
 
+    @property
+    def turns_to_come(self) -> float:
+        """What a conversation that has come back can be expected to take after this one."""
+        share = self.return_share(None)
+        return share / (1 - share)
+
     def return_share(self, kind: int | None) -> float:
         if kind is None:
             return self._regulars.share(0.9)

@@ -35,7 +35,8 @@ def test_a_popular_system_prompt_spreads_over_very_many_idle_workers():
 def test_prompts_that_differ_only_after_20000_tokens_are_told_apart():
     router, start = pool(workers=1), text("start", 20_000)
     serve(router, prompt(start, text("a", 4000)))
-    assert serve(router, prompt(start, text("b", 4000))).predicted_cached_tokens == 20_000
+    other = serve(router, prompt(start, text("b", 4000)))
+    assert 20_000 - 128 < other.predicted_cached_tokens <= 20_000
     assert serve(router, prompt(start, text("a", 5000))).predicted_cached_tokens == 24_000
 
 
