@@ -83,7 +83,7 @@ def uncut_pool_use(
     weights: Weights, conversation: Conversation, tokens: int, quotas: Mapping[Pool, int]
 ) -> dict[Pool, PoolUse]:
     """What `pool_use` gives without edits. The `weights` stand for the conversation's turns."""
-    *sums, fleeting = add_turns(weights, [Turn(conversation.passages)])
+    *sums, fleeting = add_turns(weights, [Turn([*conversation.passages])])
     costs = dict(zip(Pool, sums, strict=True))
     costs[Pool.SYSTEM_SCHEMA] = max(0, costs[Pool.SYSTEM_SCHEMA] + conversation.head_tokens)
     costs[POOLS[Kind.REASONING]] += fleeting

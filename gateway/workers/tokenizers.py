@@ -2,10 +2,14 @@
 
 import asyncio
 import gc
+from collections import deque
+from weakref import WeakValueDictionary
 
 from budget.counting import ChatTokenizer
 from budget.errors import TokenizerError
 from gateway.config import ModelConfig
+
+KEPT_UNUSED = 4
 
 
 def load_tokenizer(source: str, config: ModelConfig) -> ChatTokenizer:
@@ -13,24 +17,32 @@ def load_tokenizer(source: str, config: ModelConfig) -> ChatTokenizer:
         template = config.chat_template.read_text("utf-8-sig") if config.chat_template else None
     except (OSError, UnicodeError) as error:
         raise TokenizerError(f"cannot read chat_template: {error}") from None
-    return ChatTokenizer.load(
+    tokenizer = ChatTokenizer.load(
         source,
         chat_template=template,
         template_kwargs=config.chat_template_kwargs,
         media_tokens=config.media_tokens,
     )
+    # Unless it is frozen, each full collection walks all that was imported, while streams wait.
+    gc.unfreeze()
+    gc.collect()
+    gc.freeze()
+    return tokenizer
 
 
 class Tokenizers:
+    """Keeps those that are in use and the latest few, so that reloads do not pile them up."""
+
     def __init__(self) -> None:
-        self._loaded: dict[str, ChatTokenizer] = {}
+        self._loaded: WeakValueDictionary[str, ChatTokenizer] = WeakValueDictionary()
+        self._latest: deque[ChatTokenizer] = deque(maxlen=KEPT_UNUSED)
         self._one_at_a_time = asyncio.Lock()  # loading takes far more memory than using
 
     async def load(self, source: str, config: ModelConfig) -> ChatTokenizer:
         key = repr((source, config.chat_template, config.chat_template_kwargs, config.media_tokens))
         async with self._one_at_a_time:
-            if key not in self._loaded:
-                self._loaded[key] = await asyncio.to_thread(load_tokenizer, source, config)
-                # Else each full collection walks all that was imported, while streams wait.
-                gc.freeze()
-        return self._loaded[key]
+            if (tokenizer := self._loaded.get(key)) is None:
+                tokenizer = await asyncio.to_thread(load_tokenizer, source, config)
+                self._loaded[key] = tokenizer
+                self._latest.append(tokenizer)
+        return tokenizer
