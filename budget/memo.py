@@ -20,7 +20,7 @@ class Memo:
     So the least recently used entries leave first, and a usual hit is one read with no lock.
     """
 
-    def __init__(self, max_bytes: int = 32 << 20) -> None:
+    def __init__(self, max_bytes: int = 12 << 20) -> None:
         self._generation_bytes = max_bytes // 2
         self._young: dict[Hashable, Any] = {}
         self._old: dict[Hashable, Any] = {}

@@ -20,9 +20,9 @@ from budget.errors import InvalidRequestError, TemplateError, TokenizerError
 from budget.memo import Memo
 from budget.prompt import Prompt, Request
 
-_IDS_BYTES = 48 << 20
-_COUNTS_BYTES = 12 << 20
-_VIEWS = 16_384
+_IDS_BYTES = 40 << 20
+_COUNTS_BYTES = 8 << 20
+_VIEWS = 4096
 MAX_CHARACTERS = 16_000_000
 MAX_EXACT_BYTES = 4 << 20
 """An encoder takes many times a text's size in memory, so a longer piece is encoded in slices."""

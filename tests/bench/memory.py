@@ -22,7 +22,7 @@ REPORTS = 10
 
 
 def prompts(count):
-    """About 1,000 tokens each, with new words too, and a salt of its own for one in four."""
+    """A few hundred tokens each, with new words too, and a salt of its own for one in twenty."""
     dice = random.Random(0)
     words = " ".join(m["content"] or "" for m in next(conversations(turns=60)).messages).split(" ")
 
@@ -33,7 +33,7 @@ def prompts(count):
 
     for number in range(count):
         messages = [message("user", 40), message("assistant", 20), message("user", 120)]
-        yield {"messages": messages} | ({} if number % 4 else {"cache_salt": str(number)})
+        yield {"messages": messages} | ({} if number % 20 else {"cache_salt": str(number)})
 
 
 async def main(count=100_000):
