@@ -3,7 +3,6 @@
 from typing import Annotated, Any, Self
 
 from pydantic import (
-    AfterValidator,
     Field,
     FilePath,
     NonNegativeFloat,
@@ -12,30 +11,18 @@ from pydantic import (
     PositiveInt,
     model_validator,
 )
-from yarl import URL
 
 from budget.config import BudgetConfig
 from gateway.discovery.config import DiscoveryConfig
 from gateway.insight.config import RecordingConfig, RepairsConfig
 from gateway.kv_events.config import KvEventsConfig
 from gateway.reporting.prices import Prices
-from gateway.section import Secret, Section, overlay
+from gateway.section import Secret, Section, WorkerUrl, overlay
 from gateway.summaries.config import StoreConfig
 from gateway.tenants.config import TenantConfig
 from gateway.tls import Tls, WorkerTls
 from router import RoutingConfig
 
-
-def worker_url(text: str) -> str:
-    url = URL(text)
-    if url.scheme not in ("http", "https") or not url.host:
-        raise ValueError("a worker is a URL such as http://10.0.0.5:8000")
-    if url.user or url.password or url.query_string or url.fragment:
-        raise ValueError("a worker's URL is shown in logs, so it takes no credentials or query")
-    return str(url).rstrip("/").removesuffix("/v1")
-
-
-WorkerUrl = Annotated[str, AfterValidator(worker_url)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 

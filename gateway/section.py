@@ -2,9 +2,23 @@
 
 import os
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, FilePath, PrivateAttr, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, FilePath, PrivateAttr, model_validator
+from yarl import URL
+
+
+def _worker_url(text: str) -> str:
+    url = URL(text)
+    if url.scheme not in ("http", "https") or not url.raw_host:
+        raise ValueError("a worker is a URL such as http://10.0.0.5:8000")
+    if url.user or url.password or url.query_string or url.fragment:
+        raise ValueError("a worker's URL is shown in logs, so it takes no credentials or query")
+    url.raw_host.encode("idna")  # the resolver would refuse an empty or overlong label
+    return str(url).rstrip("/").removesuffix("/v1")
+
+
+WorkerUrl = Annotated[str, AfterValidator(_worker_url)]
 
 
 class Section(BaseModel):

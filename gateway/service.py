@@ -42,7 +42,7 @@ class Gateway:
 
     def __init__(self, config: Config, tokenizers: Tokenizers, stack: AsyncExitStack) -> None:
         self._stack = stack
-        self._tls = config.tls and Listener(config.tls)
+        self._tls = Listener(config.tls) if config.tls else None
         self._connections, self._tasks, self._metrics = Connections(config), Tasks(), Metrics()
         stack.push_async_callback(self._connections.close)
         stack.push_async_callback(self._tasks.close)
@@ -123,7 +123,7 @@ class Gateway:
         )
         await runner.setup()
         self._stack.push_async_callback(runner.cleanup)
-        host, context = self.fleet.config.host, self._tls and self._tls.context
+        host, context = self.fleet.config.host, self._tls.context if self._tls else None
         site = web.TCPSite(runner, host, port, backlog=4096, ssl_context=context)
         try:
             await site.start()

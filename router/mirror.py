@@ -66,7 +66,7 @@ class Mirror:
                 self._drop(name, offloaded)
 
     def clear(self) -> None:
-        self.block_tokens = 0
+        self.block_tokens: int = 0
         """0 until a block has been stored."""
         self._tiers: dict[bool, OrderedDict[BlockHash, int]] = {
             offloaded: OrderedDict() for offloaded in (False, True)

@@ -45,7 +45,7 @@ def _by_message(turn: Turn, original: list[Message]) -> Iterator[tuple[Message, 
 
 def _whole(turn: Turn, original: list[Message], texts: Mapping[Span, str]) -> Iterator[Message]:
     for message, spans in _by_message(turn, original):
-        if not all(span.rank and texts.get(span) == "" for span in spans):
+        if not (spans[0].rank and all(s.rank and texts.get(s) == "" for s in spans)):
             yield _rewrite(message, spans, texts)
 
 

@@ -89,7 +89,8 @@ class Plan:
     def name_tokens(self) -> int:
         """The allowance for the identifiers in all records."""
         wanted = self._cut_tokens // _CUT_TOKENS_PER_NAME_TOKEN
-        return max(0, min(wanted, self.record_cap - self._run_tokens))
+        left = self.record_cap - self._run_tokens
+        return wanted if wanted <= left else left if left > 0 else 0  # hot, so no min or max
 
     @property
     def stepped_at(self) -> int:

@@ -12,7 +12,7 @@ _READ_SHARE = 0.3
 
 
 def shrink_retrieval(plan: Plan, target: int) -> None:
-    """Earlier retrievals go first. The latest keeps two passages, unless they are read and large."""
+    """Earlier retrievals go first. The latest keeps two passages, unless large and read."""
     shrink_earlier(plan, target)
     thin(plan, spans := latest(plan), FEWER, target)
     room = plan.limit - plan.pinned_tokens

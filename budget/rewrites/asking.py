@@ -38,9 +38,9 @@ def question(request: Request, conversation: Conversation, excess_tokens: int) -
     for span in conversation.spans():
         if span.kind is Kind.WORDS and span.address[0] < len(messages) - 1:
             sizes[span.address[0]] += span.tokens
-    if sizes.total() < excess_tokens:
-        return None
     listed = dict(sizes.most_common(_MAX_LISTED))
+    if sum(listed.values()) < excess_tokens:
+        return None
     user_indexes = (i for i, message in enumerate(messages) if message["role"] == "user")
     lines = [
         f"{number}. “{_quote(messages[index])}” ({listed[index]} tokens)"

@@ -27,4 +27,4 @@ def serve(
             raise UsageError("no workers: give --worker URL, or `workers` or `discovery` in a file")
         return settings
 
-    uvloop.run(process.serve(load(), config and ConfigSource(config, load)))
+    uvloop.run(process.serve(load(), ConfigSource(config, load) if config else None))

@@ -3,23 +3,10 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, HttpUrl, PositiveFloat
-from yarl import URL
+from pydantic import Field, HttpUrl, PositiveFloat
 
-from gateway.section import Section
+from gateway.section import Section, WorkerUrl
 
-
-def _worker_url(text: str) -> str:
-    url = URL(text)
-    if url.scheme not in ("http", "https") or not url.raw_host:
-        raise ValueError("a worker is a URL such as http://10.0.0.5:8000")
-    if url.user or url.password or url.query_string or url.fragment:
-        raise ValueError("a worker's URL is shown in logs, so it takes no credentials or query")
-    url.raw_host.encode("idna")  # the resolver would refuse an empty or overlong label
-    return str(url).rstrip("/").removesuffix("/v1")
-
-
-WorkerUrl = Annotated[str, AfterValidator(_worker_url)]
 # These names go into a path and a label selector.
 Name = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", max_length=63)]
 

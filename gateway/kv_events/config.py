@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from gateway.section import Section
+from gateway.section import Section, WorkerUrl
 
 Endpoint = Annotated[str, Field(pattern=r"^(tcp://[^*\s]+:\d+|ipc://.+)$")]
 
@@ -19,5 +19,5 @@ class Source(Section):
 class KvEventsConfig(Section):
     enabled: bool = True
     """Whether to follow the events of the workers that publish them."""
-    sources: dict[str, list[Source]] = {}
+    sources: dict[WorkerUrl, list[Source]] = {}
     """By worker URL, one for each data-parallel rank. Other workers are asked for theirs."""

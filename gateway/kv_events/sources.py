@@ -23,9 +23,8 @@ async def find_sources(
     """One for each rank. Raises aiohttp.ClientError or TimeoutError if asking again may help."""
     if not config.enabled:
         return []
-    for named, sources in config.sources.items():
-        if named.rstrip("/").removesuffix("/v1") == url:
-            return list(sources)
+    if url in config.sources:
+        return list(config.sources[url])
     try:
         page = await connections.probe(f"{url}/kv_event_sources")
         ranks = msgspec.json.decode(page, type=dict[int, _Listed])

@@ -75,7 +75,7 @@ async def test_a_last_try_avoids_a_worker_that_has_gone_silent(rig):
 
     for worker in workers:
         worker.reply = reply
-    gateway = await rig.gateway(*workers, routing={"policy": "prefix_hash"})
+    gateway = await rig.gateway(*workers, routing={"policy": "round_robin"})
     stuck = asyncio.create_task(gateway.post(ask()))
     await until(lambda: len(script) == 2)
     (silent,) = (worker for worker in workers if worker.received)

@@ -21,7 +21,7 @@ async def agent(client, number):
     for conversation in conversations(number, turns=dice.randrange(14, 26)):
         requests = conversation.requests()
         for request in with_clock(requests, ticks) if number < WITH_CLOCK else requests:
-            await client.post(request)
+            await client.post({**request, "stream": True})
             await asyncio.sleep(dice.expovariate(1))
 
 

@@ -61,7 +61,7 @@ async def test_the_page_follows_the_traffic(rig, page):
     await expect(page.locator(".figures b").first).to_have_text(f"{rate:.1%}")
     await expect(page.locator(".advice")).to_contain_text("line 2 of the system prompt")
     await expect(page.locator(".causes tr")).to_have_count(6)
-    for chart, lines in (("Hit rate", 1), ("Pools", 4), ("KV cache", 2)):
+    for chart, lines in (("Hit rate", 1), ("Budget pool", 4), ("KV cache", 2)):
         await expect(page.get_by_role("img", name=chart).locator("path")).to_have_count(1 + lines)
     await check_layouts(page, "status")
     await page.context.set_offline(True)

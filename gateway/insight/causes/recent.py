@@ -28,9 +28,10 @@ class Recent(Generic[T]):
         part, part_bytes = shared
         if size_bytes + part_bytes > self._half_bytes:
             return
-        if self._young_bytes + size_bytes + part_bytes > self._half_bytes:
-            self._old, self._young, self._young_bytes, self._paid = self._young, {}, 0, set()
         self._young_bytes += size_bytes if part in self._paid else size_bytes + part_bytes
+        if self._young_bytes > self._half_bytes:
+            self._old, self._young, self._paid = self._young, {}, set()
+            self._young_bytes = size_bytes + part_bytes
         self._paid.add(part)
         for key in keys:
             self._young[key] = value
