@@ -1,6 +1,6 @@
 """What one engine is believed to have cached: by its events if it has any, else by estimate."""
 
-from router.index import Match, PrefixIndex
+from router.index import Block, Match, PrefixIndex
 from router.mirror import Mirror
 from router.prefix import BLOCK_TOKENS, Prefix, common_links
 
@@ -12,7 +12,7 @@ class Cache:
     def __init__(self, tokens: int, block_tokens: int) -> None:
         self.index = PrefixIndex(tokens, block_tokens)
         self._in_flight: dict[object, Prefix] = {}
-        self._held: dict[object, list[int]] = {}
+        self._held: dict[object, Block | None] = {}
         self._unstarted: dict[object, Prefix] = {}
         self.mirror = Mirror(self._in_flight.values(), 0)
         self._doubted_until: float | None = None

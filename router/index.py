@@ -1,7 +1,8 @@
 """An estimate of one worker's prefix cache, kept the way vLLM keeps its block pool."""
 
 from bisect import bisect_left
-from collections import OrderedDict
+from collections import Counter, OrderedDict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
@@ -15,9 +16,12 @@ _MARKED_AFTER_FORK, _MARKED_AT_END = 128, 8
 """Marking holds up the caller, so a long run of new blocks is marked only near its ends."""
 
 
-@dataclass(slots=True)
-class _Block:
-    holders: int = 0
+@dataclass(slots=True, eq=False)
+class Block:
+    digest: int
+    parent: "Block | None"
+    pins: int = 0
+    """The blocks that follow it, and the open requests that end in it."""
     freed_at: float = 0
     freed: int = 0
     ended: int = 0
@@ -39,13 +43,14 @@ class Match:
 class PrefixIndex:
     """Blocks are evicted in the order in which their last request ended, tails before heads.
 
-    So a chain can be matched by bisection.
+    So a chain can be matched by bisection. Only the blocks in which prompts end stand in the queue,
+    and an evicted one leaves its place to its parent, so a turn touches none of its history.
     """
 
     def __init__(self, cache_tokens: int, block_tokens: int) -> None:
-        self._blocks: dict[int, _Block] = {}
+        self._blocks: dict[int, Block] = {}
         self.digests = self._blocks.keys()
-        self._free: OrderedDict[int, _Block] = OrderedDict()
+        self._ends: OrderedDict[Block, None] = OrderedDict()
         self._releases = 0
         self.resize(cache_tokens, block_tokens)
 
@@ -61,8 +66,8 @@ class PrefixIndex:
         self._evict()
 
     def clear(self) -> None:
-        while self._free:
-            self._evict_one()
+        while block := self._oldest():
+            self._remove(block)
 
     def match(self, prefix: Prefix) -> Match:
         links = self._links(prefix.chain)
@@ -79,42 +84,46 @@ class PrefixIndex:
 
     def victim_idle_seconds(self, prefix: Prefix, now: float) -> float | None:
         """The median idle time of the blocks that a prompt would evict. None if it evicts none."""
-        own = self.digests & prefix.chain
-        evicted = len(self._blocks) + len(prefix.chain) - len(own) - self._most_blocks
+        links = self._links(prefix.chain)
+        evicted = len(self._blocks) + len(prefix.chain) - links - self._most_blocks
         if evicted < 0:
             return None
-        victims = (block for digest, block in self._free.items() if digest not in own)
-        victim = next(islice(victims, evicted // 2, None), None)
-        return now - victim.freed_at if victim else 0.0
+        own = self._blocks[prefix.chain[links - 1]] if links else None
+        return now - next(islice(self._eviction_order(own), evicted // 2, None), now)
 
-    def hold(self, prefix: Prefix) -> list[int]:
-        """Store a prompt that is being sent. Returns the blocks to release when it ends."""
+    def hold(self, prefix: Prefix) -> Block | None:
+        """Store a prompt that is being sent. Returns the block to release when it ends."""
         blocks, chain = self._blocks, prefix.chain[: self._most_blocks]
+        if not chain:
+            return None
         fork = max(0, self._links(chain) - 1)
-        for digest in chain:
-            if (block := blocks.get(digest)) is None:
-                block = blocks[digest] = _Block()
-            elif not block.holders:
-                del self._free[digest]
-            block.holders += 1
+        block = blocks.get(chain[fork]) or blocks.setdefault(chain[0], Block(chain[0], None))
         for link in range(fork, len(chain)):
+            if link > fork:
+                block = blocks[chain[link]] = Block(chain[link], block)
+            block.pins += 1
             if link < fork + _MARKED_AFTER_FORK or link >= len(chain) - _MARKED_AT_END:
-                self._mark(blocks[chain[link]], prefix, link * BLOCK_BYTES)
+                self._mark(block, prefix, link * BLOCK_BYTES)
         self._evict()
-        return chain
+        return block
 
-    def release(self, held: list[int], now: float) -> None:
-        self._let_go(held, now)
+    def release(self, held: Block | None, now: float) -> None:
         if held:
-            self._blocks[held[-1]].ended = self._releases
-        self._evict()
+            held.pins -= 1
+            self._enqueue(held, now)
+            held.ended = self._releases
+            self._evict()
 
-    def retract(self, prefix: Prefix, held: list[int], before: Match, now: float) -> None:
+    def retract(self, prefix: Prefix, held: Block | None, before: Match, now: float) -> None:
         """Release a prompt and take back what it added, because the worker never computed it."""
-        self._let_go(held, now)
-        for digest in held[before.links :]:
-            if self._free.pop(digest, None):
-                del self._blocks[digest]
+        if held:
+            held.pins -= 1
+        added = set(prefix.chain[before.links :])
+        while held and not held.pins and held.digest in added:
+            self._remove(held)
+            held = held.parent
+        if held:
+            self._enqueue(held, now)
         if before.links and (fork := self._blocks.get(prefix.chain[before.links - 1])):
             start = (before.links - 1) * BLOCK_BYTES
             for end in self._boundaries(prefix, start):
@@ -126,21 +135,18 @@ class PrefixIndex:
         """A worker that has evicted a prompt it served has evicted everything older too."""
         if cached_tokens + max(BLOCK_TOKENS, self._block_tokens) >= expected.cached_tokens:
             return
-        while self._free and next(iter(self._free.values())).freed < expected.served_at:
-            self._evict_one()
+        while (block := self._oldest()) and block.freed < expected.served_at:
+            self._remove(block)
 
     def _links(self, chain: list[int]) -> int:
         blocks = self._blocks
         return bisect_left(chain, True, key=lambda digest: digest not in blocks)
 
-    def _let_go(self, held: list[int], now: float) -> None:
+    def _enqueue(self, block: Block, now: float) -> None:
         self._releases += 1
-        for digest in reversed(held):
-            block = self._blocks[digest]
-            block.holders -= 1
-            if not block.holders:
-                block.freed, block.freed_at = self._releases, now
-                self._free[digest] = block
+        block.freed, block.freed_at = self._releases, now
+        self._ends[block] = None
+        self._ends.move_to_end(block)
 
     def _boundaries(self, prefix: Prefix, start: int) -> range:
         """The worker's block boundaries inside the block that begins at byte `start`."""
@@ -148,7 +154,7 @@ class PrefixIndex:
         stop = min(start + BLOCK_BYTES, len(prefix.packed_ids) + 1)
         return range(start - start % stride + stride, stop, stride)
 
-    def _mark(self, block: _Block, prefix: Prefix, start: int) -> None:
+    def _mark(self, block: Block, prefix: Prefix, start: int) -> None:
         ids, older = prefix.packed_ids, block.marks
         marks = [xxh32_digest(ids[start:end]) for end in self._boundaries(prefix, start)]
         if older:
@@ -157,8 +163,34 @@ class PrefixIndex:
         block.marks = (b"".join(marks) + older)[:_MARK_BYTES]
 
     def _evict(self) -> None:
-        for _ in range(min(len(self._free), len(self._blocks) - self._most_blocks)):
-            self._evict_one()
+        while len(self._blocks) > self._most_blocks and (block := self._oldest()):
+            self._remove(block)
 
-    def _evict_one(self) -> None:
-        del self._blocks[self._free.popitem(last=False)[0]]
+    def _oldest(self) -> Block | None:
+        """A pinned block loses its place: it gets a later one from whatever pins it."""
+        while (block := next(iter(self._ends), None)) and block.pins:
+            del self._ends[block]
+        return block
+
+    def _remove(self, block: Block) -> None:
+        del self._blocks[block.digest]
+        self._ends.pop(block, None)
+        if parent := block.parent:
+            parent.pins -= 1
+            if not parent.pins and parent not in self._ends:
+                parent.freed, parent.freed_at = block.freed, block.freed_at
+                self._ends[parent] = None
+                self._ends.move_to_end(parent, last=False)
+
+    def _eviction_order(self, spared: Block | None) -> Iterator[float]:
+        """When each block was last in use, oldest first. Changes nothing."""
+        gone: Counter[Block] = Counter()
+        for end in self._ends:
+            block = end
+            while block is not spared and block.pins == gone[block]:
+                yield end.freed_at
+                if not (parent := block.parent):
+                    break
+                gone[block := parent] += 1
+                if block in self._ends and block.freed > end.freed:
+                    break
