@@ -12,6 +12,7 @@ from budget.prompt import Request
 from budget.rewrites.asking import apply_answers, question
 from budget.rewrites.search import ALWAYS_WHOLE_TOKENS, NEVER_WHOLE_TOKENS, search_documents
 from budget.rewrites.tools import shorten_tools
+from budget.rules import output_limit
 from budget.summaries.constraints import ConstraintList
 from budget.summaries.history import HistorySummaries
 from budget.summaries.shelf import Shelf
@@ -22,17 +23,19 @@ class Draft:
     def __init__(self, ledger: Ledger, request: Request, sent: Fitted) -> None:
         self._ledger, self._rules = ledger, ledger.rules
         self._request, self._sent = request, sent
+        self._given = request["messages"]
         self._uncut = sent
         self._rewrites: dict[Cut, Pool] = {}
         self._summaries: HistorySummaries | None = None
 
     def rewrite(self, tool_groups: Collection[str]) -> None:
         rules, config, ledger = self._rules, self._rules.config, self._ledger
-        if config.ask_user:
-            self._take("ask_user", Pool.USER_CONSTRAINTS, apply_answers(self._request))
-        if config.tool_groups:
-            selected = rules.tool_groups.select(self._request, tool_groups)
+        tags = rules.signs.tags
+        if config.tool_groups:  # first, so that a withdrawn message takes no tool with it
+            selected = rules.tool_groups.select(self._request, tool_groups, tags)
             self._take("select_tools", Pool.SYSTEM_SCHEMA, selected)
+        if config.ask_user:
+            self._take("ask_user", Pool.USER_CONSTRAINTS, apply_answers(self._request, tags))
         if config.tool_descriptions:
             shortened = shorten_tools(self._request, config.tool_descriptions)
             self._take("shorten_tools", Pool.SYSTEM_SCHEMA, shortened)
@@ -50,9 +53,10 @@ class Draft:
         conversation = self._ledger.read(self._request)
         prefix_is_new = False
         if quota := rules.quotas.get(Pool.USER_CONSTRAINTS):
-            quota = max(quota, rules.budget // 2) if rules.config.borrow else quota
             exempt = exempt_turns(conversation, len(self._uncut.tools or ()))
-            constraints = ConstraintList(conversation, quota, rules.budget, shelf, count)
+            constraints = ConstraintList(
+                conversation, quota, rules.budget, shelf, count, borrow=rules.config.borrow
+            )
             listed = constraints.apply(self._request, exempt)
             self._take("list_constraints", Pool.USER_CONSTRAINTS, listed)
             prefix_is_new = constraints.entered_now
@@ -69,7 +73,7 @@ class Draft:
         if not (may_ask and "ask_user" in order):
             return self._as_sent(trim.run(order))
         fitted = trim.run(order[: order.index("ask_user")])
-        if not rules.admits(self._request, fitted.prompt.tokens):
+        if not rules.admits(fitted.prompt.tokens, output_limit(self._request)):
             self._ask(fitted.prompt.tokens)
             if order[-1] != "ask_user":
                 fitted = trim.run(order)
@@ -90,7 +94,7 @@ class Draft:
 
     def _as_sent(self, cut: Fitted) -> Fitted:
         """The cut of the rewritten request, told against the request that was sent."""
-        sent, rewritten, rewrites = self._sent, self._uncut, self._rewrites
+        sent, rewritten, rewrites = self._sent, self._request["messages"], self._rewrites
         if not rewrites:
             return cut
 
@@ -104,8 +108,8 @@ class Draft:
         def costs() -> list[MessageCost]:
             left = [cost.tokens for cost in cut.message_costs()]
             if len(left) < len(sent.messages):  # a question and its answer are gone
-                by_message = dict(zip(map(id, rewritten.messages), left, strict=True))
-                left = [by_message.get(id(message), 0) for message in sent.messages]
+                by_message = dict(zip(map(id, rewritten), left, strict=True))
+                left = [by_message.get(id(message), 0) for message in self._given]
             return [replace(c, tokens=n) for c, n in zip(sent.message_costs(), left, strict=True)]
 
         return replace(

@@ -6,21 +6,22 @@ from dataclasses import replace
 from budget.config import BudgetConfig, Mode
 from budget.draft import Draft
 from budget.errors import ContextOverflowError
-from budget.fitted import Cut, Fitted
+from budget.fitted import Fitted
 from budget.ledger import Ledger
 from budget.memo import Memo
 from budget.prompt import Counter, Request
-from budget.rules import Rules
+from budget.rules import Rules, output_limit
 from budget.summaries.shelf import Shelf
-
-__all__ = ["Cut", "Fitted", "Fitter"]
 
 
 class Fitter:
     """Safe to call from several threads. Its output depends only on its arguments and config."""
 
-    def __init__(self, config: BudgetConfig, model_window: int) -> None:
-        self._rules = rules = Rules(config, model_window)
+    def __init__(
+        self, config: BudgetConfig, model_window: int, *, expects_passages: bool = False
+    ) -> None:
+        """`expects_passages` where any request may bring some, though the config does not tell."""
+        self._rules = rules = Rules(config, model_window, expects_passages)
         self._memo = Memo()
         self.config = config
         self.window, self.reserve, self.budget = rules.window, rules.reserve, rules.budget
@@ -28,6 +29,10 @@ class Fitter:
         """What is doubtful about the config in this window."""
         self.blocking = bool(config.summaries or config.search_documents)
         """Whether even a small request may wait for a store, or take long."""
+
+    def admits(self, prompt_tokens: int, output_tokens: int | None) -> bool:
+        """A prompt over the budget passes if the window has room for the reply that it asks for."""
+        return self._rules.admits(prompt_tokens, output_tokens)
 
     def fit(
         self,
@@ -37,10 +42,15 @@ class Fitter:
         *,
         tool_groups: Collection[str] = (),
         shelf: Shelf | None = None,
+        postscript: str = "",
     ) -> Fitted:
-        """Raises `ContextOverflowError` or `InvalidRequestError`."""
+        """Raises `ContextOverflowError` or `InvalidRequestError`.
+
+        A `postscript`, such as a clock, ends the last message of this request alone. It is added
+        after the cut, which so reads each message as the next request will hold it.
+        """
         rules, mode = self._rules, Mode(mode or self.config.mode)
-        ledger = Ledger(rules, counter, self._memo)
+        ledger = Ledger(rules, counter, self._memo, postscript)
         fitted = sent = ledger.uncut(request)
         has_options = rules.cuts_within_budget or rules.rewrites
         if mode is Mode.OFF or (sent.prompt.tokens <= self.budget and not has_options):
@@ -53,6 +63,6 @@ class Fitter:
             fitted = draft.cut(may_ask=mode is Mode.TRIM)
         if mode is Mode.OBSERVE:
             return replace(sent, cuts=fitted.cuts, step_turns=fitted.step_turns)
-        if not rules.admits(request, tokens := fitted.prompt.tokens):
+        if not rules.admits(tokens := fitted.prompt.tokens, output_limit(request)):
             raise ContextOverflowError(sent.prompt.tokens, tokens, self.budget, self.window)
         return fitted

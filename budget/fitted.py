@@ -1,13 +1,11 @@
 """The result of fitting a request."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from budget.pools import MessageCost, Pool, PoolUse
 from budget.prompt import Prompt, Request
-
-_MANY_TOOLS = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,17 +41,3 @@ class Fitted:
     @property
     def prompt_tokens(self) -> int:
         return self.prompt.tokens
-
-    def warnings(self, pools: Mapping[Pool, PoolUse]) -> dict[str, str]:
-        """What no cut has put right, by pool or under `tools`."""
-        found = {
-            pool.value: f"{pool} takes {use.tokens} tokens, and its quota is {use.quota}."
-            for pool, use in pools.items()
-            if use.quota and use.tokens > use.quota
-        }
-        if (tools := len(self.tools or ())) > _MANY_TOOLS:
-            found["tools"] = (
-                f"A request offers {tools} tools, and models choose worse above {_MANY_TOOLS}. "
-                "See tool_groups."
-            )
-        return found

@@ -6,6 +6,7 @@ from functools import partial
 from budget.chat.adapter import read_chat
 from budget.chat.costs import switches
 from budget.chat.marks import without_marks
+from budget.chat.text import with_postscript
 from budget.cutting.spans import Conversation, Edits, Kind
 from budget.cutting.tally import (
     NO_WEIGHTS,
@@ -17,11 +18,10 @@ from budget.cutting.tally import (
 )
 from budget.fitted import Fitted
 from budget.memo import Memo
+from budget.messages import SYSTEM_ROLES
 from budget.pools import MessageCost, Pool, PoolUse
 from budget.prompt import Counter, Request
 from budget.rules import Rules
-
-_INSTRUCTING = ("system", "developer")
 
 
 @dataclass(slots=True)
@@ -31,19 +31,24 @@ class Ledger:
     rules: Rules
     counter: Counter
     memo: Memo
+    postscript: str = ""
 
     def read(self, request: Request, *, for_cut: bool = False) -> Conversation:
         return read_chat(request, self.rules.signs, self.counter, self.memo, for_cut=for_cut)
 
+    def forwarded(self, request: Request) -> Request:
+        request = without_marks(request)
+        return with_postscript(request, self.postscript) if self.postscript else request
+
     def uncut(self, request: Request) -> Fitted:
         """Checks the request's shape as well."""
-        forwarded = without_marks(request)
+        forwarded = self.forwarded(request)
         prompt = self.counter.prompt(forwarded)
         pools = partial(self._uncut_pools, request, prompt.tokens)
         return Fitted(forwarded, prompt, prompt.tokens, pools, partial(self._uncut_costs, request))
 
     def pools(
-        self, conversation: Conversation, edits: Edits | None, totals: tuple[int, int]
+        self, conversation: Conversation, edits: Edits, totals: tuple[int, int]
     ) -> dict[Pool, PoolUse]:
         return pool_use(conversation, edits, totals, self.counter.count, self.rules.quotas)
 
@@ -56,7 +61,7 @@ class Ledger:
 
         def weigh(before: Weights | None) -> Weights:
             if before:
-                opening = [{"role": "system", "content": ""}] * (roles[0] in _INSTRUCTING)
+                opening = [{"role": "system", "content": ""}] * (roles[0] in SYSTEM_ROLES)
                 opening.append(messages[roles.index("user")])
                 read.append(self.read({**request, "messages": opening + messages[known:]}))
                 first, last = read[0].turns

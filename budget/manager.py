@@ -5,12 +5,12 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from budget.chat.marks import MARK
-from budget.chat.text import text_of
 from budget.config import BudgetConfig
 from budget.counting import ChatTokenizer
 from budget.errors import InvalidRequestError
 from budget.fit import Fitter
 from budget.fitted import Fitted
+from budget.messages import text_of
 from budget.pools import Pool
 
 _logger = logging.getLogger("budget")
@@ -29,6 +29,7 @@ class TokenBudgetManager:
         if config.summaries:
             raise ValueError("summaries need the gateway, which has workers to write them")
         self._fitter = Fitter(config, context_limit)
+        self._context_fitter = Fitter(config, context_limit, expects_passages=True)
         self._tokenizer = ChatTokenizer.load(model)
         for warning in self._fitter.warnings:
             _logger.warning(warning)
@@ -65,7 +66,8 @@ class TokenBudgetManager:
         system = [{"role": "system", "content": system_prompt}] if system_prompt else []
         content = [*parts, {"type": "text", "text": current_query}] if parts else current_query
         query = {"role": "user", "content": content}
-        *earlier, last = self.fit([*system, *(history or ()), query]).messages
+        request = {"messages": [*system, *(history or ()), query]}
+        *earlier, last = self._context_fitter.fit(request, self._tokenizer).messages
         # Every client takes a string. Some templates join parts more tightly than this.
         messages = [*earlier, {**last, "content": text_of(last)}]
         if self._tokenizer.prompt({"messages": messages}).tokens > self.budget:

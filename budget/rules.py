@@ -12,7 +12,9 @@ _LEAST_USEFUL_RESERVE_TOKENS = 2000
 
 
 class Rules:
-    def __init__(self, config: BudgetConfig, model_window: int) -> None:
+    def __init__(
+        self, config: BudgetConfig, model_window: int, expects_passages: bool = False
+    ) -> None:
         self.config = config
         self.window = min(config.window or model_window, model_window)
         default = min(self.window // 8, _MAX_DEFAULT_RESERVE_TOKENS)
@@ -28,6 +30,8 @@ class Rules:
         self.tool_groups = ToolGroups(config.tool_groups)
         tags = (*config.retrieval_tags, *([TAG] if config.search_documents else []))
         self.signs = Signs(frozenset(config.retrieval_tools), tags)
+        has_own_room = Pool.RETRIEVAL in self.quotas and not config.borrow
+        self.expects_passages = expects_passages or bool(tags) or has_own_room
         summaries = config.summaries
         self.summary_tokens = min(summaries.max_tokens, self.budget // 8) if summaries else 0
         self.cuts_within_budget = bool(self.quotas or summaries or config.trigger < 1)
@@ -38,10 +42,8 @@ class Rules:
             or config.search_documents
         )
 
-    def admits(self, request: Request, prompt_tokens: int) -> bool:
-        """A prompt over the budget passes if the window has room for the reply that it asks for."""
-        asked = request.get("max_completion_tokens") or request.get("max_tokens")
-        has_room = type(asked) is int and 0 < asked <= self.window - prompt_tokens
+    def admits(self, prompt_tokens: int, output_tokens: int | None) -> bool:
+        has_room = 0 < (output_tokens or 0) <= self.window - prompt_tokens
         return has_room or prompt_tokens <= self.budget
 
     def warnings(self) -> list[str]:
@@ -57,3 +59,8 @@ class Rules:
                 f"{self.budget}: a request within every quota may still be cut."
             )
         return found
+
+
+def output_limit(request: Request) -> int | None:
+    asked = request.get("max_completion_tokens") or request.get("max_tokens")
+    return asked if type(asked) is int else None

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 from functools import partial
+from math import ceil
 
-from budget.chat.marks import without_marks
 from budget.chat.write import apply_edits
 from budget.config import StepName
 from budget.cutting.edits import write_edits
@@ -23,6 +23,8 @@ from budget.summaries.history import HistorySummaries
 _RUNGS = (0.99, 0.9, 0.8, 0.65, 0.5, 0.25, 0.0)
 _MAX_RENDERS = 4
 _QUOTA_RUNG = 0.98
+# A postscript is charged in whole blocks, so that a token more or less does not move the steps.
+_POSTSCRIPT_BLOCK_TOKENS = 64
 
 
 class Trim:
@@ -41,9 +43,10 @@ class Trim:
         if self._is_within_limits():
             return self._uncut
         head, budget = self._conversation.head_tokens, self._rules.budget
+        room = budget - head - self._postscript_tokens()
         best, rung = self._uncut, _RUNGS[0]
         for renders_left in reversed(range(_MAX_RENDERS)):
-            limits = self._limits(head + int((budget - head) * rung), order)
+            limits = self._limits(head + int(room * rung), order)
             plan = walk(self._conversation, limits, self._ledger.counter.count)
             fitted = self._render(plan)
             best = min(best, fitted, key=lambda fitted: fitted.prompt.tokens)
@@ -61,23 +64,28 @@ class Trim:
             return False
         if len(self._conversation.turns) <= self._exempt_turns:
             return True
-        pools = self._ledger.pools(self._conversation, None, (tokens, tokens)).values()
+        pools = self._uncut.pools().values()
         is_over = any(use.quota and use.tokens > use.quota for use in pools)
         return tokens <= rules.budget * rules.config.trigger and (
             rules.config.borrow or not is_over
         )
+
+    def _postscript_tokens(self) -> int:
+        tokens = self._ledger.counter.count(self._ledger.postscript)
+        return ceil(tokens / _POSTSCRIPT_BLOCK_TOKENS) * _POSTSCRIPT_BLOCK_TOKENS
 
     def _limits(self, tokens: int, order: tuple[StepName, ...]) -> Limits:
         rules, config = self._rules, self._rules.config
         return Limits(
             tokens=tokens,
             order=order,
-            trigger=config.trigger,
+            trigger_share=config.trigger,
             quotas={pool: int(quota * _QUOTA_RUNG) for pool, quota in rules.quotas.items()},
             borrow=config.borrow,
             summary_tokens=rules.summary_tokens,
             summary_turns=config.summaries.every_turns if config.summaries else 0,
             exempt_turns=self._exempt_turns,
+            expects_passages=rules.expects_passages,
         )
 
     def _render(self, plan: Plan) -> Fitted:
@@ -86,7 +94,7 @@ class Trim:
         edits = write_edits(plan, summary, ledger.counter, ledger.memo)
         if not edits:
             return uncut
-        request = without_marks(apply_edits(self._request, conversation, edits))
+        request = ledger.forwarded(apply_edits(self._request, conversation, edits))
         try:
             prompt = ledger.counter.prompt(request)
         except TemplateError:

@@ -4,14 +4,13 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
 from budget.errors import InvalidRequestError
+from budget.messages import SYSTEM_ROLES, Message
 from budget.prompt import Counter, Request
-
-Message = dict[str, Any]
 
 # Quotes and line breaks show whether a template escapes a text.
 _FILLER = 'one "two"\n' * 32 + "end"
@@ -28,6 +27,13 @@ class Shown(Enum):
     ESCAPED = auto()
 
 
+class Lifetime(NamedTuple):
+    """Whether a template renders reasoning before, and after, the next user message."""
+
+    before: bool
+    after: bool
+
+
 @dataclass(frozen=True, slots=True)
 class Costs:
     message_tokens: int
@@ -41,10 +47,9 @@ class Costs:
     results: Shown
     passages: Shown
     text_beside_calls: bool
-    reasoning: tuple[bool, bool]
-    """Whether the reasoning field is rendered before, and after, the next user message."""
-    think_tags: tuple[bool, bool]
-    """The same for reasoning that stands in a reply's text."""
+    reasoning: Lifetime
+    think_tags: Lifetime
+    """For reasoning that stands in a reply's text."""
 
 
 def switches(request: Request) -> dict[str, Any]:
@@ -55,7 +60,7 @@ def switches(request: Request) -> dict[str, Any]:
 def head_probe(request: Request) -> dict[str, Any]:
     """The request with one word in place of its conversation."""
     fields = {key: request[key] for key in _HEAD_FIELDS if key in request}
-    has_system = request["messages"][0]["role"] in ("system", "developer")
+    has_system = request["messages"][0]["role"] in SYSTEM_ROLES
     messages = [_say("system"), _say("user")] if has_system else [_say("user")]
     if request.get("documents"):
         fields["documents"] = [_PASSAGE]
@@ -98,10 +103,10 @@ def measure_costs(fields: Request, counter: Counter) -> Costs:
     call_tokens = parallel - loop - own_tokens if parallel else whole_round - message_tokens
     wider = render(_calls(a="x", b="x"), result) - loop
 
-    def lifetime(thought: Callable[[Message], Message]) -> tuple[bool, bool]:
+    def lifetime(thought: Callable[[Message], Message]) -> Lifetime:
         before = shown(render(thought(_calls()), result) - loop) is not Shown.NOT
         after = shown(render(thought(reply), user) - chat) is not Shown.NOT
-        return before or after, after
+        return Lifetime(before or after, after)
 
     one_passage = render(documents=[_PASSAGE])
     return Costs(

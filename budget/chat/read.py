@@ -5,11 +5,12 @@ from itertools import groupby
 from typing import Any
 
 from budget.chat.blocks import split_blocks
-from budget.chat.costs import Costs, Message, Shown, arguments_tokens, text_tokens
+from budget.chat.costs import Costs, Lifetime, Shown, arguments_tokens, text_tokens
 from budget.chat.marks import MARK
 from budget.chat.retrieved import Signs, is_tagged, rank_siblings, split_tagged
 from budget.cutting.spans import NO_TURN, Conversation, Kind, Span, Turn
 from budget.memo import Memo
+from budget.messages import SYSTEM_ROLES, Message, OpenCalls, text_field
 from budget.pools import Pool
 from budget.prompt import Counter, Request
 
@@ -18,11 +19,6 @@ CONTENT, REASONING, CALLS = -1, -2, -3
 ORIGIN = "warmgate_origin"
 """A caller's own key on a message. It stays through an edit, and changes no cut."""
 
-_TEXT_FIELDS = {
-    **dict.fromkeys(("text", "input_text", "output_text"), "text"),
-    "refusal": "refusal",
-    "thinking": "thinking",
-}
 _PLAIN_KEYS = {"role", "content", ORIGIN}
 _MARKED_USER_TEXT = {
     Pool.RETRIEVAL: Kind.PASSAGE,
@@ -32,10 +28,6 @@ _MARKED_USER_TEXT = {
     Pool.SYSTEM_SCHEMA: Kind.SYSTEM,
 }
 _THINK_END = "</think>"
-
-
-def text_field(part: dict[str, Any]) -> str | None:
-    return _TEXT_FIELDS.get(part.get("type") or "")
 
 
 class Reader:
@@ -48,7 +40,7 @@ class Reader:
         self._has_task = False
         self._has_passages = False
         self._marked: set[Span] = set()
-        self._unanswered: list[tuple[Any, str]] = []
+        self._open_calls = OpenCalls()
 
     def read(self, request: Request, head_tokens: int) -> Conversation:
         messages = request["messages"]
@@ -66,7 +58,7 @@ class Reader:
                 turns.append(turn := Turn(self._reply(index, message)))
             else:
                 # A final assistant message is one to be continued, not a reply that has read.
-                kind = Kind.SYSTEM if role in ("system", "developer") else Kind.OPAQUE
+                kind = Kind.SYSTEM if role in SYSTEM_ROLES else Kind.OPAQUE
                 turn.spans += self._pinned(index, message, kind)
                 turn.joinable = False
         for turn in turns if self._has_passages else ():
@@ -155,7 +147,7 @@ class Reader:
             if not pieces:
                 spans.append(part)
                 continue
-            block_kind = block_kind or (Kind.RESULT if pieces[0][2] else Kind.PASTED)
+            block_kind = block_kind or (Kind.RESULT if pieces[0].is_block else Kind.PASTED)
             for start, stop, is_block in pieces:
                 text = part.text[start:stop]
                 tokens = part.tokens if len(pieces) == 1 else self._count(text)
@@ -178,14 +170,13 @@ class Reader:
         spans[0].frame_tokens = costs.round_tokens if calls else costs.message_tokens
         if thought := message.get("reasoning") or message.get("reasoning_content"):
             spans.append(self._reasoning((index, REASONING, 0), thought, costs.reasoning))
-        self._unanswered = [(call.get("id"), call["function"]["name"]) for call in reversed(calls)]
+        self._open_calls = OpenCalls(calls)
         spans += [self._call(index, call["function"]) for call in calls]
         return spans
 
-    def _reasoning(self, address: Any, text: str, lifetime: tuple[bool, bool]) -> Span:
-        before, after = lifetime
-        tokens = self._count(text) + self._costs.message_tokens if before else 0
-        return Span(Kind.REASONING, self._turn, address, text, tokens, fleeting=not after)
+    def _reasoning(self, address: Any, text: str, lifetime: Lifetime) -> Span:
+        tokens = self._count(text) + self._costs.message_tokens if lifetime.before else 0
+        return Span(Kind.REASONING, self._turn, address, text, tokens, fleeting=not lifetime.after)
 
     def _call(self, index: int, function: dict[str, Any]) -> Span:
         costs, counter = self._costs, self._counter
@@ -203,7 +194,7 @@ class Reader:
 
     def _result(self, index: int, message: Message) -> list[Span]:
         spans = self._content(index, message, Kind.RESULT, self._costs.results)
-        tool, signs = self._answered(message.get("tool_call_id")), self._signs
+        tool, signs = self._open_calls.answer(message.get("tool_call_id")), self._signs
         for span in spans if signs.tools or signs.tags else ():
             is_retrieved = tool in signs.tools or is_tagged(span.text, signs.tags)
             if is_retrieved and span.kind is Kind.RESULT:
@@ -216,14 +207,6 @@ class Reader:
         for span in spans:
             span.tool = tool
         return spans
-
-    def _answered(self, call_id: Any) -> str:
-        """The tool of the first open call with this id, or else of the first open call."""
-        calls = self._unanswered
-        for place in range(len(calls) - 1, max(-1, len(calls) - 65), -1):
-            if calls[place][0] == call_id:
-                return calls.pop(place)[1]
-        return calls.pop()[1] if calls else ""
 
     def _passages(self, documents: list[dict[str, Any]]) -> list[Span]:
         if self._costs.passages is Shown.NOT:

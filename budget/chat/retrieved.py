@@ -1,12 +1,10 @@
 """Tells retrieved text from the rest of a message."""
 
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from budget.cutting.spans import Kind, Span
-
-_SPACE = re.compile(r"[\s\ufeff]*")
+from budget.scanning import skip
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,10 +22,10 @@ def split_tagged(span: Span, tags: tuple[str, ...], count: Callable[[str], int])
     for start, stop in sorted(block for tag in tags for block in _blocks(text, tag)):
         if start < done:
             continue
-        if _skip_space(text, done) < start:
+        if skip(text, done) < start:
             pieces.append((span.kind, done, start))
             done = start
-        pieces.append((Kind.PASSAGE, done, done := _skip_space(text, stop)))
+        pieces.append((Kind.PASSAGE, done, done := skip(text, stop)))
     if not pieces:
         return [span]
     if done < len(text):
@@ -36,6 +34,13 @@ def split_tagged(span: Span, tags: tuple[str, ...], count: Callable[[str], int])
         Span(kind, span.turn, (*span.address[:2], start), text[start:stop], count(text[start:stop]))
         for kind, start, stop in pieces
     ]
+
+
+def without_tagged(text: str, tags: tuple[str, ...]) -> str:
+    for tag in tags:
+        edges = [0, *(edge for block in _blocks(text, tag) for edge in block), len(text)]
+        text = " ".join(text[a:b] for a, b in zip(edges[::2], edges[1::2], strict=True))
+    return text
 
 
 def is_tagged(text: str, tags: tuple[str, ...]) -> bool:
@@ -57,10 +62,5 @@ def _blocks(text: str, tag: str) -> Iterator[tuple[int, int]]:
     while (end := text.find(closing, done)) >= 0:
         start = max(text.rfind(f"<{tag}>", done, end), text.rfind(f"<{tag} ", done, end))
         done = end + len(closing)
-        if start >= 0 and _skip_space(text, text.find(">", start) + 1) < end:
+        if start >= 0 and skip(text, text.find(">", start) + 1) < end:
             yield start, done
-
-
-def _skip_space(text: str, start: int) -> int:
-    match = _SPACE.match(text, start)
-    return match.end() if match else start

@@ -1,19 +1,44 @@
-"""A message's text, for the steps that read whole messages."""
+"""A message's text, for the steps that read or write whole messages."""
 
-from budget.chat.costs import Message
 from budget.chat.marks import MARK
-from budget.chat.read import text_field
+from budget.chat.retrieved import without_tagged
+from budget.messages import Message, text_of
 from budget.pools import Pool
+from budget.prompt import Request
 
 
-def text_of(message: Message) -> str:
-    content = message.get("content") or ""
-    if isinstance(content, str):
-        return content
-    texts = (p if isinstance(p, str) else p.get(text_field(p)) for p in content)
-    return "\n".join(filter(None, texts))
+def own_text(message: Message, retrieval_tags: tuple[str, ...]) -> str:
+    """Without retrieved text, which the user did not say and the next request may not hold."""
+    content, pool = message.get("content"), message.get(MARK)
+    if isinstance(content, list):
+        marks = (part.get(MARK, pool) if isinstance(part, dict) else pool for part in content)
+        content = [p for p, mark in zip(content, marks, strict=True) if mark != Pool.RETRIEVAL]
+    elif pool == Pool.RETRIEVAL:
+        return ""
+    return without_tagged(text_of({"content": content}), retrieval_tags)
 
 
 def stand_in(message: Message, text: str) -> Message:
     """A user message that only keeps the roles alternating, and so may go with its turn."""
     return {**message, "content": text, MARK: Pool.HISTORY}
+
+
+def with_postscript(request: Request, text: str) -> Request:
+    """Appends to the last message that is not the assistant's. The shape is still unchecked."""
+    messages = list(request["messages"])
+    # A last message of the assistant's is one that the model is to continue.
+    for index in reversed(range(len(messages))):
+        message = messages[index]
+        if isinstance(message, dict) and message.get("role") != "assistant":
+            messages[index] = _with_text(message, text)
+            break
+    return {**request, "messages": messages}
+
+
+def _with_text(message: Message, text: str) -> Message:
+    content = message.get("content")
+    if isinstance(content, list):
+        return {**message, "content": [*content, {"type": "text", "text": text}]}
+    if isinstance(content, str | None):
+        return {**message, "content": f"{content}\n\n{text}" if content else text}
+    return message

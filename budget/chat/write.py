@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from itertools import groupby
 from typing import Any
 
-from budget.chat.costs import Message
-from budget.chat.read import CALLS, CONTENT, REASONING, text_field
+from budget.chat.read import CALLS, CONTENT, REASONING
 from budget.cutting.spans import PINNED, Conversation, Edits, Kind, Span, Turn
 from budget.cutting.wording import JOINER
+from budget.messages import Message, text_field
 from budget.prompt import Request
 
 

@@ -17,7 +17,7 @@ class Limits:
     tokens: int
     order: tuple[StepName, ...]
     """The cuts that may be made when the total is over."""
-    trigger: float = 1
+    trigger_share: float = 1
     quotas: Mapping[Pool, int] = field(default_factory=dict)
     borrow: bool = False
     summary_tokens: int = 0
@@ -25,6 +25,8 @@ class Limits:
     summary_turns: int = 0
     exempt_turns: int = 0
     """This many turns, from turn 0, answer to `tokens` alone, until they pass it."""
+    expects_passages: bool = False
+    """Room is held for passages even if this request has none, since the next may."""
 
 
 def exempt_turns(conversation: Conversation, tools: int) -> int:

@@ -4,7 +4,9 @@ import json
 import re
 from collections.abc import Iterator
 
-_SPACE = re.compile(r"[\s\ufeff]*")
+from budget.cutting.wording import passages_notice
+from budget.scanning import skip
+
 _PUNCTUATION = re.compile(r"[\s,:]*")
 _OPENING = re.compile(r"<([A-Za-z][\w:.-]{0,63})(?:\s[^<>]{0,2048})?>")
 _NUMBER = r"(?:\[\d+\]|\d+[.)] |(?:Document|Passage|Source|Result) #?\d+|\{)"
@@ -19,10 +21,17 @@ Range = tuple[int, int]
 
 def first_passages(text: str, number: int) -> str:
     """The text with only this many passages. JSON stays JSON, and tags stay closed."""
-    passages = items(text) or _paragraphs(text)
+    passages = (listed := items(text)) or _paragraphs(text)
     if len(passages) <= number:
         return text
-    return text[: passages[number - 1][1]] + text[passages[-1][1] :]
+    # Prose may be one document, whose beginning must not pass for the whole.
+    notice = "" if listed else passages_notice(len(passages) - number, len(passages))
+    return text[: passages[number - 1][1]] + notice + text[passages[-1][1] :]
+
+
+def paragraphs_within(text: str, chars: int) -> int:
+    """How many passages of a prose text end within so many characters. A list has none."""
+    return 0 if items(text) else sum(stop <= chars for _, stop in _paragraphs(text))
 
 
 def items(text: str) -> list[Range]:
@@ -41,7 +50,7 @@ def inside_tags(text: str) -> Range:
     """What is left without the space and the single elements around it."""
     start, stop = 0, len(text)
     for _ in range(_MAX_DEPTH):
-        start, stop = _skip(_SPACE, text, start), len(text[:stop].rstrip())
+        start, stop = skip(text, start), len(text[:stop].rstrip())
         opening = _OPENING.match(text, start)
         closing = f"</{opening[1]}>" if opening else ""
         if not opening or text.find(closing, start) != stop - len(closing):
@@ -58,7 +67,7 @@ def _elements(text: str, start: int, stop: int) -> list[Range]:
         if not opening or end < 0:
             return []
         found.append((start, end := end + len(opening[1]) + 3))
-        start = _skip(_SPACE, text, end)
+        start = skip(text, end)
     return found
 
 
@@ -75,7 +84,7 @@ def _json_items(text: str, start: int, depth: int) -> list[Range]:
 
 def _values(text: str, opening: int) -> Iterator[Range]:
     end = opening + 1
-    while text[start := _skip(_PUNCTUATION, text, end)] not in "]}":
+    while text[start := skip(text, end, _PUNCTUATION)] not in "]}":
         yield start, (end := _decode(text, start)[1])
 
 
@@ -88,8 +97,3 @@ def _paragraphs(text: str) -> list[Range]:
         if ends:
             return [(a, b) for a, b in pieces if text[a:b].strip()]
     return [(start, stop)]
-
-
-def _skip(pattern: re.Pattern[str], text: str, start: int) -> int:
-    match = pattern.match(text, start)
-    return match.end() if match else start

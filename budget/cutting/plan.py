@@ -44,7 +44,7 @@ class Plan:
     ) -> None:
         """The `withheld` spans count only once they are admitted, and not with their turn."""
         self.conversation = conversation
-        self.limit = limits.tokens
+        self.limit_tokens = limits.tokens
         self.turn = -1
         """The newest turn so far, which the model has not read."""
         self.newest: list[Span] = []
@@ -69,7 +69,7 @@ class Plan:
         self.old_runs: list[Run] = []
         """The runs before `runs`, which have been merged as far as they can be."""
         self.first_whole_turn = 1
-        self.record_cap = 0
+        self.record_cap_tokens = 0
         self._count = count
         self._withheld = withheld
         self._tokens = conversation.head_tokens
@@ -89,8 +89,8 @@ class Plan:
     def name_tokens(self) -> int:
         """The allowance for the identifiers in all records."""
         wanted = self._cut_tokens // _CUT_TOKENS_PER_NAME_TOKEN
-        left = self.record_cap - self._run_tokens
-        return wanted if wanted <= left else left if left > 0 else 0  # hot, so no min or max
+        left = self.record_cap_tokens - self._run_tokens
+        return max(0, min(wanted, left))
 
     @property
     def stepped_at(self) -> int:
@@ -179,6 +179,7 @@ class Plan:
 
     def shrink(self, span: Span, tokens: int) -> None:
         self._resize(span, tokens)
+        self.rewritten.pop(span, None)
         self.shrunk.add(span)
         self.changes += 1
 
@@ -213,7 +214,7 @@ class Plan:
                 self._add_calls(run, span.tool, 1)
         if not run.open:
             self._run_tokens -= self._bridge_tokens
-        self.merge_runs(self.record_cap // 2)
+        self.merge_runs(self.record_cap_tokens // 2)
 
     def merge_runs(self, run_tokens: int) -> None:
         """Let the oldest runs share a record, and their user text a message, to cost this much.

@@ -21,7 +21,7 @@ def fold_periodically(plan: Plan, limits: Limits) -> None:
         plan.saved["compress_history"] += before - plan.tokens
 
 
-def note_summary_due(plan: Plan, limits: Limits, trigger: int) -> None:
+def note_summary_due(plan: Plan, limits: Limits, trigger_tokens: int) -> None:
     """Adds this turn to those up to which a summary should be written, if one is due."""
     last = plan.summary_turns[-1] if plan.summary_turns else 0
     since_fold = plan.turn - plan.folded_at
@@ -29,12 +29,16 @@ def note_summary_due(plan: Plan, limits: Limits, trigger: int) -> None:
     is_behind = last < plan.first_whole_turn - 1
     is_stale = last <= plan.stepped_at and plan.turn - last >= RECENT_TURNS
     is_bound = plan.turn + RECENT_TURNS >= limits.exempt_turns or bool(plan.steps)
-    if (is_periodic and is_bound) or is_behind or (is_stale and _is_near(plan, limits, trigger)):
+    if (
+        (is_periodic and is_bound)
+        or is_behind
+        or (is_stale and _is_near(plan, limits, trigger_tokens))
+    ):
         plan.summary_turns.append(plan.turn)
 
 
-def _is_near(plan: Plan, limits: Limits, trigger: int) -> bool:
+def _is_near(plan: Plan, limits: Limits, trigger_tokens: int) -> bool:
     quota = None if limits.borrow else limits.quotas.get(Pool.HISTORY)
     if quota and plan.used(Pool.HISTORY) > quota * _NEAR_SHARE:
         return True
-    return plan.tokens - plan.pinned_tokens > (trigger - plan.pinned_tokens) * _NEAR_SHARE
+    return plan.tokens - plan.pinned_tokens > (trigger_tokens - plan.pinned_tokens) * _NEAR_SHARE

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from budget.cutting.plan import Plan
-from budget.cutting.retrieval import NONE_LEFT, latest, shrink_retrieval, thin
+from budget.cutting.retrieval import FEWER, latest, shrink_retrieval, thin
 from budget.cutting.spans import Kind, Span
 
 Step = Callable[[Plan, int], None]
@@ -38,7 +38,7 @@ def shrink_records(plan: Plan, target: int) -> None:
     excess = plan.tokens - target
     if excess > plan.name_tokens:
         excess -= _spare_tokens(plan, Kind.REPLY, Kind.RESULT)
-    plan.record_cap -= max(0, excess)
+    plan.record_cap_tokens -= max(0, excess)
 
 
 def clear_pasted_text(plan: Plan, target: int) -> None:
@@ -58,7 +58,12 @@ def shrink_unread_results(plan: Plan, target: int) -> None:
 
 
 def drop_passages(plan: Plan, target: int) -> None:
-    thin(plan, latest(plan), NONE_LEFT, target)
+    """An unread result keeps a part of its last passage, or the agent would only call again."""
+    spans = latest(plan)
+    thin(plan, spans, (*FEWER, 1), target)
+    thin(plan, [span for span in spans if span.turn < plan.turn or not span.tool], (0,), target)
+    if plan.tokens > target:
+        _shrink(plan, Kind.PASSAGE, target)
 
 
 STEPS: dict[str, Step] = {
@@ -86,7 +91,7 @@ def _clear_oldest(plan: Plan, line: Kind, is_over: Callable[[], bool]) -> None:
 
 
 def _floor_tokens(plan: Plan) -> int:
-    return max(_MIN_SHRUNK_TOKENS, (plan.limit - plan.pinned_tokens) // 8)
+    return max(_MIN_SHRUNK_TOKENS, (plan.limit_tokens - plan.pinned_tokens) // 8)
 
 
 def _newest(plan: Plan, *kinds: Kind) -> list[Span]:
@@ -108,7 +113,7 @@ def _shrink(plan: Plan, kind: Kind, target: int) -> None:
     spans = _newest(plan, kind)
     free = target - plan.tokens + sum(map(plan.size, spans))
     room = max(int(free * KEPT_SHARE), _floor_tokens(plan))
-    if kind is Kind.RESULT and free > 0:
+    if kind in (Kind.RESULT, Kind.PASSAGE) and free > 0:
         room = min(room, free)
     for index, span in enumerate(spans):
         share = max(_MIN_SHRUNK_TOKENS, room // (len(spans) - index))

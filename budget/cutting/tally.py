@@ -1,6 +1,7 @@
 """Books a prompt's exact total to the pools, in proportion to the spans' costs."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from itertools import groupby
 from typing import TypeVar
 
@@ -8,9 +9,18 @@ from budget.cutting.spans import PINNED, POOLS, Conversation, Edits, Kind, Span,
 from budget.pools import MessageCost, Pool, PoolUse
 
 K = TypeVar("K")
-Weights = tuple[int, ...]
-"""The cost of some turns in each pool, and then that of their fleeting reasoning."""
-NO_WEIGHTS: Weights = (0,) * (len(Pool) + 1)
+
+
+@dataclass(slots=True)
+class Weights:
+    """The cost of some turns."""
+
+    pool_tokens: tuple[int, ...]
+    """In the order of `Pool`."""
+    fleeting_tokens: int
+
+
+NO_WEIGHTS = Weights((0,) * len(Pool), 0)
 
 
 def apportion(total: int, weights: Mapping[K, int]) -> dict[K, int]:
@@ -28,7 +38,7 @@ def apportion(total: int, weights: Mapping[K, int]) -> dict[K, int]:
 
 def pool_use(
     conversation: Conversation,
-    edits: Edits | None,
+    edits: Edits,
     totals: tuple[int, int],
     count: Callable[[str], int],
     quotas: Mapping[Pool, int],
@@ -41,18 +51,16 @@ def pool_use(
         (number for number, turn in enumerate(conversation.turns) if turn.has_user_message),
         default=0,
     )
-    folded = edits.folded_turns if edits else ()
+    folded = edits.folded_turns
     for span in conversation.spans():
         tokens = 0 if span.fleeting and span.turn <= last_user_turn else span.tokens
         pool = POOLS[span.kind]
         before[pool] += tokens + span.frame_tokens
-        if edits is None:
-            continue
         if span in edits.texts:
             saved[pool] += tokens - count(edits.texts[span])
         elif span.turn in folded and span.kind not in PINNED:
             saved[pool] += tokens + span.frame_tokens
-    for fold in edits.folds if edits else ():
+    for fold in edits.folds:
         saved[Pool.HISTORY] -= count(fold.record + fold.bridge) + conversation.message_tokens
 
     original, forwarded = totals
@@ -68,25 +76,25 @@ def pool_use(
 
 
 def add_turns(weights: Weights, turns: Iterable[Turn]) -> Weights:
-    *sums, fleeting = weights
-    costs = dict(zip(Pool, sums, strict=True))
+    costs = dict(zip(Pool, weights.pool_tokens, strict=True))
+    fleeting = weights.fleeting_tokens
     for turn in turns:
         for span in turn.spans:
             costs[POOLS[span.kind]] += span.frame_tokens + (0 if span.fleeting else span.tokens)
             fleeting += span.tokens if span.fleeting else 0
         if turn.has_user_message:
             fleeting = 0
-    return (*costs.values(), fleeting)
+    return Weights(tuple(costs.values()), fleeting)
 
 
 def uncut_pool_use(
     weights: Weights, conversation: Conversation, tokens: int, quotas: Mapping[Pool, int]
 ) -> dict[Pool, PoolUse]:
     """What `pool_use` gives without edits. The `weights` stand for the conversation's turns."""
-    *sums, fleeting = add_turns(weights, [Turn([*conversation.passages])])
-    costs = dict(zip(Pool, sums, strict=True))
+    weights = add_turns(weights, [Turn([*conversation.passages])])
+    costs = dict(zip(Pool, weights.pool_tokens, strict=True))
     costs[Pool.SYSTEM_SCHEMA] = max(0, costs[Pool.SYSTEM_SCHEMA] + conversation.head_tokens)
-    costs[POOLS[Kind.REASONING]] += fleeting
+    costs[POOLS[Kind.REASONING]] += weights.fleeting_tokens
     shares = apportion(tokens, costs)
     return {pool: PoolUse(share, share, quotas.get(pool)) for pool, share in shares.items()}
 

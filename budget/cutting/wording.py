@@ -45,5 +45,9 @@ def shrink_notice(missing: int, total: int, unit: str) -> str:
     return f"[Shortened to fit: {missing} of {total} {unit} are missing from the middle.]\n"
 
 
+def passages_notice(missing: int, total: int) -> str:
+    return f"\n\n[{missing} of {total} passages were removed.]"
+
+
 def gap(missing: int, unit: str) -> str:
     return f"[… {missing} {unit} …]"

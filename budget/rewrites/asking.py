@@ -7,13 +7,14 @@ import re
 import unicodedata
 from collections import Counter
 
-from budget.chat.costs import Message
-from budget.chat.text import stand_in, text_of
+from budget.chat.text import own_text, stand_in
 from budget.cutting.spans import Conversation, Kind
+from budget.messages import Message, text_of
 from budget.prompt import Request
 
 _OPENING = "This conversation no longer fits my memory. Which of your earlier messages may go?"
 _WITHDRAWN = "[The user withdrew this message.]"
+_ASKED = "[The user was asked which earlier messages may go.]"
 _MAX_LISTED = 40
 _QUOTED_CHARS = 80
 _LISTED = re.compile(r"^(\d{1,9})\. “", re.MULTILINE)
@@ -35,8 +36,9 @@ def question(request: Request, conversation: Conversation, excess_tokens: int) -
     if any(span.kind in (Kind.CALL, Kind.RESULT) for span in newest):
         return None
     sizes: Counter[int] = Counter()
+    unanswered = (_waiting(messages), len(messages) - 1)
     for span in conversation.spans():
-        if span.kind is Kind.WORDS and span.address[0] < len(messages) - 1:
+        if span.kind is Kind.WORDS and span.address[0] not in unanswered:
             sizes[span.address[0]] += span.tokens
     listed = dict(sizes.most_common(_MAX_LISTED))
     if sum(listed.values()) < excess_tokens:
@@ -51,21 +53,42 @@ def question(request: Request, conversation: Conversation, excess_tokens: int) -
     return "\n".join([f"{_OPENING} {request_for_numbers}", "", *lines])
 
 
-def apply_answers(request: Request) -> Request:
+def apply_answers(request: Request, retrieval_tags: tuple[str, ...]) -> Request:
     """Drops what each answer names, then the question and the answer themselves."""
     messages: list[Message] = []
     user_indexes: list[int] = []
     for message in request["messages"]:
         is_answer = message["role"] == "user" and messages and _is_question(messages[-1])
-        if is_answer and (named := _named(text_of(messages[-1]), text_of(message))):
+        if is_answer and (
+            named := _named(text_of(messages[-1]), own_text(message, retrieval_tags))
+        ):
             messages.pop()
             for index in (user_indexes[n - 1] for n in named if 0 < n <= len(user_indexes)):
                 messages[index] = stand_in(messages[index], _WITHDRAWN)
+            _put_waiting_last(messages)
         else:
             user_indexes += [len(messages)] if message["role"] == "user" else []
             messages.append(message)
     unchanged = len(messages) == len(request["messages"])
     return request if unchanged else {**request, "messages": messages}
+
+
+def _waiting(messages: list[Message]) -> int:
+    """The message that awaits a reply: the last, or the one before any unclear answers."""
+    index = len(messages) - 1
+    while index >= 2 and _is_question(messages[index - 1]):
+        if not messages[index]["role"] == messages[index - 2]["role"] == "user":
+            break
+        index -= 2
+    return index
+
+
+def _put_waiting_last(messages: list[Message]) -> None:
+    """Unclear answers are the user's words and may say anything, so they stay, ahead of it."""
+    start = _waiting(messages)
+    if unclear := messages[start + 2 :: 2]:
+        messages[start::2] = [*unclear, messages[start]]
+        messages[start + 1 :: 2] = [{"role": "assistant", "content": _ASKED} for _ in unclear]
 
 
 def _is_question(message: Message) -> bool:

@@ -4,11 +4,14 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from budget.chat.text import text_of
+from budget.chat.text import own_text
 from budget.config import ToolGroup
 from budget.errors import InvalidRequestError
+from budget.messages import tool_name
 from budget.prompt import Request
 
+MANY_TOOLS = 8
+"""Models choose worse among more than these."""
 _NEED_TOOLS = ("tools", "tool_choice", "parallel_tool_calls")
 
 
@@ -20,7 +23,9 @@ class ToolGroups:
             tool: name for name, g in reversed([*groups.items()]) for tool in g.tools
         }
 
-    def select(self, request: Request, asked: Collection[str]) -> Request:
+    def select(
+        self, request: Request, asked: Collection[str], retrieval_tags: tuple[str, ...]
+    ) -> Request:
         """Keeps the tools of the chosen groups, and those that are in no group."""
         if unknown := set(asked).difference(self._tools):
             raise InvalidRequestError(
@@ -28,25 +33,31 @@ class ToolGroups:
                 f"The groups are {', '.join(self._tools)}."
             )
         tools = request.get("tools") or []
-        chosen = self._chosen(request["messages"], asked) | _forced(request.get("tool_choice"))
-        kept = [t for t in tools if _name(t) in chosen or _name(t) not in self._first_group]
+        chosen = self._chosen(request["messages"], asked, retrieval_tags)
+        chosen |= _forced(request.get("tool_choice"))
+        kept = [t for t in tools if tool_name(t) in chosen or tool_name(t) not in self._first_group]
         if len(kept) == len(tools) or (not kept and request.get("tool_choice") == "required"):
             return request
         if not kept:
             return {key: value for key, value in request.items() if key not in _NEED_TOOLS}
         return {**request, "tools": kept}
 
-    def _chosen(self, messages: list[dict[str, Any]], asked: Collection[str]) -> set[str]:
+    def _chosen(
+        self,
+        messages: list[dict[str, Any]],
+        asked: Collection[str],
+        retrieval_tags: tuple[str, ...],
+    ) -> set[str]:
         """Each message can only add to the set, so the schemas change as seldom as possible."""
         chosen = {tool for group in asked for tool in self._tools[group]}
         unmatched = dict(self._keywords)
         for message in messages:
             if message["role"] == "user" and unmatched:
-                text = text_of(message).casefold()
+                text = own_text(message, retrieval_tags).casefold()
                 for group in [name for name, words in unmatched.items() if words.search(text)]:
                     chosen |= self._tools[group]
                     del unmatched[group]
-            for name in map(_name, message.get("tool_calls") or ()):
+            for name in map(tool_name, message.get("tool_calls") or ()):
                 if name not in chosen and name in self._first_group:
                     chosen |= self._tools[self._first_group[name]]
         return chosen
@@ -54,19 +65,15 @@ class ToolGroups:
 
 def shorten_tools(request: Request, descriptions: Mapping[str, str]) -> Request:
     tools = request.get("tools") or []
-    if descriptions.keys().isdisjoint(map(_name, tools)):
+    if descriptions.keys().isdisjoint(map(tool_name, tools)):
         return request
     shorter = [
-        {**tool, "function": {**tool["function"], "description": descriptions[_name(tool)]}}
-        if _name(tool) in descriptions
+        {**tool, "function": {**tool["function"], "description": descriptions[tool_name(tool)]}}
+        if tool_name(tool) in descriptions
         else tool
         for tool in tools
     ]
     return {**request, "tools": shorter}
-
-
-def _name(tool: Mapping[str, Any]) -> str:
-    return str(tool["function"]["name"])
 
 
 def _forced(choice: object) -> set[str]:

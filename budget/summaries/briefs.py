@@ -16,7 +16,12 @@ language of the conversation, as exactly three lines:
 User context: who the user is, what they want, and what they have ruled out
 Decisions made: what was found, agreed and done, with every action that was carried out
 Current task: what is under way, and what comes next"""
-_HISTORY_CHARS_PER_TOKEN = {"User context": 0.7, "Decisions made": 1.4, "Current task": 0.5}
+_HISTORY_SHARES = {"User context": 0.27, "Decisions made": 0.54, "Current task": 0.19}
+# A summary is denser in ids than its material, and its lines need room to end their sentences.
+_DENSITY = 0.75
+_MAX_CHARS_PER_TOKEN = 2.6
+# A dot with no space after it stands inside a path or a number.
+_REST_OF_SENTENCE = r"([^\n.。！？]|\.[^\n ])*[.。！？]"
 
 CONSTRAINTS = """\
 Above is what a user has said so far. List every requirement, prohibition, preference and fact in \
@@ -26,12 +31,13 @@ user's language, one item a line, each starting with "- "."""
 CONSTRAINTS_FORM = r"- [^\n]+(\n- [^\n]+)*"
 
 
-def history_form(allowance_tokens: int) -> str:
+def history_form(allowance_tokens: int, material_chars_per_token: float) -> str:
     """A line that has used its share may only finish its sentence, so that all three get room."""
+    chars_per_token = min(_MAX_CHARS_PER_TOKEN, material_chars_per_token * _DENSITY)
     lines = []
-    for heading, share in _HISTORY_CHARS_PER_TOKEN.items():
-        chars = max(1, int(allowance_tokens * share))
-        lines.append(rf"{heading}: ([^\n]{{1,{chars}}}|[^\n]{{{chars}}}[^\n.]*\.)")
+    for heading, share in _HISTORY_SHARES.items():
+        chars = max(1, int(allowance_tokens * chars_per_token * share))
+        lines.append(rf"{heading}: ([^\n]{{1,{chars}}}|[^\n]{{{chars}}}{_REST_OF_SENTENCE})")
     return r"\n".join(lines)
 
 

@@ -30,10 +30,13 @@ class ConstraintList:
         budget: int,
         shelf: Shelf,
         count: Callable[[str], int],
+        *,
+        borrow: bool,
     ) -> None:
         self._conversation, self._shelf, self._count = conversation, shelf, count
         self._input_tokens = briefs.input_tokens(budget)
         self._list_tokens = max(_LEAST_LIST_TOKENS, int(quota * _LIST_SHARE))
+        quota = max(quota, budget // 2) if borrow else quota
         self._words = [
             [span for span in turn.spans if span.kind in (Kind.WORDS, Kind.PASTED) and span.text]
             for turn in conversation.turns
@@ -69,7 +72,8 @@ class ConstraintList:
         for turn, words in enumerate(self._words):
             earlier, used = used, used + _tokens(words)
             is_near = used > self._quota * _NEAR_SHARE
-            if is_near and not listable and earlier > 1.5 * self._list_tokens:
+            # In a tool loop, the message that is being worked on lies many turns back.
+            if words and is_near and not listable and earlier > 1.5 * self._list_tokens:
                 due.append(turn - 1)
                 listable = earlier
             if listable and used > self._quota and turn >= exempt_turns:

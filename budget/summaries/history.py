@@ -36,7 +36,7 @@ class HistorySummaries:
         due = plan.summary_turns[-_CANDIDATES:]
         step = (plan.stepped_at, plan.first_whole_turn) if plan.first_whole_turn > 1 else None
         may_enter = self._prefix_is_new or plan.stepped_at == plan.turn
-        used = self._series.used(due, step, range(plan.stepped_at + 1 if may_enter else 0))
+        used = self._series.used(due, step, range(plan.stepped_at if may_enter else 0))
         if due and self._series.latest.turn < due[-1]:
             self._order(self._series.latest, due[-1])
         return used.text
@@ -51,7 +51,7 @@ class HistorySummaries:
         def request() -> Request:
             lines = [f"Earlier summary: {earlier.text}"] if earlier.text else []
             material = "\n".join([*lines, *self._transcript(spans)])
-            form = briefs.history_form(self._text_tokens)
+            form = briefs.history_form(self._text_tokens, len(material) / self._count(material))
             return briefs.brief(material, briefs.HISTORY, form, self._text_tokens)
 
         def stored(text: str) -> str | None:

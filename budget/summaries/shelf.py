@@ -49,6 +49,10 @@ def entry(summary: Summary, **more: object) -> str:
     return json.dumps({**summary._asdict(), **more}, ensure_ascii=False)
 
 
+def is_for_list(key: str) -> bool:
+    return key.startswith("constraints:")
+
+
 def is_summarised(span: Span) -> bool:
     """The system prompt is always there, and the rest can be had again."""
     return span.kind not in (Kind.SYSTEM, Kind.PASSAGE, Kind.REASONING)
@@ -85,7 +89,8 @@ class Series:
         `least_turn` is not stored, since no prompt can be made with it.
         """
         keys = [self.keys[turn] for turn in turns]
-        step_keys = [f"{self.keys[step[0]]}:step{step[1]}"] if step else []
+        # Not the step's own turn: clients dress up their newest message, and resend it plain.
+        step_keys = [f"{self.keys[step[0] - 1]}:step{step[1]}"] if step else []
         found = self._shelf.read([*keys, *step_keys]) if keys or step_keys else []
         written = [summary for value in found[: len(keys)] if (summary := _parse(value)).text]
         self.latest = max(written, default=NO_SUMMARY)

@@ -44,3 +44,9 @@ def test_settings_are_checked_before_anything_is_loaded():
         TokenBudgetManager("./nowhere", 8000, summaries=True)
     with pytest.raises(budget.TokenizerError, match="no such folder"):
         TokenBudgetManager("./nowhere", 8000)
+
+
+def test_a_query_without_documents_is_cut_like_one_with(manager):
+    history = [m for n in range(40) for m in (say("user", "So."), say("assistant", prose(90, n)))]
+    bare, informed = (manager.prepare_context("", "Why?", history, d) for d in ([], ["A page."]))
+    assert bare[:-1] == informed[:-1] != history

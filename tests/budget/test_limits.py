@@ -97,3 +97,13 @@ def test_a_prompt_over_the_budget_passes_if_its_own_reply_fits_the_window(field)
     for fields in ({}, {field: 900}):
         with pytest.raises(ContextOverflowError):
             fit(messages, 2000, config=config, **fields)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "output", "admitted"),
+    [(800, None, True), (801, None, False), (900, 100, True), (900, 101, False), (900, 0, False)],
+)
+def test_a_prompt_over_the_budget_is_admitted_only_with_room_for_its_reply(
+    prompt, output, admitted
+):
+    assert fitter(1000, reserve_output=200).admits(prompt, output) is admitted

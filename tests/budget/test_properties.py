@@ -1,6 +1,7 @@
 """The rules of the cut, on every turn of generated conversations."""
 
 import json
+import re
 from copy import deepcopy
 from itertools import pairwise
 from random import Random
@@ -8,8 +9,14 @@ from random import Random
 import pytest
 
 from budget import ContextOverflowError, Pool
-from tests.budget.chats import TOOLS, counter, fitter, generated, requests
-from tests.budget.checks import assert_pinned_text_kept, assert_sound, steps_among
+from tests.budget.chats import TOOLS, counter, fitter, generated, prose, requests, say
+from tests.budget.checks import (
+    all_text,
+    assert_pinned_text_kept,
+    assert_sound,
+    extends,
+    steps_among,
+)
 from tests.budget.shelf import MemoryShelf
 
 BUDGET = 3000
@@ -74,7 +81,23 @@ def any_settings(dice):
         "search_documents": dice.random() < 0.3,
         "summaries": dice.random() < 0.4,
         "ask_user": dice.random() < 0.3,
+        "tool_groups": dice.choice(({}, {"money": {"tools": ["refund"], "keywords": ["owed"]}})),
+        "tool_descriptions": dice.choice(({}, {"run": "Run."})),
     }
+
+
+def with_passing_passage(request, dice):
+    """As from a client that retrieves for its newest question alone, and not always."""
+    *earlier, last = request["messages"]
+    if last["role"] != "user" or not str(last["content"]).startswith("Rule") or dice.random() < 0.5:
+        return request
+    passage = {"type": "text", "text": f"What is owed: {prose(40)}", "x-warmgate-pool": "retrieval"}
+    parts = [passage, {"type": "text", "text": last["content"]}]
+    return {**request, "messages": [*earlier, say("user", parts)]}
+
+
+def names(request):
+    return {tool["function"]["name"] for tool in request["tools"]}
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -83,20 +106,30 @@ def test_any_settings_keep_the_rules(seed):
     settings, shelf = any_settings(dice), MemoryShelf()
     served, fits = fitter(BUDGET, **settings), []
     for number, request in enumerate(requests(generated(seed, turns=36), tools=TOOLS)):
+        request = with_passing_passage(request, dice) if seed % 2 else request
+        options = {"shelf": shelf, "postscript": f"Now: {7**number}" if seed % 3 else ""}
         before = deepcopy(request)
         try:
-            fitted = served.fit(request, counter(), shelf=shelf)
+            fitted = served.fit(request, counter(), **options)
         except ContextOverflowError:
             assert {"refuse", "ask_user"}.intersection(settings["on_overflow"][:4])
             break
         assert request == before
-        assert_sound(request, fitted, BUDGET, counter())
-        if "list_constraints" not in [cut.step for cut in fitted.cuts]:
-            assert_pinned_text_kept(request, fitted.request)
+        assert_sound(request, fitted, BUDGET, counter(), options["postscript"])
+        text = all_text(fitted.request)
+        assert text.endswith(options["postscript"])
+        assert all(rule in text for rule in re.findall(r"Rule \d+:.*", all_text(request))[-1:])
+        assert not fits or names(fits[-1].request) <= names(fitted.request)
+        if "list_constraints" not in [cut.step for cut in fitted.cuts] and number:
+            rewrites_tools = settings["tool_groups"] or settings["tool_descriptions"]
+            sent = {**request, "tools": fitted.tools} if rewrites_tools else request
+            assert_pinned_text_kept(sent, fitted.request)
         if dice.random() < 0.7:
             shelf.write_all()
         if number % 5 == 0:
-            fresh = fitter(BUDGET, **settings).fit(before, counter().scoped("b"), shelf=shelf)
+            fresh = fitter(BUDGET, **settings).fit(before, counter().scoped("b"), **options)
             assert json.dumps(fresh.request) == json.dumps(fitted.request)
         fits.append(fitted)
-    assert steps_among(fits) < len(fits) / 2
+    # The last message is the one that passing text may have changed.
+    steps = sum(not extends({"messages": a.messages[:-1]}, b.request) for a, b in pairwise(fits))
+    assert (steps if seed % 6 else steps_among(fits)) < len(fits) / 2

@@ -5,6 +5,7 @@ from pydantic import ValidationError
 
 from budget.config import BudgetConfig
 from budget.errors import ContextOverflowError
+from gateway.reporting.warnings import problems
 from tests.budget.chats import (
     TOOLS,
     counter,
@@ -71,7 +72,7 @@ def test_an_unread_result_over_its_quota_stays_whole_and_is_reported():
     messages = opening() + loop(5, lines=1) + tool_round(9, log(200))
     fitted = fit(messages, 9000, config={"pools": {"tool_results": 500}})
     assert fitted.messages[-1] == messages[-1]
-    assert list(fitted.warnings(fitted.pools())) == ["tool_results"]
+    assert list(problems(fitted, fitted.pools())) == ["tool_results"]
 
 
 def test_the_records_of_a_long_loop_stay_within_the_quota():
@@ -91,8 +92,8 @@ def test_the_system_prompt_and_the_users_words_only_bring_warnings():
     pools = {"system_schema": 100, "user_constraints": 100}
     fitted = fit(messages, 9000, config={"pools": pools}, tools=TOOLS * 3)
     assert fitted.request["messages"] is messages
-    assert set(fitted.warnings(fitted.pools())) == {*pools, "tools"}
-    assert not fit(messages, 9000, tools=TOOLS * 2).warnings({})
+    assert set(problems(fitted, fitted.pools())) == {*pools, "tools"}
+    assert not problems(fit(messages, 9000, tools=TOOLS * 2), {})
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 from budget.counting import ChatTokenizer
 from budget.errors import InvalidRequestError
-from tests.budget.chats import counter, fit, fitter, opening, prose, requests, say, tool_round
+from tests.budget.chats import counter, fit, fitter, log, opening, prose, requests, say, tool_round
 from tests.budget.checks import all_text, assert_sound, extends, text_of
 from tests.support.models import model_folder
 
@@ -112,6 +112,52 @@ def test_passages_that_come_only_with_the_newest_question_leave_the_history_stil
         request = {"messages": [*history[:-1], say("user", context + QUESTION)]}
         fits.append({"messages": served.fit(request, counter()).messages[:-1]})
     assert 1 <= sum(not extends(a, b) for a, b in pairwise(fits)) <= 4
+
+
+@pytest.mark.parametrize("standing", ["", tagged("context", ["Opening hours: 9 to 5."])])
+def test_questions_that_retrieve_nothing_leave_the_history_still(standing):
+    served, fits = fitter(3000, **SIGNS), []
+    history = [say("system", f"Be brief. {standing}"), say("user", "Hello.")]
+    for number in range(60):
+        history += [say("assistant", prose(100, number)), say("user", QUESTION)]
+        context = tagged("context", PASSAGES[: number % 3])
+        request = {"messages": [*history[:-1], say("user", context + QUESTION)]}
+        fits.append({"messages": served.fit(request, counter()).messages[:-1]})
+    assert 1 <= sum(not extends(a, b) for a, b in pairwise(fits[30:])) <= 4
+
+
+@pytest.mark.parametrize(
+    ("order", "number"),
+    [([], 2), ("tiers", 2), ("compress_history", 3), ("compress_history_then_refuse", 3)],
+)
+def test_history_makes_room_for_the_current_question_s_documents(order, number):
+    history = [m for n in range(22) for m in (say("assistant", prose(100, n)), say("user", "So."))]
+    documents = [prose(500, -n) for n in (1, 2, 3)]
+    question = say("user", [*(part(text, **MARK) for text in documents), part(QUESTION)])
+    request = {"messages": [*opening(), *history[:-1], question]}
+    fitted = fitter(3000, on_overflow=order).fit(request, counter())
+    assert_sound(request, fitted, 3000, counter())
+    assert [text for text in documents if text in all_text(fitted.request)] == documents[:number]
+
+
+@pytest.mark.parametrize("result", [json.dumps({"url": "u", "content": prose(4000)}), log(400)])
+def test_an_unread_result_that_is_one_passage_is_shortened_and_not_removed(result):
+    fitted = fit(looked_up(result), 2000, config=SIGNS)
+    notice, text = fitted.messages[-1]["content"].split("\n", 1)
+    assert notice.startswith("[Shortened to fit")
+    assert (text[:40], text[-40:]) == (result[:40], result[-40:])
+    assert 1000 < fitted.prompt_tokens <= 2000
+
+
+def test_a_lone_document_keeps_the_paragraphs_that_fit_and_says_what_is_missing():
+    clauses = [f"Clause {n}. {prose(40, n)}" for n in range(60)]
+    messages = asked(say("user", [part("\n\n".join(clauses), **MARK), part(QUESTION)]))
+    fitted = fit(messages, 9000, config={"pools": {"retrieval": 2500}})
+    text = all_text(fitted.request)
+    left = [clause for clause in clauses if clause in text]
+    assert left == clauses[: len(left)]
+    assert 2200 < fitted.pools()["retrieval"].tokens <= 2500
+    assert f"[{60 - len(left)} of 60 passages were removed.]" in text
 
 
 @pytest.mark.parametrize("mode", ["trim", "reject", "observe", "off"])

@@ -11,6 +11,15 @@ WORDS = [f"Wish {n}: {prose(300, n)}" for n in range(1, 6)]
 WORDY = [m for words in WORDS for m in (say("assistant", "Noted."), say("user", words))][1:]
 
 
+def tagged(passage, words):
+    return f"<context>{passage}</context>\n{words}"
+
+
+def marked(passage, words):
+    mark = {"x-warmgate-pool": "retrieval"}
+    return [{"type": "text", "text": passage, **mark}, {"type": "text", "text": words}]
+
+
 def question(messages):
     with pytest.raises(QuestionForUser) as asked:
         fit(messages, 1400, config=ASK)
@@ -49,7 +58,25 @@ def test_the_answer_drops_only_what_it_names(answer, left):
 
 @pytest.mark.parametrize("answer", ["keep 2", "not 1", "all but 3", "2 and 9", "5", "none", ""])
 def test_an_unclear_answer_drops_nothing_and_is_asked_again(answer):
-    assert question(answered(answer)).count("“Wish") == 5
+    assert question(answered(answer)).count("“Wish") == 4
+
+
+@pytest.mark.parametrize(("answer", "left"), [("1", [2, 3, 4, 5]), ("all", [5])])
+def test_after_an_unclear_answer_the_model_still_replies_to_the_waiting_message(answer, left):
+    messages = answered("drop the first one")
+    messages += [say("assistant", question(messages)), say("user", answer)]
+    fitted = fit(messages, 1400, config=ASK)
+    assert [n for n in range(1, 6) if WORDS[n - 1] in all_text(fitted.request)] == left
+    assert fitted.messages[-1] == WORDY[-1]
+    assert "drop the first one" in all_text(fitted.request)
+    later = [*messages, say("assistant", "Done."), say("user", "Good.")]
+    assert extends(fitted.request, fit(later, 1400, config=ASK).request)
+
+
+@pytest.mark.parametrize("attach", [tagged, marked])
+def test_an_answer_is_understood_beside_retrieved_text(attach):
+    config = {**ASK, "retrieval_tags": ["context"]}
+    assert fit(answered(attach("Page 7.", "2")), 1400, config=config).messages[-1] == WORDY[-1]
 
 
 def test_a_second_question_does_not_list_what_has_gone():
@@ -100,6 +127,20 @@ def test_the_set_of_tools_only_grows():
     assert offered(messages) == ["search", "refund"]
     messages += [say("assistant", "Done."), say("user", "Now the BUGS.")]
     assert offered(messages) == ["search", "read_file", "run", "refund"]
+
+
+@pytest.mark.parametrize("attach", [tagged, marked])
+def test_a_keyword_in_retrieved_text_chooses_no_group(attach):
+    config = {"tool_groups": GROUPS, "retrieval_tags": ["context"]}
+    messages = [say("user", attach("Our refund policy.", "A bug."))]
+    assert fit(messages, 9000, config=config, tools=TOOLS).tools == TOOLS[:3]
+
+
+def test_a_withdrawn_message_takes_no_tool_with_it():
+    messages = [say("user", f"Refund me. {WORDS[0]}"), *answered("1")[1:]]
+    fitted = fit(messages, 9000, config={**ASK, "tool_groups": GROUPS}, tools=TOOLS)
+    assert "Refund me." not in all_text(fitted.request)
+    assert TOOLS[3] in fitted.tools
 
 
 def test_a_header_a_call_and_a_forced_choice_each_keep_a_tool():

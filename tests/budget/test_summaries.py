@@ -1,11 +1,13 @@
 """When summaries are wanted, where they stand, and what they leave alone."""
 
 import json
+import re
 from itertools import pairwise
 
 import pytest
 
 from budget import ContextOverflowError
+from gateway.reporting.warnings import problems
 from tests.budget.chats import counter, fitter, log, opening, prose, requests, say, tool_round
 from tests.budget.checks import all_text, assert_sound, steps_among
 from tests.budget.shelf import MemoryShelf, material
@@ -104,7 +106,7 @@ def test_until_a_list_is_written_every_word_stays():
     shelf, messages = MemoryShelf(lambda commission: ""), chat(20, wish, words=10)
     last = follow(served, messages, shelf)[-1]
     assert all(wish(n) in all_text(last.request) for n in range(20))
-    assert "user_constraints" in last.warnings(last.pools())
+    assert "user_constraints" in problems(last, last.pools())
 
 
 def test_a_wordy_conversation_from_elsewhere_fits_once_its_lists_are_written():
@@ -117,3 +119,51 @@ def test_a_wordy_conversation_from_elsewhere_fits_once_its_lists_are_written():
     shelf.write_all()
     text = all_text(served.fit(request, counter(), shelf=shelf).request)
     assert all(wish(n) in text or wish(n) in "".join(seen) for n in range(40))
+
+
+@pytest.mark.parametrize("earlier", [0, 6])
+def test_the_message_that_a_tool_loop_works_on_is_never_listed(earlier):
+    task = prose(900, -1)
+    messages = [*chat(earlier, wish, words=10)[:-1], say("user", task)]
+    messages += [m for n in range(8) for m in tool_round(n, "ok")]
+    served = fitter(9000, summaries=SUMMARIES, pools={"user_constraints": 800})
+    fits = follow(served, messages, MemoryShelf())
+    assert all(task in all_text(fitted.request) for fitted in fits[earlier:])
+
+
+def test_borrowing_does_not_enlarge_the_list():
+    sizes = []
+    shelf = MemoryShelf(lambda asked: sizes.append(asked.request()["max_tokens"]) or "- Wishes.")
+    served = fitter(5000, summaries=SUMMARIES, pools={"user_constraints": 800}, borrow=True)
+    assert wish(0) not in all_text(follow(served, chat(45, wish, words=10), shelf)[-1].request)
+    assert max(sizes) <= 0.3 * 800
+
+
+def test_a_summary_lasts_its_step_though_the_newest_message_is_resent_in_another_form():
+    served, shelf, used = fitter(50_000, summaries=SUMMARIES), MemoryShelf(), []
+    for request in requests(chat(14)):
+        messages = [*request["messages"][:-1], say("user", "Question: Go on.")]
+        sent = {"messages": messages} if len(messages) > 2 else request
+        used.append(OPENING in all_text(served.fit(sent, counter(), shelf=shelf).request))
+        shelf.write_all()
+    assert used == [False] * 10 + [True] * 5
+
+
+def summary_form(reply):
+    shelf = MemoryShelf()
+    messages = opening() + [say("assistant", reply), say("user", "好")] * 7
+    fitter(50_000, summaries=True).fit({"messages": messages}, counter(), shelf=shelf)
+    (commission,) = shelf.orders.values()
+    return re.compile(commission.request()["structured_outputs"]["regex"])
+
+
+def lines(text):
+    return f"User context: a\nDecisions made: {text}\nCurrent task: c"
+
+
+def test_a_long_line_of_a_summary_may_finish_its_sentence_in_any_script():
+    assert summary_form(prose(100)).fullmatch(lines("a" * 900 + " in src/billing.py for 19.99."))
+    sentence = "酒店位于市中心，房间干净，早餐丰富，交通十分方便。"
+    chinese = summary_form(sentence * 8)
+    assert chinese.fullmatch(lines(sentence * 4 + "好" * 900 + "。"))
+    assert not chinese.fullmatch(lines(sentence * 25))

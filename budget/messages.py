@@ -1,0 +1,60 @@
+"""Reads the parts of a chat request. What is malformed reads as empty: the counter names it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Message = dict[str, Any]
+
+SYSTEM_ROLES = ("system", "developer")
+TEXT_FIELDS = {
+    **dict.fromkeys(("text", "input_text", "output_text"), "text"),
+    "refusal": "refusal",
+    "thinking": "thinking",
+}
+"""The key that holds a part's text, by the part's type."""
+_SEARCHED_CALLS = 64
+
+
+class OpenCalls:
+    """The calls of one reply that have no result yet. Call ids repeat, so rounds stand apart."""
+
+    def __init__(self, calls: Sequence[Any] = ()) -> None:
+        self._last_first = list(reversed(calls))
+
+    def answer(self, call_id: object) -> str:
+        """The tool of the first open call with this id, or else of the first open call."""
+        calls = self._last_first
+        for place in reversed(range(len(calls))[-_SEARCHED_CALLS:]):
+            if calls[place].get("id") == call_id:
+                return tool_name(calls.pop(place))
+        return tool_name(calls.pop()) if calls else ""
+
+
+def system_count(messages: Sequence[Any]) -> int:
+    """How many messages the system prompt takes."""
+    for index, message in enumerate(messages):
+        if not isinstance(message, dict) or message.get("role") not in SYSTEM_ROLES:
+            return index
+    return len(messages)
+
+
+def text_field(part: Mapping[str, Any]) -> str | None:
+    return TEXT_FIELDS.get(str(part.get("type")))
+
+
+def text_of(message: Mapping[str, Any]) -> str:
+    content = message.get("content")
+    if isinstance(content, list):
+        texts = (p.get(text_field(p) or "text") if isinstance(p, dict) else p for p in content)
+        return "\n".join(text for text in texts if text and isinstance(text, str))
+    return content if isinstance(content, str) else ""
+
+
+def function_of(tool_or_call: Any) -> Mapping[str, Any]:
+    function = tool_or_call.get("function") if isinstance(tool_or_call, dict) else None
+    return function if isinstance(function, dict) else {}
+
+
+def tool_name(tool_or_call: Any) -> str:
+    name = function_of(tool_or_call).get("name")
+    return name if isinstance(name, str) else ""
