@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from gateway.config import Config
+from gateway.config import Config, ModelConfig
 from gateway.errors import UsageError
 
 MAX_FILE_BYTES = 2**20
@@ -38,6 +38,16 @@ def load_config(path: Path | None, **flags: Any) -> Config:
     """Flags that were given override the file."""
     settings = _read(path) if path else {}
     settings |= {key: value for key, value in flags.items() if value not in (None, [])}
+    return _checked(settings, path)
+
+
+def load_model_settings(path: Path) -> Config:
+    """Leaves out the server's own settings, whose secrets may be on no other machine."""
+    serving = Config.model_fields.keys() - ModelConfig.model_fields.keys() - {"models"}
+    return _checked({key: value for key, value in _read(path).items() if key not in serving}, path)
+
+
+def _checked(settings: dict[str, Any], path: Path | None) -> Config:
     try:
         config = Config.model_validate(settings)
         for name in ("", *config.models):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from budget.fit import Fitted
+from budget import Fitted
 from budget.pools import Pool, PoolUse
 from budget.prompt import Request
 from gateway.api.body import Body

@@ -5,16 +5,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from budget import Fitted
 from budget.config import Mode
-from budget.fit import Fitted, Fitter
+from budget.errors import ContextOverflowError
+from budget.fit import Fitter
 from budget.prompt import Request
-from budget.summaries.shelf import Shelf
 from gateway.api.body import Body
 from gateway.config import Config
 from gateway.counting import AnyCounter, WorkerCounter
-from gateway.errors import invalid
-from gateway.insight.config import RepairsConfig
-from gateway.insight.repairs import repair, steady
+from gateway.errors import ApiError, invalid
+from gateway.repairs import RepairsConfig, without_moving_lines
+from gateway.summaries.guard import REST_SECONDS
+from gateway.summaries.shelves import RequestShelf
 from gateway.tenants.tenant import Tenant
 from gateway.workers.model import Model
 from router import Prefix, cache_scope
@@ -41,24 +43,35 @@ class Terms:
     """Whether fitting may wait for a worker or a store, and so needs a thread."""
     tenant: Tenant = field(default_factory=Tenant)
     repairs: RepairsConfig = field(default_factory=RepairsConfig)
-    shelf: Shelf | None = None
+    shelf: RequestShelf | None = None
 
     @property
     def enforced(self) -> bool:
         return self.mode in (Mode.TRIM, Mode.REJECT)
 
     def fit(self, request: Request) -> Fitted:
-        return self.fitter.fit(
-            repair(request, self.repairs),
-            self.tokenizer,
-            self.mode,
-            tool_groups=self.tool_groups,
-            shelf=self.shelf,
-        )
+        repaired, moving_lines = without_moving_lines(request, self.repairs)
+        try:
+            return self.fitter.fit(
+                repaired,
+                self.tokenizer,
+                self.mode,
+                tool_groups=self.tool_groups,
+                shelf=self.shelf,
+                postscript="\n".join(moving_lines),
+            )
+        except ContextOverflowError:
+            # Told of an overflow, a client would compact its history or give up.
+            if self.shelf and self.shelf.lacks_list:
+                problem = "This conversation needs the summary store, which is down."
+                raise ApiError(
+                    503, "store_down", problem, retry_after_seconds=REST_SECONDS
+                ) from None
+            raise
 
     def head_messages(self, request: Request) -> list[dict[str, Any]]:
         """The messages without the lines that change at every request."""
-        messages: list[dict[str, Any]] = steady(request, self.repairs)["messages"]
+        messages: list[dict[str, Any]] = without_moving_lines(request, self.repairs)[0]["messages"]
         return messages
 
     def prefix(self, ids: "array[int]", head: bytes) -> Prefix:

@@ -5,32 +5,18 @@ from pathlib import Path
 from typing import Annotated
 
 from rich.console import Console
-from typer import Argument, Exit, Option
+from typer import Argument, Exit
 
 from budget.errors import ContextOverflowError, InvalidRequestError
 from gateway.api.budget_report import budget_report
-from gateway.api.dialect import OPENAI
+from gateway.api.openai import OPENAI
 from gateway.api.replies import as_api_error
-from gateway.cli.options import ConfigFile
+from gateway.cli.options import AsJson, ConfigFile, Model, Window
 from gateway.errors import ApiError, UsageError
 from gateway.insight.offline.explanation import show
 from gateway.insight.offline.staging import body_of, stages
 from gateway.insight.offline.traffic import read_one
-from gateway.insight.wording import printable
-
-Model = Annotated[
-    str, Option("--model", metavar="NAME", help="A hub model or folder. No weights are read.")
-]
-Window = Annotated[
-    int | None,
-    Option(
-        min=1,
-        metavar="TOKENS",
-        help="The workers' max_model_len.",
-        show_default="from the config, else the model's files",
-    ),
-]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+from gateway.printing import printable
 
 
 def explain(

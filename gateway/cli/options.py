@@ -18,3 +18,16 @@ Port = Annotated[int | None, Option(help="The port for clients.", show_default="
 AdminPort = Annotated[
     int | None, Option(help="The port for metrics and status.", show_default="8081")
 ]
+Model = Annotated[
+    str, Option("--model", metavar="NAME", help="A hub model or folder. No weights are read.")
+]
+Window = Annotated[
+    int | None,
+    Option(
+        min=1,
+        metavar="TOKENS",
+        help="The workers' max_model_len.",
+        show_default="from the config, else the model's files",
+    ),
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]

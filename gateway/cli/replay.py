@@ -9,14 +9,14 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from typer import Argument, Option
 
-from gateway.cli.explain import AsJson, Model, Window
+from gateway.cli.options import AsJson, Model, Window
 from gateway.errors import UsageError
 from gateway.insight.offline import comparison
 from gateway.insight.offline.replay import Load, Replay, Run
 from gateway.insight.offline.staging import Stage, stages
 from gateway.insight.offline.terminal import print_advice, table, text
 from gateway.insight.offline.traffic import Traffic, read_traffic
-from gateway.insight.wording import printable
+from gateway.printing import printable
 
 _CLIENTS_PER_WORKER = 4
 

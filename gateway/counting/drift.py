@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from budget.fit import Fitted
+from budget import Fitted
 from budget.prompt import Request
 
 PAUSE_SECONDS = 10

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from budget.rewrites.tools import MANY_TOOLS
 from gateway.config import ModelConfig
 from gateway.insight.causes.diagnosis import Cause
 from gateway.insight.causes.fingerprint import Part
-from gateway.insight.findings import MANY_TOOLS, Findings
+from gateway.insight.findings import Findings, Total
 
 _NOTABLE_MISSES = 0.03  # of the prompt tokens
 _LARGE_TOOL = 0.4  # of the input
@@ -14,6 +15,14 @@ _OFTEN = 0.1  # of the requests
 _MOSTLY = 0.5
 _RESERVE_REPLIES = 0.02
 
+_LARGE_RESULTS = (
+    "Have it return less, or set a quota, so that its older results become short records.",
+    "context_budget.pools.tool_results",
+)
+_LARGE_SCHEMA = (
+    "Most of that is its schema: describe it in fewer words.",
+    "context_budget.tool_descriptions",
+)
 _REPAIRS = {
     Part.TOOL_ORDER: ("Have the gateway sort them.", "repairs.sort_tools: true"),
     Part.SYSTEM: (
@@ -54,7 +63,7 @@ def advise(findings: Findings, config: ModelConfig) -> list[Advice]:
 def _client_changes(findings: Findings, _: ModelConfig) -> Iterator[Advice]:
     for part, (remedy, setting) in _REPAIRS.items():
         changes = {c.where: lost for c, lost in findings.changes.most_common() if c.part is part}
-        share = _share(sum(changes.values()), findings.totals["tokens"])
+        share = _share(sum(changes.values()), findings.totals[Total.SERVED_TOKENS])
         if share >= _NOTABLE_MISSES:
             cost = f"which leaves {share:.0%} of prompt tokens uncached"
             text = f"A client keeps changing {next(iter(changes))}, {cost}. {remedy}"
@@ -80,20 +89,21 @@ def _misses(findings: Findings, config: ModelConfig) -> Iterator[Advice]:
             "routing.policy: warm",
         )
     for cause, (text, setting) in remedies.items():
-        if (share := _share(findings.causes[cause], findings.totals["tokens"])) >= _NOTABLE_MISSES:
+        if (
+            share := _share(findings.causes[cause], findings.totals[Total.SERVED_TOKENS])
+        ) >= _NOTABLE_MISSES:
             yield Advice(cause.value, text.format(f"{share:.0%}"), setting)
 
 
 def _tools(findings: Findings, _: ModelConfig) -> Iterator[Advice]:
     totals = findings.totals
-    for name, tokens in findings.tool_tokens.most_common(2):
-        if (share := _share(tokens, totals["prompt_tokens"])) >= _LARGE_TOOL:
-            text = (
-                f"The tool “{name}” takes {share:.0%} of the input. Have it return less, or set "
-                "a quota, so that its older results become short records."
-            )
-            yield Advice("large_tool", text, "context_budget.pools.tool_results")
-    if _share(totals["many_tools"], totals["prompts"]) >= _OFTEN:
+    schemas, results = findings.schema_tokens, findings.result_tokens
+    for name, tokens in (schemas + results).most_common(2):
+        if (share := _share(tokens, totals[Total.SAMPLED_TOKENS])) >= _LARGE_TOOL:
+            remedy, setting = _LARGE_SCHEMA if schemas[name] > results[name] else _LARGE_RESULTS
+            text = f"The tool “{name}” takes {share:.0%} of the input. {remedy}"
+            yield Advice("large_tool", text, setting)
+    if _share(totals[Total.MANY_TOOLS], totals[Total.SAMPLES]) >= _OFTEN:
         text = (
             f"Requests offer up to {findings.most_tools} tools. Past {MANY_TOOLS}, models tend "
             "to choose worse. Group them, so that a conversation gets only those that it needs."
@@ -101,18 +111,18 @@ def _tools(findings: Findings, _: ModelConfig) -> Iterator[Advice]:
         yield Advice("many_tools", text, "context_budget.tool_groups")
 
 
-def _pools(findings: Findings, _: ModelConfig) -> Iterator[Advice]:
+def _pools(findings: Findings, config: ModelConfig) -> Iterator[Advice]:
+    remedy = "Raise the quota"
+    if not config.context_budget.borrow:
+        remedy += ", or set `borrow` to let it use what the other pools leave"
     for pool, requests in findings.at_quota.items():
-        if (share := _share(requests, findings.totals["prompts"])) > _MOSTLY:
-            text = (
-                f"The pool {pool} is at its quota in {share:.0%} of requests. Raise the quota, "
-                "or set `borrow` to let it use what the other pools leave."
-            )
+        if (share := _share(requests, findings.totals[Total.SAMPLES])) > _MOSTLY:
+            text = f"The pool {pool} is at its quota in {share:.0%} of requests. {remedy}."
             yield Advice("full_pool", text, f"context_budget.pools.{pool}")
 
 
 def _documents(findings: Findings, _: ModelConfig) -> Iterator[Advice]:
-    if _share(findings.totals["large_documents"], findings.totals["prompts"]) >= _OFTEN:
+    if _share(findings.totals[Total.LARGE_DOCUMENTS], findings.totals[Total.SAMPLES]) >= _OFTEN:
         text = (
             f"A document of about {round(findings.largest_document_tokens, -3):,} tokens is "
             "forwarded whole. Mark it as retrieved text, and have the gateway send only the "
@@ -123,7 +133,7 @@ def _documents(findings: Findings, _: ModelConfig) -> Iterator[Advice]:
 
 def _reserve(findings: Findings, _: ModelConfig) -> Iterator[Advice]:
     totals = findings.totals
-    if (share := _share(totals["at_reserve"], totals["replies"])) >= _RESERVE_REPLIES:
+    if (share := _share(totals[Total.AT_RESERVE], totals[Total.REPLIES])) >= _RESERVE_REPLIES:
         text = (
             f"{share:.0%} of replies take the whole output reserve, so after a full prompt they "
             "are cut short. Raise it."

@@ -1,4 +1,4 @@
-"""All that the running gateway has of this package, apart from the repairs."""
+"""All that the running gateway has of this package."""
 
 import asyncio
 import time
@@ -54,7 +54,7 @@ class Insight:
         if model.fitter:
             worker = model.workers.get(outcome.worker or "")
             block_tokens = (worker.scrape.capacity if worker else Capacity()).block_tokens
-            setup = Setup(model.config.repairs, model.fitter.window, block_tokens)
+            setup = Setup(model.config.repairs, block_tokens)
             self._observers[model.name].observe(outcome, job, now, setup)
 
     async def run(self) -> None:

@@ -12,10 +12,9 @@ from gateway.api.job import Job
 from gateway.config import ModelConfig
 from gateway.insight.advice import advise
 from gateway.insight.causes.diagnosis import Diagnoser, Sent
-from gateway.insight.config import RepairsConfig
 from gateway.insight.findings import Findings
-from gateway.insight.repairs import split
 from gateway.insight.timeline import HIT_RATE, WORKERS_BUSIEST, WORKERS_MEAN, Timeline
+from gateway.repairs import RepairsConfig, without_moving_lines
 from gateway.reporting.metrics import Metrics
 from gateway.reporting.outcome import Outcome
 
@@ -31,7 +30,6 @@ class Setup:
     """What was in force for a request."""
 
     repairs: RepairsConfig
-    window: int
     block_tokens: int
 
 
@@ -51,7 +49,9 @@ class Observer:
         predicted, best = outcome.predicted_cached_tokens, outcome.best_cached_tokens
         cached = predicted if not usage or usage.cached_tokens is None else usage.cached_tokens
         cached = max(0, min(cached, count.prompt_tokens))
-        request, moved = split(job.request, setup.repairs) if job.request else (None, [])
+        request, moved = (
+            without_moving_lines(job.request, setup.repairs) if job.request else (None, [])
+        )
         sent = Sent(
             request=request,
             has_moved_lines=bool(moved),
@@ -67,8 +67,7 @@ class Observer:
         for cause, tokens in diagnosis.causes.items():
             if tokens:
                 self._uncached(outcome.model, cause).inc(tokens)
-        reserve = setup.window - count.budget_tokens
-        at_reserve = bool(job.request and usage and usage.output_tokens >= reserve)
+        at_reserve = bool(job.request and usage and usage.output_tokens >= count.reserve_tokens)
         self._findings.add_reply(count.prompt_tokens, diagnosis, at_reserve=at_reserve)
         if job.fitted and pools and self._findings.wants_prompt():
             self._findings.add_prompt(job.fitted.request, pools)

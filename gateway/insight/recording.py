@@ -9,10 +9,10 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_64_intdigest
 
+from budget.messages import text_of
 from budget.prompt import Request
 from gateway.errors import UsageError
 from gateway.insight.config import RecordingConfig
-from gateway.insight.messages import text_of
 from gateway.reporting.log import log
 
 VERSION = 1

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from budget.fit import Cut
+from budget import Cut
 from budget.pools import Pool, PoolUse
 from gateway.reporting.prices import Prices
 
@@ -28,6 +28,7 @@ class Count:
     exact: bool = True
     mode: str = ""
     cuts: tuple[Cut, ...] = ()
+    reserve_tokens: int = 0
 
 
 @dataclass(slots=True)

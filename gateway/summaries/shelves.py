@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Sequence
 from hashlib import blake2b
 
-from budget.summaries.shelf import NO_SUMMARY, Commission, Shelf, entry
+from budget.memo import Memo
+from budget.summaries.shelf import NO_SUMMARY, Commission, entry, is_for_list
 from gateway.reporting.metrics import Metrics
 from gateway.summaries.config import StoreConfig
 from gateway.summaries.guard import GuardedStore
@@ -20,12 +21,15 @@ class Summaries:
         self.steps = metrics.counter(
             "summaries_steps", "Steps, by their use of a summary.", "result"
         )
+        self.lists = Memo()
+        """Copies of the entries for lists of constraints, without which a request may not fit.
+        An entry never changes, so a copy can stand in for a store that is down."""
         self._writer = Writer(self.store, complete, metrics, tasks)
         self._loop = asyncio.get_running_loop()
 
-    def shelf(self, customer: Customer, *, dry_run: bool) -> Shelf:
+    def shelf(self, customer: Customer, *, dry_run: bool) -> "RequestShelf":
         """For one request, in a thread. A dry run only reads."""
-        return _Shelf(self, customer, dry_run)
+        return RequestShelf(self, customer, dry_run)
 
     def assign(self, assignment: Assignment) -> None:
         self._loop.call_soon_threadsafe(self._writer.start, assignment)
@@ -34,18 +38,26 @@ class Summaries:
         self.store.close()
 
 
-class _Shelf:
+class RequestShelf:
     def __init__(self, summaries: Summaries, customer: Customer, dry_run: bool) -> None:
         self._summaries, self._customer = summaries, customer
         self._may_write = not dry_run
         scope = ascii((customer.model, customer.salt)).encode()
         self._prefix = f"{blake2b(scope, digest_size=16).hexdigest()}:"
+        self.lacks_list = False
+        """Whether the store may hold a list of constraints that it could not give."""
 
     def read(self, keys: Sequence[str]) -> Sequence[str | None]:
         scoped = [self._prefix + key for key in keys]
         values = self._summaries.store.call(self._customer.model, lambda store: store.read(scoped))
-        self._may_write &= values is not None
-        return values or [None] * len(keys)
+        if values is None:
+            self._may_write = False
+            values = [self._summaries.lists.find(key) for key in scoped]
+            self.lacks_list |= any(map(is_for_list, keys)) and values[-1] is None
+        else:
+            for key, value in zip(keys, values, strict=True):
+                self._copy(key, value)
+        return values
 
     def settle(self, key: str, value: str) -> str | None:
         if not self._may_write:
@@ -53,9 +65,16 @@ class _Shelf:
         model, scoped = self._customer.model, self._prefix + key
         result = "missing" if value == entry(NO_SUMMARY) else "used"
         self._summaries.steps.labels(model, result).inc()
-        return self._summaries.store.call(model, lambda store: store.settle(scoped, value))
+        settled = self._summaries.store.call(model, lambda store: store.settle(scoped, value))
+        self._copy(key, settled)
+        return settled or (value if is_for_list(key) else None)
 
     def order(self, commission: Commission) -> None:
         if self._may_write:
             key = self._prefix + commission.key
             self._summaries.assign(Assignment(commission, key, self._customer))
+
+    def _copy(self, key: str, value: str | None) -> None:
+        lists, scoped = self._summaries.lists, self._prefix + key
+        if value and is_for_list(key) and lists.find(scoped) != value:
+            lists.put(scoped, value)

@@ -19,7 +19,7 @@ from tests.support.models import model_folder
 
 def costs(stage, spoil):
     observer = Observer(uncached_counter(Metrics()), Findings(), Timeline(2))
-    setup = Setup(stage.config.repairs, stage.terms.fitter.window, 16)
+    setup = Setup(stage.config.repairs, 16)
     for script in scripts(60, turns=30):
         for request in spoil(script):
             job, now = CHAT.prepare(body_of(request), stage.terms), time.monotonic()

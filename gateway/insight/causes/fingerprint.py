@@ -9,8 +9,9 @@ from typing import Any, Self
 import orjson
 from xxhash import xxh3_64_intdigest
 
+from budget.messages import system_count, text_of, tool_name
 from budget.prompt import Request
-from gateway.insight.messages import MAX_NAME_CHARS, system_count, text_of, tool_name
+from gateway.insight.messages import MAX_NAME_CHARS
 
 _OPTIONS = ("tool_choice", "reasoning_effort", "chat_template_kwargs")
 _MAX_LINES = 4096  # the rest of a system prompt counts as its last line

@@ -13,7 +13,6 @@ from budget.prompt import Request
 from gateway.insight.causes.fingerprint import Preamble, encoded, preamble_parts
 from gateway.insight.causes.recent import Recent
 from router import Prefix
-from router.prefix import BLOCK_BYTES, BLOCK_TOKENS, TOKEN_BYTES
 
 _TURNS_BYTES = 16 << 20
 _PREAMBLES_BYTES = 2 << 20
@@ -41,7 +40,7 @@ class Turn:
         return _TURN_BYTES + 8 * len(self.messages)
 
     def starts(self, prefix: Prefix) -> bool:
-        return prefix.tokens >= self.tokens and _digest(prefix, self.tokens) == self.ids_digest
+        return prefix.tokens >= self.tokens and prefix.digest(self.tokens) == self.ids_digest
 
 
 @dataclass(slots=True)
@@ -115,7 +114,7 @@ class Turns:
 
 def _turn(preamble: Preamble, hashes: "array[int]", prefix: Prefix, original_tokens: int) -> Turn:
     keys = (prefix.chain[-1], *_keys(preamble.name, hashes))
-    digest = _digest(prefix, prefix.tokens)
+    digest = prefix.digest(prefix.tokens)
     return Turn(preamble, hashes, prefix.tokens, original_tokens, digest, keys)
 
 
@@ -134,10 +133,3 @@ def _request_ends(messages: Sequence[Any]) -> list[int]:
 
 def _hashes(data: list[bytes], seed: int) -> "array[int]":
     return array("Q", map(xxh3_64_intdigest, data, repeat(seed)))
-
-
-def _digest(prefix: Prefix, tokens: int) -> int:
-    """Of the first `tokens` ids."""
-    blocks = tokens // BLOCK_TOKENS
-    rest = prefix.packed_ids[blocks * BLOCK_BYTES : tokens * TOKEN_BYTES]
-    return xxh3_64_intdigest(rest, prefix.chain[blocks])

@@ -8,15 +8,16 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from budget import Fitted
 from budget.config import Mode
 from budget.errors import ContextOverflowError
-from budget.fit import Fitted
+from budget.messages import tool_name
 from gateway.api.body import Body
 from gateway.api.chat import fit_chat
 from gateway.api.terms import Terms
 from gateway.insight.advice import advise
 from gateway.insight.findings import Findings
-from gateway.insight.messages import MAX_NAME_CHARS, result_tools, tool_name
+from gateway.insight.messages import MAX_NAME_CHARS, result_tools
 from gateway.insight.offline.staging import Stage
 from gateway.insight.offline.terminal import print_advice, table, text
 from gateway.insight.wording import number

@@ -1,8 +1,9 @@
 """A stand-in for answer quality: did the cut keep the names and ids that the next reply used?"""
 
 from budget.cutting.identifiers import identifiers
+from budget.messages import Message
 from budget.prompt import Request
-from gateway.insight.messages import Message, all_text
+from gateway.insight.messages import all_text
 
 _MAX_NAMES = 256
 

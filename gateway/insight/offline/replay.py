@@ -54,10 +54,10 @@ class _Sent:
 class Replay:
     def __init__(self, stage: Stage, load: Load, advance: Callable[[], None]) -> None:
         self._stage, self._load, self._advance = stage, load, advance
-        window = stage.terms.fitter.window
+        self._window = window = stage.terms.fitter.window
         spec = simulator.EngineSpec(window=window, cache_tokens=load.cache_tokens)
         self._engines = [simulator.Engine(spec) for _ in range(load.workers)]
-        self._setup = Setup(stage.config.repairs, window, spec.block_tokens)
+        self._setup = Setup(stage.config.repairs, spec.block_tokens)
         self._metrics = Metrics()
         timeline = Timeline(_BUCKET_SECONDS)
         self._observer = Observer(uncached_counter(self._metrics), Findings(), timeline)
@@ -85,6 +85,7 @@ class Replay:
         free_at = (turns[0].time or 0) - (origin or 0)
         for turn in turns:
             job = self._prepare(turn)
+            self._count_facts(turn, job)
             self._advance()
             if job is None:
                 continue
@@ -109,21 +110,25 @@ class Replay:
             return None
         except (InvalidRequestError, ApiError) as error:
             raise UsageError(f"line {turn.line}: {error}") from None
-        if job.prefix.tokens >= self._setup.window:  # a mode that only counts let it through
+        if job.prefix.tokens >= self._window:  # a mode that only counts let it through
             self._refusals["over_window"] += 1
             return None
         if job.fitted and job.fitted.prompt.tokens < job.fitted.original_tokens:
             self._counts["cut"] += 1
-            if turn.reply:
-                kept, used = facts_kept(request, job.fitted.request, turn.reply)
-                self._counts.update(kept=kept, used=used)
         return job
+
+    def _count_facts(self, turn: Turn, job: Job | None) -> None:
+        """Of every request, so that all configs answer for the same names. A refusal keeps none."""
+        if turn.reply:
+            forwarded = job.fitted.request if job and job.fitted else {"messages": []}
+            kept, used = facts_kept(turn.request, forwarded, turn.reply)
+            self._counts.update(kept=kept, used=used)
 
     def _reply_tokens(self, turn: Turn, job: Job) -> int:
         tokens = turn.output_tokens or _UNKNOWN_REPLY_TOKENS
         if turn.reply and not turn.output_tokens:
             tokens = self._stage.terms.tokenizer.count(all_text(turn.reply))
-        return max(1, min(tokens, self._setup.window - job.prefix.tokens))
+        return max(1, min(tokens, self._window - job.prefix.tokens))
 
     def _account(self, served: simulator.Served) -> None:
         sent: _Sent = served.turn.tag

@@ -11,9 +11,9 @@ from budget.prompt import Request
 from gateway.api.body import Body
 from gateway.api.terms import Terms
 from gateway.config import ModelConfig
-from gateway.config_file import load_config
+from gateway.config_file import load_model_settings
 from gateway.errors import UsageError
-from gateway.insight.wording import printable
+from gateway.printing import printable
 from gateway.workers.tokenizers import load_tokenizer
 
 _COUNTING = {"chat_template", "chat_template_kwargs", "media_tokens"}
@@ -55,6 +55,6 @@ def body_of(request: Request) -> Body:
 
 def _for_model(path: Path, source: str) -> ModelConfig:
     """The `models` entry that has this name or this tokenizer applies."""
-    config = load_config(path)
+    config = load_model_settings(path)
     names = (name for name, own in config.models.items() if own.tokenizer == source)
     return config.for_model(next(names, source))

@@ -8,7 +8,7 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
-from gateway.insight.wording import printable
+from gateway.printing import printable
 
 
 def text(value: str, style: str = "") -> Text:

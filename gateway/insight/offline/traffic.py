@@ -3,6 +3,7 @@
 import gzip
 import re
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,17 +15,18 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_128_digest
 
+from budget.messages import Message, system_count
 from budget.prompt import Request
 from gateway.api.body import parse_body
 from gateway.errors import ApiError, UsageError
 from gateway.insight.causes.fingerprint import encoded
-from gateway.insight.messages import Message, system_count
 from gateway.insight.recording import VERSION, Record
-from gateway.insight.wording import printable
+from gateway.printing import printable
 
 MAX_LINE_BYTES = 64 * 2**20
 _GZIP = b"\x1f\x8b"
 _NEXT_LINE = re.compile(rb"\}[ \t\r]*\n\s*\{")  # in one JSON value, a comma would stand between
+_BYTE = re.compile(r"byte (\d+)")
 _BLANK = b" \t\r\n\xef\xbb\xbf"
 
 
@@ -53,6 +55,7 @@ class Turn:
 class Traffic:
     conversations: list[list[Turn]] = field(default_factory=list)
     _open: dict[bytes, list[list[Turn]]] = field(default_factory=dict)
+    _ends: set[bytes] = field(default_factory=set)
     _shared: dict[bytes, Any] = field(default_factory=dict)
 
     @property
@@ -62,13 +65,28 @@ class Traffic:
     def add(self, line: int, value: dict[str, Any]) -> None:
         record = as_record(value)
         request, messages = record.request, record.request["messages"]
-        if "request" in value or not _is_conversation(request):
+        is_whole = "request" not in value and (_is_answered(request) or self._is_whole(request))
+        if not is_whole:
             turn = Turn(line, request, len(messages), None, record.time, record.scope)
             turn.output_tokens = record.output_tokens
             self._join(turn, request)
             return
         turns = [Turn(line, request, end, messages[end]) for end in _replies(messages)]
         self.conversations.append(turns or [Turn(line, request, len(messages))])
+
+    def _is_whole(self, request: Request) -> bool:
+        """A whole conversation that ends without a reply has an `id`. So may a line of a request
+        log, which shows what it is by opening a conversation or continuing an earlier line."""
+        if "id" not in request:
+            return False
+        messages = request["messages"]
+        start, replies = system_count(messages), _replies(messages)
+
+        def name(end: int) -> bytes:
+            return xxh3_128_digest(b"".join(encoded(messages[start:end])))
+
+        self._ends.add(name(len(messages)))
+        return bool(replies) and name(replies[-1]) not in self._ends
 
     def _join(self, turn: Turn, request: dict[str, Any]) -> None:
         """Puts a request after the one that it continues, whatever its system prompt and tools."""
@@ -110,12 +128,24 @@ def read_traffic(path: Path) -> Traffic:
 
 
 def read_one(path: Path) -> dict[str, Any]:
-    """One request or conversation, which may take many lines."""
+    """One request, or the last that a conversation sent. It may take many lines."""
     with opened(path) as file, naming(str(path)):
         text = file.read(MAX_LINE_BYTES + 1)
         if _NEXT_LINE.search(text):
             raise ValueError("It holds several requests. Give one line, or use `warmgate replay`.")
-        return as_record(parse(text)).request
+        try:
+            value = parse(text)
+        except ApiError as error:
+            raise ValueError(_BYTE.sub(partial(_line_at, text), str(error))) from None
+        request = as_record(value).request
+    if "request" not in value and _is_answered(request) and (ends := _replies(request["messages"])):
+        return {**request, "messages": request["messages"][: ends[-1]]}
+    return request
+
+
+def _line_at(text: bytes, byte: re.Match[str]) -> str:
+    newlines = text.removeprefix(BOM_UTF8).count(b"\n", 0, int(byte[1]))
+    return f"line {newlines + 1}"
 
 
 @contextmanager
@@ -157,10 +187,9 @@ def as_record(value: dict[str, Any]) -> Record:
     return record
 
 
-def _is_conversation(value: dict[str, Any]) -> bool:
-    """A chat request has no `id`, and does not end with a reply unless that is to be continued."""
-    answered = value["messages"][-1]["role"] == "assistant"
-    return "id" in value or (answered and not value.get("continue_final_message"))
+def _is_answered(value: Request) -> bool:
+    """A chat request does not end with a reply, unless that is to be continued."""
+    return value["messages"][-1]["role"] == "assistant" and not value.get("continue_final_message")
 
 
 def _replies(messages: list[Message]) -> list[int]:

@@ -13,6 +13,7 @@ from budget.pools import Pool
 from gateway.insight import wording
 from gateway.insight.pages.charts import lines
 from gateway.insight.timeline import HIT_RATE, WORKERS_BUSIEST, WORKERS_MEAN, Plot
+from gateway.printing import printable
 
 
 def render(template: str, **values: Any) -> str:
@@ -38,7 +39,7 @@ def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
-        finalize=lambda value: wording.printable(value) if type(value) is str else value,
+        finalize=lambda value: printable(value) if type(value) is str else value,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

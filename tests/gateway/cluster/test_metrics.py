@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from budget.fit import Cut
+from budget import Cut
 from budget.pools import Pool, PoolUse
 from gateway.reporting.metrics import Metrics
 from gateway.reporting.outcome import Count, Outcome, Usage

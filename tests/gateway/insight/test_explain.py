@@ -77,3 +77,23 @@ def test_a_malformed_request_is_named(explain):
 def test_a_file_of_many_requests_is_sent_to_replay(warmgate, tmp_path):
     result = warmgate("explain", write_lines(tmp_path / "in.jsonl", [ask(), ask()]))
     assert (result.code, "warmgate replay" in result.err) == (2, True)
+
+
+def test_a_config_needs_none_of_its_secrets_but_is_still_checked(explain):
+    config = {
+        "admin_key": {"env": "A_KEY_THAT_IS_NOT_SET"},
+        "tls": {"certificate": "absent.pem"},
+        "context_budget": {"window": 5000},
+    }
+    assert explain(ask(), "--json", config=config).json["window"] == 5000
+    assert "no such setting" in explain(ask(), config={"context_budgte": {}}).err
+
+
+def test_a_syntax_error_is_named_by_its_line(warmgate, tmp_path):
+    (tmp_path / "in.json").write_text('{\n "messages": [\n  {"role" "user"}\n ]\n}', "utf-8-sig")
+    assert "line 3" in warmgate("explain", tmp_path / "in.json").err
+
+
+def test_a_whole_conversation_is_explained_by_its_last_request(explain):
+    messages = [*ask()["messages"], {"role": "assistant", "content": "word " * 9000}]
+    assert explain({"messages": messages}, "--json").json["messages"] == messages[:1]

@@ -50,6 +50,16 @@ def test_requests_in_any_interleaving_play_like_their_conversations(replay):
         assert requests[figure] == conversations[figure]
 
 
+def test_a_request_log_may_have_ids(replay):
+    plain = list(chain(*scripts(2)))
+    assert replay([{"id": f"req-{n}", **line} for n, line in enumerate(plain)]) == replay(plain)
+
+
+def test_a_conversation_with_an_id_need_not_end_with_a_reply(replay):
+    (run,) = replay([{"id": "one", **scripts(1, turns=5)[0][-1]}])
+    assert run["requests"] == 4
+
+
 def test_configs_stand_side_by_side(replay):
     spoiled = with_shuffled_tools(with_clock(chain(*scripts(3))))
     repairs = {"repairs": {"sort_tools": True, "move_system_lines": ["^Current time"]}}
@@ -69,8 +79,10 @@ def test_a_name_that_the_cut_lost_is_counted(replay):
     messages = [*ask()["messages"], *round_of(names), *round_of("word " * 1200), *round_of("Fine.")]
     reply = " ".join(names.split()[:200]) + " and never_seen"
     conversation = {"messages": [*messages, {"role": "assistant", "content": reply}]}
-    roomy, tight = replay([conversation], a={}, b={"context_budget": {"window": 3400}})
-    assert (roomy["cut_requests"], roomy["facts"]) == (0, {"used": 0, "kept": 0})
+    small = ({"context_budget": {"window": 3400, "mode": mode}} for mode in ("trim", "reject"))
+    roomy, tight, strict = replay([conversation], a={}, b=next(small), c=next(small))
+    assert (roomy["cut_requests"], roomy["facts"]) == (0, {"used": 200, "kept": 200})
+    assert strict["facts"] == {"used": 200, "kept": 0}
     assert 0 < tight["facts"]["kept"] < tight["facts"]["used"] == 200
 
 

@@ -4,7 +4,9 @@ import asyncio
 
 import pytest
 
+from gateway.summaries.store import StoreError
 from tests.budget.chats import TOOLS, prose
+from tests.budget.test_summaries import chat, wish
 from tests.gateway.summaries.talk import (
     RECORD_OPENING,
     SETTINGS,
@@ -172,3 +174,20 @@ async def test_the_header_chooses_tools_and_warnings_are_logged_once(start, summ
         "context_budget.reserve_output",
         "system_schema",
     ]
+
+
+async def test_a_conversation_that_fits_only_through_its_list_outlives_the_store(
+    start, summariser, monkeypatch
+):
+    def fail(*_):
+        raise StoreError("It is down.")
+
+    budget = {**SETTINGS, "window": 2000, "reserve_output": 0, "pools": {"user_constraints": 800}}
+    gateway, body = await start(context_budget=budget), {"messages": chat(30, wish, words=10)}
+    assert (await gateway.post(body)).error["code"] == "context_length_exceeded"
+    await gateway.until_metric("summaries_total", 1, summary="constraints", result="written")
+    assert b"list of constraints" in await summariser.forwarded(gateway, body)
+    monkeypatch.setattr("gateway.summaries.sqlite.SqliteStore.read", fail)
+    assert b"list of constraints" in await summariser.forwarded(gateway, body)
+    reply = await (await start(context_budget=budget)).post(body)
+    assert (reply.status, reply.headers["Retry-After"]) == (503, "5")

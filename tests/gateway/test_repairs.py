@@ -1,13 +1,21 @@
+import json
 from copy import deepcopy
 
 import pytest
 
-from gateway.insight.config import RepairsConfig
-from gateway.insight.repairs import repair
+from budget.config import Mode
+from gateway.api.terms import Terms
+from gateway.repairs import RepairsConfig
+from tests.budget.chats import counter, fitter, opening, rows, tool_round
+from tests.budget.test_rewrites import WORDS, answered
 from tests.gateway.insight.traffic import tool
 from tests.support.rig import ask
 
 ALL = RepairsConfig(sort_tools=True, drop_system_lines=["^bill"], move_system_lines=[r"^Now: \d+$"])
+
+
+def repair(request, config):
+    return Terms(counter(), fitter(9000), Mode.TRIM, repairs=config).fit(request).request
 
 
 def chat(system, *rest, **fields):
@@ -50,3 +58,18 @@ def test_a_request_that_needs_no_repair_is_the_same_object():
 async def test_a_malformed_request_is_still_refused_clearly(rig, body):
     client = await rig.gateway(await rig.stub(), repairs=ALL)
     assert (await client.post(body)).status == 400
+
+
+def clocked(messages, budget, **settings):
+    terms = Terms(counter(), fitter(budget, **settings), Mode.TRIM, repairs=ALL)
+    return terms.fit(chat("Be brief.\nNow: 12", *messages)).messages[-1]["content"]
+
+
+def test_a_moved_line_does_not_spoil_the_answer_to_a_question():
+    assert clocked(answered("2"), 1400, ask_user=True) == f"{WORDS[-1]}\n\nNow: 12"
+
+
+def test_a_result_before_a_moved_line_is_still_shortened_as_json():
+    _, result, _, line = clocked(opening()[1:] + tool_round(0, rows(300)), 1000).split("\n")
+    assert 0 < len(json.loads(result)) < 300
+    assert line == "Now: 12"

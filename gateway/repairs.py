@@ -4,33 +4,27 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from budget.messages import system_count, tool_name
 from budget.prompt import Request
-from gateway.insight.config import RepairsConfig
-from gateway.insight.messages import system_count, tool_name
+from gateway.section import Section
 
 
-def repair(request: Request, config: RepairsConfig) -> Request:
-    """What to fit and forward: the very object that was given, if nothing changed."""
-    repaired, moved = split(request, config)
-    if not moved:
-        return repaired
-    messages = list(repaired["messages"])
-    # A last message of the assistant's is one that the model is to continue.
-    for index in reversed(range(len(messages))):
-        message = messages[index]
-        if isinstance(message, dict) and message.get("role") != "assistant":
-            messages[index] = _with_text(message, "\n".join(moved))
-            break
-    return {**repaired, "messages": messages}
+class RepairsConfig(Section):
+    """Changes that keep a client's prefix the same from one request to the next."""
+
+    sort_tools: bool = False
+    """Puts the tools in the order of their names."""
+    drop_system_lines: tuple[re.Pattern[str], ...] = ()
+    """Regular expressions. A line of the system prompt that has a match is removed."""
+    move_system_lines: tuple[re.Pattern[str], ...] = ()
+    """The same, but the line goes to the end of the last message."""
 
 
-def steady(request: Request, config: RepairsConfig) -> Request:
-    """The repaired request without its moved lines, which is what the next turn will extend."""
-    return split(request, config)[0]
+def without_moving_lines(request: Request, config: RepairsConfig) -> tuple[Request, list[str]]:
+    """The repaired request, which the next turn will extend, and the lines that are to end it.
 
-
-def split(request: Request, config: RepairsConfig) -> tuple[Request, list[str]]:
-    """The steady request, and the lines that are to move."""
+    The request is the very object that was given, if nothing changed.
+    """
     tools, messages = request.get("tools"), request.get("messages")
     if config.sort_tools and isinstance(tools, list):
         ordered = sorted(tools, key=tool_name)
@@ -64,12 +58,3 @@ def _without_lines(holder: Any, key: str, config: RepairsConfig, moved: list[str
 
 def _matches(line: str, patterns: Sequence[re.Pattern[str]]) -> bool:
     return any(pattern.search(line) for pattern in patterns)
-
-
-def _with_text(message: dict[str, Any], text: str) -> dict[str, Any]:
-    content = message.get("content")
-    if isinstance(content, list):
-        return {**message, "content": [*content, {"type": "text", "text": text}]}
-    if isinstance(content, str | None):
-        return {**message, "content": f"{content}\n\n{text}" if content else text}
-    return message

@@ -1,0 +1,8 @@
+"""Makes text from files and clients safe to show."""
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, which could move a terminal's cursor or reverse a line."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
