@@ -62,7 +62,6 @@ class Lease:
         self.begin(now)
         self._worker.in_flight -= 1
         self._worker.requests -= 1
-        self._worker.totals.output_tokens += output_tokens
         if not self._prefix.tokens:
             return
         if not served:

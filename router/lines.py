@@ -40,7 +40,7 @@ class Line:
 class Lines:
     def __init__(self) -> None:
         self.habits = Habits()
-        self.most = 0
+        self.max_lines = 0
         self._known: OrderedDict[Line, None] = OrderedDict()
         self._expected: OrderedDict[Line, None] = OrderedDict()
         self._by_head: dict[int, Line] = {}
@@ -81,7 +81,7 @@ class Lines:
             line.unseat()
         line.seats = worker.seats
         line.seats.book(line, prefix)
-        while len(self._known) > self.most:
+        while len(self._known) > self.max_lines:
             self._drop(next(iter(self._known)))
         return line
 

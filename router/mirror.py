@@ -18,6 +18,9 @@ _ANCHOR_BYTES = 512 * TOKEN_BYTES
 class Mirror:
     """Translates the engine's hashes into our digests, and counts the copies of each block."""
 
+    block_tokens: int
+    """0 until a block has been stored."""
+
     def __init__(self, in_flight: Iterable[Prefix], most_tokens: int) -> None:
         self.most_tokens = most_tokens
         """Bounds each tier, in case removals are lost."""
@@ -66,8 +69,7 @@ class Mirror:
                 self._drop(name, offloaded)
 
     def clear(self) -> None:
-        self.block_tokens: int = 0
-        """0 until a block has been stored."""
+        self.block_tokens = 0
         self._tiers: dict[bool, OrderedDict[BlockHash, int]] = {
             offloaded: OrderedDict() for offloaded in (False, True)
         }

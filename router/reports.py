@@ -47,9 +47,7 @@ class WorkerStats:
     """Whether its KV events, and not the estimate, say what it has cached."""
     load_age_seconds: float | None
     """Since its metrics were last read."""
-    output_tokens: int
-    """This and the rest count up for as long as the worker is in the pool."""
     moves: int
-    """Conversations that came here from another worker."""
+    """Conversations that came here from another worker. This and the rest only count up."""
     waits: int
     wait_seconds: float

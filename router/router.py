@@ -161,7 +161,7 @@ class Router:
 
     def _list_workers(self) -> None:
         self._workers = [worker for server in self._servers.values() for worker in server.ranks]
-        self._lines.most = min(_MOST_LINES, _LINES_PER_WORKER * len(self._workers))
+        self._lines.max_lines = min(_MOST_LINES, _LINES_PER_WORKER * len(self._workers))
 
 
 def _stats(ranks: Sequence[Worker], now: float) -> WorkerStats:
@@ -176,7 +176,6 @@ def _stats(ranks: Sequence[Worker], now: float) -> WorkerStats:
         seated_tokens=sum(worker.seats.tokens for worker in ranks),
         kv_events=all(worker.cache.exact for worker in ranks),
         load_age_seconds=None if observed_at is None else now - observed_at,
-        output_tokens=sum(worker.totals.output_tokens for worker in ranks),
         moves=sum(worker.totals.moves for worker in ranks),
         waits=sum(worker.totals.waits for worker in ranks),
         wait_seconds=sum(worker.totals.wait_seconds for worker in ranks),

@@ -16,7 +16,6 @@ _DECAY = 0.9
 
 @dataclass(slots=True)
 class Totals:
-    output_tokens: int = 0
     moves: int = 0
     waits: int = 0
     wait_seconds: float = 0.0

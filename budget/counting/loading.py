@@ -25,11 +25,11 @@ class Model:
     window: int | None
 
 
-def load_model(source: str, template: str | None, content_format: str) -> Model:
+def load_model(source: str, template: str | None) -> Model:
     if source.startswith(("/", ".", "~")) and not Path(source).expanduser().is_dir():
         raise TokenizerError(f"Cannot load the tokenizer {source}: there is no such folder.")
     try:
-        model = _read(str(Path(source).expanduser()), template, content_format)
+        model = _read(str(Path(source).expanduser()), template)
     except Exception as error:  # the libraries raise many kinds, plain Exception among them
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise TokenizerError(f"Cannot load the tokenizer {source}: {cause}") from error
@@ -40,7 +40,7 @@ def load_model(source: str, template: str | None, content_format: str) -> Model:
     return model
 
 
-def _read(source: str, template: str | None, content_format: str) -> Model:
+def _read(source: str, template: str | None) -> Model:
     # Importing takes seconds, so it waits until here. It also warns that torch is missing.
     logging.getLogger("transformers").addFilter(_is_error)
     from transformers import AutoTokenizer
@@ -57,7 +57,7 @@ def _read(source: str, template: str | None, content_format: str) -> Model:
     templates, prompts = {}, []
     for name, text in ({"default": sources} if isinstance(sources, str) else sources).items():
         if name in ("default", "tool_use"):
-            templates[name], rendered = checked(text, tokenizer, content_format)
+            templates[name], rendered = checked(text, tokenizer)
             prompts += rendered
     return Model(choose_encoder(tokenizer, prompts), templates, _window(source, tokenizer))
 

@@ -34,6 +34,7 @@ def conversation(messages: object, media: Media, *, as_parts: bool) -> list[Json
     """`as_parts` keeps content as a list of parts, for a template that loops over it."""
     if not isinstance(messages, list) or not messages:
         raise wrong("messages", "an array of at least one message")
+    # The values of every message in one call, at a fraction of the cost of a loop.
     lists = filter(list.__instancecheck__, gc.get_referents(*messages[:MAX_ITEMS]))
     if len(messages) + sum(map(len, lists)) > MAX_ITEMS:
         raise wrong("messages", f"within the limit of {MAX_ITEMS} messages, parts and tool calls")

@@ -35,13 +35,13 @@ _REQUESTS: tuple[Json, ...] = (
 )
 
 
-def checked(source: str, tokenizer: Any, content_format: str) -> tuple[ChatTemplate, list[str]]:
+def checked(source: str, tokenizer: Any) -> tuple[ChatTemplate, list[str]]:
     """The template, rendered by transformers if the two differ, and the prompts that it wrote."""
     try:
-        quick = ChatTemplate(source, tokenizer, content_format)
+        quick = ChatTemplate(source, tokenizer)
     except TemplateSyntaxError as error:
         raise ValueError(f"line {error.lineno} of its chat template: {error.message}") from error
-    reference = ReferenceTemplate(source, tokenizer, content_format)
+    reference = ReferenceTemplate(source, tokenizer)
     expected = _outcomes(reference)
     agree = _outcomes(quick) == expected
     return quick if agree else reference, [text for text in expected if text]

@@ -19,7 +19,7 @@ from budget.memo import Memo
 Runs = list[str | bytes]
 """A prompt in the making: text that is still to be encoded, between ids that are known."""
 
-MESSAGES = 8
+STRETCH_MESSAGES = 8
 # Keeps types and key order, fails on all but plain data, and does not depend on reference counts.
 _MARSHAL_VERSION = 2
 _PURE_GLOBALS = ("raise_exception", "range", "dict", "namespace")
@@ -43,7 +43,7 @@ class Stretches:
     def begin(self, loop_name: str, items: object, reads: dict[str, Any], known: Any) -> None:
         """`known` holds the template's own globals."""
         self._index, self._next_start, self._skipping, self._recording = -1, -1, False, None
-        if type(items) is not list or len(items) < MESSAGES + 2 * REACH:
+        if type(items) is not list or len(items) < STRETCH_MESSAGES + 2 * REACH:
             return
         values, spaces = {}, {}
         for name, value in reads.items():
@@ -71,7 +71,7 @@ class Stretches:
 
     def _open(self) -> bool:
         start = self._index
-        stop = self._next_start = start + MESSAGES
+        stop = self._next_start = start + STRETCH_MESSAGES
         if stop + REACH > len(self._items):
             return False
         near = self._items[start - REACH : stop + REACH]

@@ -20,12 +20,10 @@ _ARGUMENTS = ("tools", "documents", "add_generation_prompt", "continue_final_mes
 
 
 class ChatTemplate:
-    def __init__(self, source: str, tokenizer: Any, content_format: str) -> None:
+    def __init__(self, source: str, tokenizer: Any) -> None:
         sandbox = environment()
         tree = sandbox.parse(source)
-        self._as_parts = content_format == "openai" or (
-            content_format == "auto" and loops_over_content(tree)
-        )
+        self._as_parts = loops_over_content(tree)
         self._knows_developer = '"developer"' in source or "'developer'" in source
         self.dated = "strftime_now" in source
         self.merges_inline_system = _refuses_later_system(source)
@@ -86,8 +84,8 @@ class ChatTemplate:
 class ReferenceTemplate(ChatTemplate):
     """Leaves the rendering to transformers, which is several times slower."""
 
-    def __init__(self, source: str, tokenizer: Any, content_format: str) -> None:
-        super().__init__(source, tokenizer, content_format)
+    def __init__(self, source: str, tokenizer: Any) -> None:
+        super().__init__(source, tokenizer)
         self._source, self._tokenizer = source, tokenizer
 
     def _runs(self, messages: list[Json], variables: Json, stretches: Stretches) -> Runs:

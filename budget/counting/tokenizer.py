@@ -7,7 +7,7 @@ from copy import copy
 from datetime import tzinfo
 from functools import lru_cache
 from itertools import groupby
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
@@ -22,7 +22,8 @@ from budget.prompt import Prompt, Request
 
 _IDS_BYTES = 40 << 20
 _COUNTS_BYTES = 8 << 20
-_VIEWS = 4096
+_MAX_VIEWS = 4096
+_ID_BYTES = array("I").itemsize
 MAX_CHARACTERS = 16_000_000
 MAX_EXACT_BYTES = 4 << 20
 """An encoder takes many times a text's size in memory, so a longer piece is encoded in slices."""
@@ -48,16 +49,13 @@ class ChatTokenizer:
         *,
         chat_template: str | None = None,
         template_kwargs: Mapping[str, Any] | None = None,
-        content_format: Literal["auto", "string", "openai"] = "auto",
         media_tokens: int = 1024,
     ) -> Self:
         """Load a hub model or a folder. No code of the model's is run.
 
-        `chat_template` (its text), `template_kwargs` and `content_format` mirror the worker's
-        `--chat-template`, `--default-chat-template-kwargs` and `--chat-template-content-format`.
+        `chat_template` (its text) and `template_kwargs` mirror the worker's `--chat-template` and
+        `--default-chat-template-kwargs`.
         """
-        if content_format not in ("auto", "string", "openai"):
-            raise TokenizerError("content_format must be auto, string or openai.")
         if media_tokens < 1:
             raise TokenizerError("media_tokens must be at least 1.")
         self = cls()
@@ -66,11 +64,11 @@ class ChatTokenizer:
             check_kwargs(self._defaults)
         except InvalidRequestError as error:
             raise TokenizerError(str(error)) from None
-        self._model = load_model(source, chat_template, content_format)
+        self._model = load_model(source, chat_template)
         self._media_tokens = media_tokens
         self._ids, self._counts = Memo(_IDS_BYTES), Memo(_COUNTS_BYTES)
         self._seed = secrets.randbits(64)
-        self._view = lru_cache(_VIEWS)(self._new_view)
+        self._view = lru_cache(_MAX_VIEWS)(self._new_view)
         return self
 
     @property
@@ -134,7 +132,7 @@ class ChatTokenizer:
         key = xxh3_128_digest(data, self._seed)
         tokens: int | None = self._counts.find(key)
         if tokens is None:
-            tokens = len(self._fresh_ids(data)) // 4
+            tokens = len(self._fresh_ids(data)) // _ID_BYTES
             self._counts.put(key, tokens)
         return tokens
 
@@ -153,7 +151,7 @@ class ChatTokenizer:
 
     def _encode(self, runs: Runs) -> tuple[bytes, bool]:
         """The ids, and whether they are sure to be the tokenizer's own."""
-        if sum(map(len, filter(str.__instancecheck__, runs))) > MAX_CHARACTERS:
+        if sum(len(run) for run in runs if isinstance(run, str)) > MAX_CHARACTERS:
             message = f"The prompt is longer than the limit of {MAX_CHARACTERS} characters."
             raise InvalidRequestError(message)
         ids, exact = [], True
@@ -198,6 +196,6 @@ class ChatTokenizer:
 
 def _joined(runs: Runs) -> Runs:
     joined: Runs = []
-    for is_ids, group in groupby(runs, bytes.__instancecheck__):
+    for is_ids, group in groupby(runs, bytes.__instancecheck__):  # a lambda costs more
         joined.append((b"" if is_ids else "").join(group))  # type: ignore[arg-type]
     return joined

@@ -53,6 +53,3 @@ class BlockCache:
                 users[digest] = others
             else:
                 free[digest] = None
-
-    def clear(self) -> None:
-        self._free.clear()

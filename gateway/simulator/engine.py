@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from gateway.simulator.cache import BlockCache
 from router import Load
 
+_HALF_SPEED_REQUESTS = 32
+"""With this many others in the batch, an output token takes twice as long."""
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class EngineSpec:
@@ -16,8 +19,6 @@ class EngineSpec:
     prefill_tokens_per_second: float = 30_000
     output_token_seconds: float = 0.01
     """For a request that runs alone."""
-    half_speed_requests: int = 32
-    """With this many others in the batch, an output token takes twice as long."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -44,7 +45,7 @@ class Engine:
     def __init__(self, spec: EngineSpec) -> None:
         self.spec = spec
         self.cache = BlockCache(spec.cache_tokens, spec.block_tokens)
-        self.requests = self.prompt_tokens = self.cached_tokens = 0
+        self.prompt_tokens = self.cached_tokens = 0
         self._jobs: set[Job] = set()
         self._holding: set[Job] = set()
         self._prefill_ends_at = float("-inf")
@@ -61,11 +62,10 @@ class Engine:
         self.cache.acquire(hashes)
         prefill_seconds = (len(ids) - cached) / spec.prefill_tokens_per_second
         self._prefill_ends_at = starts_at + prefill_seconds
-        token_seconds = spec.output_token_seconds * (1 + running / spec.half_speed_requests)
+        token_seconds = spec.output_token_seconds * (1 + running / _HALF_SPEED_REQUESTS)
         job = Job(len(ids), cached, output_tokens, self._prefill_ends_at, token_seconds, hashes)
         self._jobs.add(job)
         self._holding.add(job)
-        self.requests += 1
         self.prompt_tokens += len(ids)
         self.cached_tokens += cached
         return job

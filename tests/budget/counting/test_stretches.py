@@ -75,7 +75,7 @@ def requests(seed):
 
 
 def stretches_skipped(source):
-    template, memo, skipped = ChatTemplate(source, Tokens, "auto"), Memo(), 0
+    template, memo, skipped = ChatTemplate(source, Tokens), Memo(), 0
     for request in (*requests(1), *requests(2)):
         given = (request["messages"], variables(request, {}), Media())
         try:
