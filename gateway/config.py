@@ -14,8 +14,9 @@ from pydantic import (
 
 from budget.config import BudgetConfig
 from gateway.discovery.config import DiscoveryConfig
-from gateway.insight.config import RecordingConfig, RepairsConfig
+from gateway.insight.config import RecordingConfig
 from gateway.kv_events.config import KvEventsConfig
+from gateway.repairs import RepairsConfig
 from gateway.reporting.prices import Prices
 from gateway.section import Secret, Section, WorkerUrl, overlay
 from gateway.summaries.config import StoreConfig
@@ -43,6 +44,8 @@ class Timeouts(Section):
 class Limits(Section):
     max_body_bytes: PositiveInt = 64 * 2**20
     """The largest request body, after decompression."""
+    max_open_body_bytes: PositiveInt = 512 * 2**20
+    """The bodies of all open requests together. They take about three times this in memory."""
     max_requests_per_worker: PositiveInt | None = None
     """A model has at most this many open requests for each of its workers, and the rest queue.
     The default is 2,048, or 256 with tenants, since only the gateway's own queue is fair."""

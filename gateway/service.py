@@ -85,10 +85,13 @@ class Gateway:
     async def configure(self, config: Config) -> None:
         """All of the config applies, or it raises UsageError or BudgetError and none does."""
         if _address(config) != _address(self.fleet.config):
-            raise UsageError("host, port, admin_port and turning tls on or off need a restart")
+            raise UsageError(
+                "host, the ports, and turning tls or client_ca on or off need a restart"
+            )
         if config.summary_store != self.fleet.config.summary_store:
             raise UsageError("summary_store needs a restart")
-        certificates, access = config.tls and server_context(config.tls), Access(config)
+        certificates = config.tls and server_context(config.tls)
+        access = await asyncio.to_thread(Access, config)  # reads the system's authorities
         await self.fleet.check(config)
         self._insight.configure(config)  # the last step that can fail
         if self._tls and certificates:
@@ -114,7 +117,7 @@ class Gateway:
         if comparable and fitted and usage and outcome.worker:
             model.counting.observe(outcome.worker, fitted, usage.prompt_tokens)
         if fitted:
-            self._warnings.tell(model.name, fitted.warnings(outcome.pools), time.monotonic())
+            self._warnings.tell(model.name, fitted, outcome.pools, time.monotonic())
         self._insight.observe(outcome, job, time.monotonic())
 
     async def _listen(self, app: web.Application, port: int) -> tuple[str, web.TCPSite]:
@@ -145,5 +148,7 @@ async def running(
         yield gateway
 
 
-def _address(config: Config) -> tuple[str, int, int, bool]:
-    return config.host, config.port, config.admin_port, config.tls is None
+def _address(config: Config) -> tuple[object, ...]:
+    """OpenSSL settles whether to ask for a client's certificate before a context can be swapped."""
+    asks_clients = bool(config.tls.client_ca) if config.tls else None
+    return config.host, config.port, config.admin_port, asks_clients

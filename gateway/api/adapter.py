@@ -4,13 +4,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from budget import Fitted
 from budget.chat.read import ORIGIN
 from budget.errors import ContextOverflowError
-from budget.fit import Fitted
 from budget.prompt import Request
 from gateway.api.body import Body
 from gateway.api.chat import chat_job
 from gateway.api.job import Job, refuse_hidden_prompts
+from gateway.api.parts import without_pool_marks
 from gateway.api.terms import Terms
 from gateway.api.translation import Translation
 
@@ -30,6 +31,7 @@ class Adapter:
 
     def prepare(self, body: Body, terms: Terms, **overlay: object) -> Job:
         translation = self.translate(body, terms)
+        body = without_pool_marks(body)
         fitted = terms.fit(translation.request)
         fields: Fields = body.fields
         if fitted.request is not translation.request:

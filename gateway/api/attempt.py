@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import inf
 
 import aiohttp
 from aiohttp import web
@@ -21,6 +22,7 @@ from router import Lease
 
 REQUEST_HEADERS = ("x-request-id", "x-session-id", "traceparent", "tracestate")
 REPLY_HEADERS = ("content-type", "retry-after", "x-request-id")
+_STRIDE_SHARE = 0.01
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +61,7 @@ class Attempt:
         self._deadline = asyncio.timeout(config.timeouts.first_byte_seconds)
         self._events = EventStream(exchange.api.dialect, hide_usage=exchange.job.hide_usage)
         self._relaying = False
+        self._next_stride_at = 0.0
 
     async def run(self, connections: Connections, *, fresh: bool) -> web.StreamResponse:
         """Leaving by any way closes an unfinished reply's socket, which stops the generation."""
@@ -97,13 +100,11 @@ class Attempt:
         return response
 
     async def _relay_stream(self, reply: aiohttp.ClientResponse) -> web.StreamResponse:
-        events, loop = self._events, asyncio.get_running_loop()
-        gap = self._config.timeouts.chunk_seconds
+        events = self._events
         while chunk := await reply.content.readany():
             whole = events.feed(chunk)
             if events.began and not self._deadline.expired():
-                self._worker.chunks += 1
-                self._deadline.reschedule(gap and loop.time() + gap)
+                self._note_progress()
             if whole:
                 if not self._relaying:
                     self._open(reply)
@@ -120,6 +121,15 @@ class Attempt:
         if not self._relaying:
             raise WorkerFailedError("its stream ended before the first event")
         return self._end_stream("its stream ended early")
+
+    def _note_progress(self) -> None:
+        """The deadline moves in strides, since a new timer for each token is a cost of its own."""
+        self._worker.chunks += 1
+        if (now := time.monotonic()) >= self._next_stride_at:
+            gap = self._config.timeouts.chunk_seconds
+            self._next_stride_at = now + gap * _STRIDE_SHARE if gap else inf
+            loop_now = asyncio.get_running_loop().time()
+            self._deadline.reschedule(gap and loop_now + gap * (1 + _STRIDE_SHARE))
 
     def _open(self, reply: aiohttp.ClientResponse) -> None:
         """The client's headers wait for the first event: until then the request can move."""

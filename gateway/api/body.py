@@ -1,6 +1,7 @@
 """Reads a request's JSON body, within stated limits."""
 
 import gc
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -38,13 +39,16 @@ class Body:
         return b"".join((unclosed, b",", msgspec.json.encode(added)[1:]))
 
 
-async def read_body(request: web.Request, max_bytes: int) -> bytes:
+async def read_body(
+    request: web.Request, max_bytes: int, take_room: Callable[[int], None] = lambda _: None
+) -> bytes:
     chunks: list[bytes] = []
     size = 0
     try:
         while max(size, request.content_length or 0) <= max_bytes:
             if not (chunk := await request.content.readany()):
                 return b"".join(chunks)
+            take_room(len(chunk))
             chunks.append(chunk)
             size += len(chunk)
     except web.RequestPayloadError:

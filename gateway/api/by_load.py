@@ -5,8 +5,8 @@ from typing import Any
 
 from budget.counting.variables import check_kwargs
 from gateway.api.body import Body
-from gateway.api.dialect import OPENAI
 from gateway.api.job import NO_PREFIX, Api, Job
+from gateway.api.openai import OPENAI
 from gateway.errors import invalid
 
 BY_LOAD = tuple(

@@ -7,10 +7,9 @@ from typing import Any
 
 import msgspec
 
-from budget.fit import Fitted
+from budget import Fitted
 from budget.prompt import Request
 from gateway.api.body import Body
-from gateway.api.dialect import OPENAI
 from gateway.api.job import (
     INLINE_BYTES,
     Api,
@@ -20,6 +19,7 @@ from gateway.api.job import (
     refuse_hidden_prompts,
     truncated,
 )
+from gateway.api.openai import OPENAI
 from gateway.api.terms import Terms
 from gateway.reporting.outcome import Count
 
@@ -66,6 +66,7 @@ def chat_job(
             exact=prompt.exact,
             mode=terms.mode,
             cuts=fitted.cuts,
+            reserve_tokens=terms.fitter.reserve,
         ),
         pools=pools,
         clamped_max_tokens=min(limits.values(), default=None),

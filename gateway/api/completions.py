@@ -5,7 +5,6 @@ from typing import Any
 
 from budget.errors import ContextOverflowError
 from gateway.api.body import Body
-from gateway.api.dialect import OPENAI
 from gateway.api.job import (
     Api,
     Job,
@@ -14,7 +13,9 @@ from gateway.api.job import (
     refuse_hidden_prompts,
     truncated,
 )
+from gateway.api.openai import OPENAI
 from gateway.api.terms import Terms
+from gateway.counting import WorkerCounter
 from gateway.errors import invalid
 from gateway.reporting.outcome import Count
 
@@ -29,15 +30,16 @@ def _prepare(body: Body, terms: Terms) -> Job:
     longest = max(prompts, key=len)
     fitter, room = terms.fitter, terms.fitter.window - len(longest)
     wanted = body.get("max_tokens", int) or DEFAULT_MAX_TOKENS
-    if terms.enforced and len(longest) > fitter.budget and wanted > room:
+    if terms.enforced and not fitter.admits(len(longest), wanted):
         raise ContextOverflowError(len(longest), len(longest), fitter.budget, fitter.window)
     limits = clamp_output(body, ("max_tokens",), room, terms)
     usage = ask_for_usage(body)
     tokens = sum(map(len, prompts))
+    estimated = isinstance(terms.tokenizer, WorkerCounter) and terms.tokenizer.has_estimated
     return Job(
         body=body.encode({**body.fields, **limits, **usage, **terms.stamp(body)}),
         prefix=terms.prefix(longest, longest[:HEAD_TOKENS].tobytes()),
-        count=Count(tokens, tokens, fitter.budget * len(prompts)),
+        count=Count(tokens, tokens, fitter.budget * len(prompts), exact=not estimated),
         hide_usage=bool(usage),
         clamped_max_tokens=limits.get("max_tokens"),
     )

@@ -2,7 +2,6 @@
 
 import re
 import secrets
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -62,72 +61,5 @@ def new_id(prefix: str) -> str:
     return prefix + secrets.token_hex(12)
 
 
-class _Details(msgspec.Struct):
-    cached_tokens: int | None = None
-
-
-class _Usage(msgspec.Struct):
-    prompt_tokens: int
-    completion_tokens: int | None = None
-    prompt_tokens_details: _Details | None = None
-
-
-class _Error(msgspec.Struct):
-    code: int | str | None = None
-
-
-class _Reply(msgspec.Struct):
-    choices: list[msgspec.Raw] = []
-    usage: _Usage | None = None
-    error: _Error | None = None
-
-
-def _read_openai(data: bytes) -> Reading:
-    if data == b"[DONE]":
-        return Reading(last=True)
-    reply = msgspec.json.decode(data, type=_Reply)
-    if reply.error:
-        return Reading(error_status=error_status(reply.error.code))
-    if not reply.usage:
-        return Reading()
-    details = reply.usage.prompt_tokens_details or _Details()
-    usage = Usage(
-        reply.usage.prompt_tokens, details.cached_tokens, reply.usage.completion_tokens or 0
-    )
-    return Reading(usage, only_usage=not reply.choices)
-
-
 def error_status(code: int | str | None) -> int:
     return code if isinstance(code, int) and 400 <= code <= 599 else 500
-
-
-def _openai_error(error: ApiError) -> dict[str, Any]:
-    kind = "invalid_request_error" if error.status < 500 else "server_error"
-    fields = {"message": str(error), "type": kind, "param": error.param, "code": error.code}
-    return {"error": {**fields, **error.details}}
-
-
-def _openai_answer(text: str, request: Mapping[str, Any]) -> Answer:
-    about = {"id": new_id("chatcmpl-"), "created": int(time.time()), "model": request["model"]}
-    message = {"role": "assistant", "content": text}
-    choice = {"index": 0, "logprobs": None, "finish_reason": "stop"}
-    usage = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
-    chunks: list[dict[str, Any]] = [
-        {"choices": [{**choice, "delta": message, "finish_reason": None}]},
-        {"choices": [{**choice, "delta": {}}]},
-    ]
-    options = request.get("stream_options")
-    if isinstance(options, dict) and options.get("include_usage"):
-        chunks.append({"choices": [], "usage": usage})
-    events = [event({**about, "object": "chat.completion.chunk", **chunk}) for chunk in chunks]
-    whole = {"object": "chat.completion", "choices": [{**choice, "message": message}]}
-    return Answer({**about, **whole, "usage": usage}, b"".join([*events, b"data: [DONE]\n\n"]))
-
-
-OPENAI = Dialect(
-    error_body=_openai_error,
-    error_event=lambda error: event(_openai_error(error)),
-    notable=re.compile(rb'"usage": ?\{|"error": ?\{|\[DONE\]'),
-    reader=_read_openai,
-    answer=_openai_answer,
-)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -16,12 +16,15 @@ from gateway.reporting.outcome import Outcome
 from gateway.workers.connections import Connections
 from gateway.workers.fleet import Fleet
 from gateway.workers.model import Model
+from gateway.workers.worker import BUSY_STATUSES
 from router import RETRY_SECONDS, Lease, NoWorkerError
 
 # A request may be what kills its worker, so it is not handed round the pool.
 MAX_SENDS = 2
 LISTEN_SECONDS = 0.25
 OWN_REQUEST_SECONDS = 600
+
+_Unfit = Callable[[], frozenset[str]]
 
 
 class Dispatcher:
@@ -31,15 +34,21 @@ class Dispatcher:
 
     async def dispatch(self, exchange: Exchange, model: Model, name: str) -> web.StreamResponse:
         outcome = exchange.outcome
-        exclude = model.workers_without(name)
-        if holder := exchange.job.worker:
-            exclude |= frozenset(model.workers) - {holder}
+        tried: frozenset[str] = frozenset()
         sends, failure, broken = 0, None, None
+
+        def unfit() -> frozenset[str]:
+            """Asked after each wait, during which a worker may have joined."""
+            holder = exchange.job.worker
+            return model.workers_without(name).union(
+                model.workers.keys() - {holder} if holder else ()
+            )
+
         while sends < MAX_SENDS:
             if failure is None:
-                lease = await _admit(exchange, model, exclude)
+                lease = await _admit(exchange, model, unfit)
             else:
-                lease = await _reroute(exchange, model, exclude, broken)
+                lease = await _reroute(exchange, model, unfit, tried, broken)
             if lease is None:
                 break
             worker = model.workers[lease.worker]
@@ -51,9 +60,10 @@ class Dispatcher:
                 return await attempt.run(self._connections, fresh=sends > 0)
             except WorkerFailedError as error:
                 failure = error
-                exclude = exclude | {worker.url}
+                tried |= {worker.url}
                 sends += error.sent
                 broken = worker.url if error.sent and error.reply is None else None
+                worker.failing |= error.sent and error.status not in BUSY_STATUSES
                 if not error.sent:
                     self._fleet.mark_down(worker, str(error))
             finally:
@@ -86,12 +96,12 @@ async def _silent(model: Model, exclude: frozenset[str]) -> frozenset[str]:
     return frozenset(w.url for w, before in chunks.items() if w.attempts and w.chunks == before)
 
 
-async def _admit(exchange: Exchange, model: Model, exclude: frozenset[str]) -> Lease | None:
+async def _admit(exchange: Exchange, model: Model, unfit: _Unfit) -> Lease | None:
     """A first attempt may wait for room in a cache. The router bounds the wait."""
     prefix, router = exchange.job.prefix, model.router
     now = since = time.monotonic()
     try:
-        while not (lease := router.admit(prefix, now, exclude, waited_seconds=now - since)):
+        while not (lease := router.admit(prefix, now, unfit(), waited_seconds=now - since)):
             await asyncio.sleep(RETRY_SECONDS)
             now = time.monotonic()
     except NoWorkerError:
@@ -100,14 +110,14 @@ async def _admit(exchange: Exchange, model: Model, exclude: frozenset[str]) -> L
 
 
 async def _reroute(
-    exchange: Exchange, model: Model, exclude: frozenset[str], broken: str | None
+    exchange: Exchange, model: Model, unfit: _Unfit, tried: frozenset[str], broken: str | None
 ) -> Lease | None:
-    choices = [exclude]
+    choices = [tried]
     if broken:  # with no other worker, the fault may have been one socket's
-        choices = [exclude | await _silent(model, exclude), exclude, exclude - {broken}]
+        choices = [tried | await _silent(model, tried | unfit()), tried, tried - {broken}]
     for out in choices:
         with suppress(NoWorkerError):
-            return model.router.route(exchange.job.prefix, time.monotonic(), out)
+            return model.router.route(exchange.job.prefix, time.monotonic(), out | unfit())
     return None
 
 

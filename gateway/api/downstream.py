@@ -18,6 +18,10 @@ STREAM_HEADERS = {
 }
 
 
+class _Stream(web.StreamResponse):
+    _send_headers_immediately = False  # they leave with the first event, in one write
+
+
 class Downstream:
     """A heartbeat can open the stream before any worker has answered. Errors are then events."""
 
@@ -34,7 +38,7 @@ class Downstream:
     @property
     def stream(self) -> web.StreamResponse:
         if self._stream is None:
-            self._stream = web.StreamResponse(headers={**STREAM_HEADERS, **self.headers})
+            self._stream = _Stream(headers={**STREAM_HEADERS, **self.headers})
         return self._stream
 
     @property
@@ -42,8 +46,9 @@ class Downstream:
         transport = self.request.transport
         return transport is None or transport.is_closing()
 
-    def keep_alive(self, seconds: float) -> None:
-        self._heartbeat = asyncio.create_task(self._beat(seconds))
+    def keep_alive(self, seconds: float | None) -> None:
+        if seconds:
+            self._heartbeat = asyncio.create_task(self._beat(seconds))
 
     async def write(self, events: bytes) -> None:
         if self._stream is None:
@@ -56,7 +61,8 @@ class Downstream:
         """Sends the rest of the reply now, so that the client does not wait for the accounting."""
         self.close()
         if self._stream is not None and response is not self._stream:
-            message = f"The worker answered {response.status} in place of a stream."
+            said = getattr(response, "body", b"")[:1000].decode(errors="replace")
+            message = f"The worker answered {response.status} in place of a stream: {said}"
             return await self.fail(ApiError(response.status, "worker_failed", message))
         with suppress(ConnectionError):
             await response.prepare(self.request)

@@ -1,12 +1,13 @@
 """Follows a stream of server-sent events on its way to the client."""
 
 import re
+from itertools import pairwise
 
 from gateway.api.dialect import Dialect
 from gateway.reporting.outcome import Usage
 
 MAX_EVENT_BYTES = 16 * 2**20
-_EVENT_END = re.compile(rb"(?<=\n\n)|(?<=\n\r\n)")
+_EVENT_END = re.compile(rb"\n\r?\n")
 
 
 class EventStream:
@@ -31,11 +32,11 @@ class EventStream:
         whole = self._take_whole(chunk)
         if whole and not self.began:
             preamble = self._dialect.preamble
-            events = filter(None, _EVENT_END.split(whole))
-            self.began = not preamble or not all(map(preamble.search, events))
-        if not self._dialect.notable.search(whole):
+            self.began = not preamble or not all(map(preamble.search, _events(whole)))
+        if not (notable := self._dialect.notable.search(whole)):
             return whole
-        return b"".join(event for event in _EVENT_END.split(whole) if self._read(event))
+        plain = b"".join(whole[: notable.start()].rpartition(b"\n\n")[:2])
+        return plain + b"".join([e for e in _events(whole[len(plain) :]) if self._read(e)])
 
     def _take_whole(self, chunk: bytes) -> bytes:
         pending = self._pending
@@ -64,3 +65,8 @@ class EventStream:
         self.response_id = reading.response_id or self.response_id
         self.finished |= reading.last
         return not (reading.only_usage and self._hide_usage)
+
+
+def _events(data: bytes) -> list[bytes]:
+    ends = [0, *map(re.Match.end, _EVENT_END.finditer(data)), len(data)]
+    return [data[start:end] for start, end in pairwise(ends) if start < end]

@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
@@ -17,11 +17,14 @@ from gateway.api.by_load import bypass
 from gateway.api.dispatch import Dispatcher
 from gateway.api.downstream import Downstream
 from gateway.api.drain import Drain
-from gateway.api.job import INLINE_BYTES, Api, Job
+from gateway.api.intake import Intake
+from gateway.api.job import Api, Job
+from gateway.api.parts import with_salted_media
 from gateway.api.replies import as_api_error
 from gateway.api.responses.api import RESPONSES, continue_response
 from gateway.api.responses.stored import StoredResponses
 from gateway.api.terms import Terms, stamp, terms_for
+from gateway.api.threads import Threads
 from gateway.reporting.account import Accounts
 from gateway.reporting.outcome import Outcome
 from gateway.summaries.shelves import Summaries
@@ -31,10 +34,21 @@ from gateway.tenants.tenant import Tenant
 from gateway.workers.fleet import Fleet
 from gateway.workers.model import Model
 
-COUNTING_THREADS = 2
-WAITING_THREADS = 32
+_UNTIL_SENT_SECONDS = 0.001
 
 T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class _Call:
+    """A request that has been read."""
+
+    request: web.Request
+    tenant: Tenant
+    body: Body
+    name: str
+    """What the workers call the model or the adapter."""
+    model: Model
 
 
 class Pipeline:
@@ -55,40 +69,31 @@ class Pipeline:
         self._observe = observe
         self._stored = stored
         self._summaries = summaries
-        self._counting = ThreadPoolExecutor(COUNTING_THREADS)
-        self._waiting = ThreadPoolExecutor(WAITING_THREADS)
+        self._intake, self._threads = Intake(), Threads()
 
     async def generate(self, api: Api, request: web.Request) -> web.StreamResponse:
         outcome, client = Outcome(api.path, time.monotonic()), Downstream(request, api.dialect)
-        tenant, job, model = Tenant(), None, None
+        tenant, job = Tenant(), None
         try:
-            async with self.drain.guard():
-                tenant = self.tenants.identify(request.headers)
-                tenant.check_rate(time.monotonic())
-                body = await self._parse(request)
-                name, model = self.fleet.resolve(body.get("model", str))
-                outcome.model, outcome.prices = model.name, model.config.prices
-                if (seconds := self.fleet.config.heartbeat_seconds) and body.get("stream", bool):
-                    client.keep_alive(seconds)
-                async with model.admission.place(tenant):
-                    job = await self._job(api, request, body, tenant, name, model)
-                    tenant.charge(job.count.prompt_tokens if job.count else 0, time.monotonic())
-                    outcome.count, client.headers = job.count, job.headers()
-                    exchange = Exchange(api, client, job, outcome)
-                    response = await self._dispatcher.dispatch(exchange, model, name)
-                self._stored.remember(outcome.response_id, tenant, outcome.worker)
+            tenant = self.tenants.identify(request.headers)
+            async with self._parsed(request, tenant) as call:
+                outcome.model, outcome.prices = call.model.name, call.model.config.prices
+                if call.body.fields.get("stream") is True:
+                    client.keep_alive(self.fleet.config.heartbeat_seconds)
+                async with call.model.admission.place(tenant):
+                    job = await self._fit(api, call)
+                    response = await self._route_and_relay(
+                        Exchange(api, client, job, outcome), call
+                    )
                 return await client.finish(response)
         except QuestionForUser as question:
             outcome.status, outcome.error = 200, "question_for_user"
-            return await client.answer(question.text, {**body.fields, "model": name})
+            return await client.answer(question.text, {**call.body.fields, "model": call.name})
         except Exception as cause:  # noqa: BLE001 (the edge of a request)
             return await _fail(client, outcome, cause)
         finally:
             client.close()
-            outcome.pools = job.pools() if job else {}
-            if job and job.count and model:
-                self._observe(outcome, job, model)
-            self._accounts.settle(outcome, tenant, time.monotonic())
+            self._account(outcome, tenant, job)
 
     async def recall(self, route: str, request: web.Request) -> web.StreamResponse:
         """Retrieves or cancels a stored response. That runs no prompt, so it does not queue."""
@@ -104,52 +109,63 @@ class Pipeline:
         except Exception as cause:  # noqa: BLE001 (the edge of a request)
             return await _fail(client, outcome, cause)
         finally:
-            self._accounts.settle(outcome, tenant, time.monotonic())
+            self._account(outcome, tenant, None)
 
     async def inspect(self, function: Callable[[Body, Terms], T], request: web.Request) -> T:
         """For a route that counts or fits a request, and generates nothing."""
-        async with self.drain.guard():
-            tenant = self.tenants.identify(request.headers)
-            tenant.check_rate(time.monotonic())
-            body = await self._parse(request)
-            name, model = self.fleet.resolve(body.get("model", str))
-            async with model.admission.place(tenant):
-                terms = terms_for(request.headers, body, tenant, name, model, self.fleet.config)
-                return await self._prepare(
-                    function, body, self._shelved(terms, model, dry_run=True)
-                )
+        tenant = self.tenants.identify(request.headers)
+        async with self._parsed(request, tenant) as call, call.model.admission.place(tenant):
+            return await self._threads.run(function, call.body, self._terms(call, dry_run=True))
 
     def close(self) -> None:
-        for threads in (self._counting, self._waiting):
-            threads.shutdown(wait=False, cancel_futures=True)
+        self._threads.close()
 
-    async def _job(
-        self, api: Api, request: web.Request, body: Body, tenant: Tenant, name: str, model: Model
-    ) -> Job:
+    @asynccontextmanager
+    async def _parsed(self, request: web.Request, tenant: Tenant) -> AsyncIterator[_Call]:
+        """The request counts as open, for a drain and for memory, until the block ends."""
+        tenant.check_rate(time.monotonic())
+        limits = self.fleet.config.limits
+        with self._intake.room(limits.max_open_body_bytes) as take_room:
+            async with self.drain.guard():
+                # The parser holds the GIL, so a thread would spare the other streams nothing.
+                body = parse_body(await read_body(request, limits.max_body_bytes, take_room))
+                name, model = self.fleet.resolve(body.get("model", str))
+                yield _Call(request, tenant, with_salted_media(body, tenant), name, model)
+
+    async def _fit(self, api: Api, call: _Call) -> Job:
+        body, tenant = call.body, call.tenant
         if (prepare := api.prepare) is None:
-            return bypass(body, stamp(body, name, tenant))
+            return bypass(body, stamp(body, call.name, tenant))
         if api is RESPONSES and (previous := body.get("previous_response_id", str)) is not None:
-            prepare = partial(continue_response, await self._stored.find(previous, tenant, request))
-        terms = terms_for(request.headers, body, tenant, name, model, self.fleet.config)
-        return await self._prepare(prepare, body, self._shelved(terms, model, dry_run=False))
+            held = await self._stored.find(previous, tenant, call.request)
+            prepare = partial(continue_response, held)
+        return await self._threads.run(prepare, body, self._terms(call, dry_run=False))
 
-    def _shelved(self, terms: Terms, model: Model, dry_run: bool) -> Terms:
+    async def _route_and_relay(self, exchange: Exchange, call: _Call) -> web.StreamResponse:
+        job, outcome = exchange.job, exchange.outcome
+        call.tenant.charge(job.count.prompt_tokens if job.count else 0, time.monotonic())
+        outcome.count, exchange.client.headers = job.count, job.headers()
+        # Only the accounts need the pools, so they are worked out while the worker reads.
+        asyncio.get_running_loop().call_later(_UNTIL_SENT_SECONDS, job.pools)
+        response = await self._dispatcher.dispatch(exchange, call.model, call.name)
+        self._stored.remember(outcome.response_id, call.tenant, outcome.worker)
+        return response
+
+    def _account(self, outcome: Outcome, tenant: Tenant, job: Job | None) -> None:
+        try:
+            if job and job.count and (model := self.fleet.models.get(outcome.model)):
+                outcome.pools = job.pools()
+                self._observe(outcome, job, model)
+        finally:
+            self._accounts.settle(outcome, tenant, time.monotonic())
+
+    def _terms(self, call: _Call, *, dry_run: bool) -> Terms:
+        headers, model = call.request.headers, call.model
+        terms = terms_for(headers, call.body, call.tenant, call.name, model, self.fleet.config)
         if (config := terms.fitter.config.summaries) is None:
             return terms
         customer = Customer(model.name, config.model or model.name, terms.salt, terms.tenant)
         return replace(terms, shelf=self._summaries.shelf(customer, dry_run=dry_run))
-
-    async def _parse(self, request: web.Request) -> Body:
-        raw = await read_body(request, self.fleet.config.limits.max_body_bytes)
-        if len(raw) <= INLINE_BYTES:
-            return parse_body(raw)
-        return await asyncio.wrap_future(self._counting.submit(parse_body, raw))
-
-    async def _prepare(self, function: Callable[[Body, Terms], T], body: Body, terms: Terms) -> T:
-        if len(body.raw) <= INLINE_BYTES and not terms.blocking:
-            return function(body, terms)
-        threads = self._waiting if terms.blocking else self._counting
-        return await asyncio.wrap_future(threads.submit(function, body, terms))
 
 
 async def _fail(client: Downstream, outcome: Outcome, cause: Exception) -> web.StreamResponse:

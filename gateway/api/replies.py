@@ -7,8 +7,9 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from budget.errors import ContextOverflowError, InvalidRequestError
-from gateway.api.dialect import OPENAI, Dialect
+from gateway.api.dialect import Dialect
 from gateway.api.messages.dialect import ANTHROPIC
+from gateway.api.openai import OPENAI
 from gateway.errors import ApiError, invalid
 from gateway.reporting.log import log
 

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
-from budget.chat.read import ORIGIN, text_field
+from budget.chat.marks import MARK
+from budget.chat.read import ORIGIN
 from budget.counting.shapes import Json, inside, wrong
 from budget.errors import InvalidRequestError
+from budget.messages import text_field
 
 TOP_LEVEL = -1
 """The index of a system prompt that stands outside the list of messages."""
@@ -57,11 +59,19 @@ class Translation:
     def add(self, message: Json, index: int, parts: list[Json] | None = None) -> Source:
         message[ORIGIN] = len(self.sources)
         source = Source(message, index, parts or [])
+        if isinstance(content := message.get("content"), list):
+            message["content"] = content = list(map(_marked_like, content, source.parts))
+            self._parts.update(zip(map(id, content), source.parts, strict=True))
+        elif len(source.parts) == 1 and MARK in source.parts[0]:
+            message[MARK] = source.parts[0][MARK]
         self.sources.append(source)
         self.request["messages"].append(message)
-        if isinstance(content := message.get("content"), list):
-            self._parts.update(zip(map(id, content), source.parts, strict=True))
         return source
+
+    def mark(self, entry: Json, first_source: int) -> None:
+        """Gives a client's entry's pool to the messages that it has just made."""
+        for source in self.sources[first_source:] if MARK in entry else ():
+            source.message.setdefault(MARK, entry[MARK])
 
     def set(self, **fields: Any) -> None:
         self.request |= {name: value for name, value in fields.items() if value is not None}
@@ -103,6 +113,14 @@ class Translation:
         changed = {name: after.get(name) for name in before if after.get(name) != before[name]}
         moved = list(after) != [name for name in before if name in after]
         return ToolEdits(changed, {name: rank for rank, name in enumerate(after)} if moved else {})
+
+
+def _marked_like(part: Json, given: Json) -> Json:
+    """A copy, since the client's own part is about to lose its mark. Only text has a pool."""
+    if MARK not in given:
+        return part
+    plain = {key: value for key, value in part.items() if key != MARK}
+    return plain | {MARK: given[MARK]} if text_field(part) else plain
 
 
 def _functions(request: Mapping[str, Any]) -> dict[str, Json]:

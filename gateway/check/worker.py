@@ -8,10 +8,12 @@ import aiohttp
 import msgspec
 
 from budget.errors import TokenizerError
+from gateway.api.openai import OPENAI
 from gateway.check.finding import Finding, failed, ok, warning
 from gateway.config import Config
 from gateway.counting import check_parity
 from gateway.kv_events.sources import find_sources
+from gateway.reporting.outcome import Usage
 from gateway.workers.card import Card, parse_card
 from gateway.workers.connections import Connections, describe_failure
 from gateway.workers.scrape import Scrape, parse_scrape
@@ -21,19 +23,6 @@ GENERATE_SECONDS = 120
 MIN_PROMPT_WORDS = 256
 _NO_ANSWER = (aiohttp.ClientError, TimeoutError)
 _TOOL = {"type": "function", "function": {"name": "now", "parameters": {"type": "object"}}}
-
-
-class _Details(msgspec.Struct):
-    cached_tokens: int | None = None
-
-
-class _Usage(msgspec.Struct):
-    prompt_tokens: int
-    prompt_tokens_details: _Details | None = None
-
-
-class _Reply(msgspec.Struct):
-    usage: _Usage
 
 
 @dataclass(frozen=True)
@@ -58,7 +47,7 @@ class WorkerTrial:
             findings += [await self._caching(card, scrape), await self._tools(card)]
         except _NO_ANSWER as error:
             findings.append(failed(f"does not generate: {describe_failure(error)}"))
-        except msgspec.DecodeError as error:
+        except ValueError as error:
             findings.append(failed(f"its reply is not a chat completion: {error}"))
         return card, [*findings, await self._events()]
 
@@ -92,7 +81,7 @@ class WorkerTrial:
         text = " a" * min(words, card.window // 2 if card.window else words)
         await self._generate(card, text)
         usage = await self._generate(card, text)
-        cached = usage.prompt_tokens_details and usage.prompt_tokens_details.cached_tokens
+        cached = usage.cached_tokens
         if cached:
             return ok(f"a repeated prompt had {cached} of its {usage.prompt_tokens} tokens cached")
         if cached == 0 or scrape.capacity.cache_tokens == 0:
@@ -116,7 +105,7 @@ class WorkerTrial:
                 return ok("has a source of KV events")
         return warning("no KV events in reach, so its cache is estimated; see --kv-events-config")
 
-    async def _generate(self, card: Card, text: str, **fields: object) -> _Usage:
+    async def _generate(self, card: Card, text: str, **fields: object) -> Usage:
         messages = [{"role": "user", "content": text}]
         body = {"model": card.name, "messages": messages, "max_tokens": 1, **fields}
         # Each data-parallel rank has a cache of its own.
@@ -126,7 +115,9 @@ class WorkerTrial:
             await self.connections.send(url, msgspec.json.encode(body), headers) as reply,
         ):
             reply.raise_for_status()
-            return msgspec.json.decode(await reply.read(), type=_Reply).usage
+            if usage := OPENAI.read(await reply.read()).usage:
+                return usage
+        raise ValueError("it has no usage")
 
 
 def _metrics(scrape: Scrape) -> Finding:

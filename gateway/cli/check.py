@@ -13,7 +13,7 @@ from gateway.cli.options import ConfigFile, Tokenizer, Workers
 from gateway.config import Config
 from gateway.config_file import load_config
 from gateway.errors import UsageError
-from gateway.insight.wording import printable
+from gateway.printing import printable
 from gateway.tls import client_context, server_context
 from gateway.workers.tokenizers import Tokenizers
 
@@ -43,9 +43,7 @@ def check(
 
 async def _passes(config: Config) -> bool:
     tokenizers, levels = Tokenizers(), set[Level]()
-    for own in (config, *map(config.for_model, config.models)):
-        if own.tokenizer:  # `serve` does not start without these
-            await tokenizers.load(own.tokenizer, own)
+    await tokenizers.load_named(config)
     async for subject, findings in try_deployment(config, tokenizers):
         _show(subject, findings)
         levels |= {finding.level for finding in findings}

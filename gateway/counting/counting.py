@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, Self
 
+from budget import Fitted
 from budget.counting import ChatTokenizer
 from budget.counting.estimate import SAMPLES, Estimate
 from budget.errors import TokenizerError
-from budget.fit import Fitted
 from gateway.config import ModelConfig
 from gateway.counting.agreement import CLOCK_SKEW_SECONDS, Agreement
 from gateway.counting.drift import Drift, Miscount
@@ -17,7 +17,7 @@ from gateway.counting.tokenize import NoAnswerError, RefusedError, text_body, to
 from gateway.counting.worker_counter import WorkerCounter
 from gateway.reporting.log import log
 from gateway.workers.connections import Connections
-from gateway.workers.tokenizers import Tokenizers
+from gateway.workers.tokenizers import Tokenizers, tokenizer_key
 from gateway.workers.worker import Worker
 
 AnyCounter = ChatTokenizer | WorkerCounter
@@ -27,7 +27,6 @@ LOAD_PATIENCE_SECONDS = 120
 RELOAD_SECONDS = 30
 RETRY_SECONDS = 1
 CHECK_SECONDS = 60
-_SETTINGS = ("tokenizer", "chat_template", "chat_template_kwargs", "media_tokens")
 
 
 class Counting:
@@ -45,6 +44,7 @@ class Counting:
         self.problem: str | None = LOADING
         """Why the model cannot be counted at all."""
         self._name, self._source, self._config = name, config.tokenizer or root, config
+        self._key = tokenizer_key(self._source, config)
         self._workers, self._tokenizers, self._connections = workers, tokenizers, connections
         self._tokenizer: ChatTokenizer | None = None
         self._load_problem = LOADING
@@ -59,9 +59,13 @@ class Counting:
         """The context length that the model's own files state."""
         return self._tokenizer.window if self._tokenizer else None
 
-    def follows(self, config: ModelConfig) -> bool:
+    @property
+    def has_tokenizer(self) -> bool:
+        return self._tokenizer is not None
+
+    def follows(self, root: str, config: ModelConfig) -> bool:
         """Whether these settings count as the ones in use do."""
-        return all(getattr(config, key) == getattr(self._config, key) for key in _SETTINGS)
+        return tokenizer_key(config.tokenizer or root, config) == self._key
 
     def counter(self, salt: str) -> AnyCounter:
         """For one request, once `problem` is None. Salts share nothing that is remembered."""

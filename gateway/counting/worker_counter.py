@@ -57,13 +57,18 @@ class WorkerCounter:
     def merges_inline_system(self) -> bool:
         return isinstance(self.sizer, Estimate) or self.sizer.merges_inline_system
 
+    @property
+    def has_estimated(self) -> bool:
+        return self._text_calls > MAX_TEXT_CALLS
+
     def count(self, text: str) -> int:
         return self.sizer.count(text)
 
     def prompt(self, request: Request) -> Prompt:
         request, media_parts = textual(request, self.media_tokens)
         # A conversation keeps to one worker, in case they differ while they are being replaced.
-        name = xxh3_64_intdigest(msgspec.json.encode(request["messages"][:2]))
+        task = next((m for m in request["messages"] if m["role"] == "user"), None)
+        name = xxh3_64_intdigest(msgspec.json.encode(task))
         body = chat_body(request)
         try:
             try:

@@ -1,5 +1,6 @@
 """The last phase of every request, however it ended: its metrics and its log line."""
 
+from dataclasses import replace
 from typing import Any
 
 from gateway.reporting.log import log
@@ -32,8 +33,10 @@ class Accounts:
         if outcome.first_byte_at is None and outcome.status != CLIENT_LEFT:
             tenant.spend(-charged, now)
             return
-        # A client that leaves mid-stream gets no usage. Its events stand for its tokens.
+        # A client that leaves mid-stream gets no final usage. Its events stand for its tokens.
         usage = outcome.usage or Usage(charged, None, outcome.events)
+        if outcome.status == CLIENT_LEFT:
+            usage = replace(usage, output_tokens=max(usage.output_tokens, outcome.events))
         tenant.spend(usage.prompt_tokens - charged + usage.output_tokens, now)
         tokens = {
             "prompt": usage.prompt_tokens,

@@ -19,7 +19,12 @@ def log(
     error: BaseException | None = None,
     **fields: object,
 ) -> None:
-    _logger.log(_LEVELS[level], event, exc_info=error, extra={"fields": fields})
+    if _logger.isEnabledFor(number := _LEVELS[level]):
+        # Made here, because `Logger.log` would search the stack for a caller that no line shows.
+        failure = (type(error), error, error.__traceback__) if error else None
+        record = logging.LogRecord(_logger.name, number, "", 0, event, (), failure)
+        record.fields = fields
+        _logger.handle(record)
 
 
 class JsonFormatter(logging.Formatter):
@@ -39,6 +44,7 @@ class JsonFormatter(logging.Formatter):
 
 
 def log_to_stderr() -> None:
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)

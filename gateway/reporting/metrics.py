@@ -14,10 +14,10 @@ from prometheus_client import (
 from gateway.reporting.outcome import Count, Outcome, Usage
 from gateway.reporting.prices import Bill
 
-UTILIZATION = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1.0, 1.25, 2.0)
-SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0)
-DRIFT = (0, 1, 4, 16, 64, 256, 1024)
-TOKENS = (0, 64, 128, *(factor << power for power in range(7, 20) for factor in (2, 3)))
+UTILIZATION_BUCKETS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1.0, 1.25, 2.0)
+SECONDS_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0)
+DRIFT_BUCKETS = (0, 1, 4, 16, 64, 256, 1024)
+TOKENS_BUCKETS = (0, 64, 128, *(factor << power for power in range(7, 20) for factor in (2, 3)))
 
 
 class Metrics:
@@ -46,17 +46,24 @@ class Metrics:
         self._full = counter("pool_at_quota", "Requests that came with a pool at quota.", "pool")
         self._cost = counter("cost", "What tokens cost at the configured prices.", "kind")
         self._savings = counter("savings", "Cost that was avoided.", "source")
-        self._input = histogram("input_tokens", "A forwarded prompt's tokens.", TOKENS)
-        self._pool_tokens = histogram("pool_tokens", "A pool's forwarded tokens.", TOKENS, "pool")
-        self._budget = histogram("budget_utilization", "Prompt over budget.", UTILIZATION)
+        self._input = histogram("input_tokens", "A forwarded prompt's tokens.", TOKENS_BUCKETS)
+        self._pool_tokens = histogram(
+            "pool_tokens", "A pool's forwarded tokens.", TOKENS_BUCKETS, "pool"
+        )
+        self._budget = histogram("budget_utilization", "Prompt over budget.", UTILIZATION_BUCKETS)
         self._pools = histogram(
-            "pool_utilization", "Tokens over the quota, else the budget.", UTILIZATION, "pool"
+            "pool_utilization",
+            "Tokens over the quota, else the budget.",
+            UTILIZATION_BUCKETS,
+            "pool",
         )
         self._drift = histogram(
-            "count_drift_tokens", "How far an exact count was from the worker's.", DRIFT
+            "count_drift_tokens", "How far an exact count was from the worker's.", DRIFT_BUCKETS
         )
         self._first_byte = histogram(
-            "first_token_seconds", "From a request's arrival until its reply began.", SECONDS
+            "first_token_seconds",
+            "From a request's arrival until its reply began.",
+            SECONDS_BUCKETS,
         )
 
     def counter(self, name: str, text: str, *labels: str) -> Counter:

@@ -1,9 +1,10 @@
 """All workers, grouped by the model that they serve."""
 
 import time
+from collections import deque
 
 from gateway.config import Config
-from gateway.errors import ApiError, UsageError, invalid, unavailable
+from gateway.errors import ApiError, invalid, unavailable
 from gateway.reporting.log import log
 from gateway.tasks import Tasks
 from gateway.workers.card import Card
@@ -13,6 +14,9 @@ from gateway.workers.scrape import Scrape
 from gateway.workers.tokenizers import Tokenizers
 from gateway.workers.worker import Worker
 
+RETIRE_SECONDS = 600
+_KEPT_CORDONS = 1024
+
 
 class Fleet:
     def __init__(
@@ -21,8 +25,9 @@ class Fleet:
         self.config = config
         self.workers: dict[str, Worker] = {}
         self.models: dict[str, Model] = {}
-        """A model outlasts its workers, so that its clients get a 503 and not a 404."""
+        """A model outlasts its workers for a while, so that its clients get a 503 and not a 404."""
         self.names: dict[str, Model] = {}
+        self._left_cordoned: deque[str] = deque(maxlen=_KEPT_CORDONS)
         self._tasks = tasks
         self._tokenizers = tokenizers
         self._connections = connections
@@ -33,14 +38,9 @@ class Fleet:
 
     async def check(self, config: Config) -> None:
         """Raises UsageError or TokenizerError, so that a mistake shows before it is in force."""
-        for own in (config, *map(config.for_model, config.models)):
-            if own.tokenizer:
-                await self._tokenizers.load(own.tokenizer, own)
-        for model in self.models.values():
-            try:
-                model.fitters_for(config)
-            except ValueError as error:
-                raise UsageError(f"{model.name}: {error}") from None
+        await self._tokenizers.load_named(config)
+        for model in [model for model in self.models.values() if model.workers]:
+            await model.check(config)
 
     def configure(self, config: Config) -> None:
         self.config = config
@@ -58,12 +58,15 @@ class Fleet:
         if name:
             message = f"The model {name[:200]!r} does not exist. Served here: {served}."
             raise ApiError(404, "model_not_found", message, param="model")
-        if len(self.models) > 1:
+        staffed = [model for model in self.models.values() if model.workers]
+        if len(staffed) > 1:
             raise invalid(f"Name a model. Served here: {served}.", "model")
-        return next(iter(self.models.items()))
+        model, *_ = staffed or self.models.values()
+        return model.name, model
 
     def add(self, url: str) -> Worker:
-        self.workers[url] = Worker(url)
+        self.workers[url] = Worker(url, cordoned=url in self._left_cordoned)
+        self._left_cordoned = deque((u for u in self._left_cordoned if u != url), _KEPT_CORDONS)
         return self.workers[url]
 
     def remove(self, url: str) -> None:
@@ -72,6 +75,8 @@ class Fleet:
         if model := self._model_of(worker):
             model.remove(worker)
         del self.workers[url]
+        if worker.cordoned:  # discovery may drop a sick worker for a moment
+            self._left_cordoned.append(url)
         self._index_names()
         log("worker_removed", worker=url)
 
@@ -92,6 +97,7 @@ class Fleet:
             model.router.forget(worker.url)
         if scrape.load:
             model.router.observe(worker.url, scrape.load, time.monotonic())
+        self._retire_models()
 
     def mark_down(self, worker: Worker, problem: str) -> None:
         if problem != worker.fault:
@@ -123,6 +129,15 @@ class Fleet:
         model = Model(card, self.config, self._tokenizers, self._connections, self._tasks)
         self.models[card.name] = model
         return model
+
+    def _retire_models(self) -> None:
+        """Forgets those whose workers are long gone, unless the config still expects them."""
+        for name, model in list(self.models.items()):
+            gone = not model.workers and time.monotonic() - model.left_at > RETIRE_SECONDS
+            if gone and name not in (*self.config.models, *self.config.aliases.values()):
+                self.models.pop(name).close()
+                self._index_names()
+                log("model_retired", model=name)
 
     def _index_names(self) -> None:
         self.names = {

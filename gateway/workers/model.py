@@ -5,7 +5,7 @@ import time
 from budget.fit import Fitter
 from gateway.config import Config
 from gateway.counting import AnyCounter, Counting
-from gateway.errors import unavailable
+from gateway.errors import UsageError, unavailable
 from gateway.reporting.log import log
 from gateway.tasks import Tasks
 from gateway.tenants.admission import Admission
@@ -30,6 +30,8 @@ class Model:
         self.config = config.for_model(self.name)
         self.router = Router(self.config.routing)
         self.workers: dict[str, Worker] = {}
+        self.left_at = 0.0
+        """When a worker last left."""
         self.admission = Admission(config, self._available_workers)
         self.budgets = config.budgets(self.name)
         self._fitters: dict[str, Fitter] = {}
@@ -61,10 +63,20 @@ class Model:
     def workers_without(self, name: str) -> frozenset[str]:
         return frozenset(url for url, worker in self.workers.items() if not worker.serves(name))
 
-    def fitters_for(self, config: Config) -> dict[str, Fitter]:
-        """Raises ValueError if a budget does not go with the model's window."""
-        window, budgets = self._window, config.budgets(self.name)
-        return {name: Fitter(own, window) for name, own in budgets.items()} if window else {}
+    async def check(self, config: Config) -> None:
+        """Raises UsageError or TokenizerError for an edit that would break what works."""
+        own = config.for_model(self.name)
+        if self.counting.has_tokenizer and not self._next_counting.follows(self.root, own):
+            await self._tokenizers.load(own.tokenizer or self.root, own)
+        try:
+            for budget in config.budgets(self.name).values():
+                if self._window and not self.problem:
+                    Fitter(budget, self._window)
+        except ValueError as error:
+            raise UsageError(f"{self.name}: {error}") from None
+
+    def close(self) -> None:
+        self._checking.cancel()
 
     def configure(self, config: Config) -> None:
         self.config = config.for_model(self.name)
@@ -73,9 +85,7 @@ class Model:
         if (budgets := config.budgets(self.name)) != self.budgets:
             self.budgets, self._window = budgets, None
             self._set_budget()
-        if not self._next_counting.follows(self.config):
-            self._checking.cancel()
-            self._start_counting()
+        self._follow_tokenizer()
 
     def update(self, worker: Worker) -> None:
         """Takes in a new worker, or what has changed about a known one."""
@@ -83,6 +93,7 @@ class Model:
         self.router.add(worker.url, worker.scrape.capacity, time.monotonic())
         self.offer(worker)
         self._set_budget()
+        self._follow_tokenizer()
 
     def offer(self, worker: Worker) -> None:
         self.router.set_available(worker.url, worker.available)
@@ -91,10 +102,21 @@ class Model:
     def remove(self, worker: Worker) -> None:
         del self.workers[worker.url]
         self.router.remove(worker.url)
+        self.left_at = time.monotonic()
         self._set_budget()
+        self._follow_tokenizer()
 
     def _available_workers(self) -> int:
         return sum(worker.available for worker in self.workers.values())
+
+    def _follow_tokenizer(self) -> None:
+        """Other weights may have taken over the served name."""
+        roots = [worker.card.root for worker in self.workers.values() if worker.card]
+        if roots and self.root not in roots:
+            self.root = roots[0]
+        if not self._next_counting.follows(self.root, self.config):
+            self._checking.cancel()
+            self._start_counting()
 
     def _start_counting(self) -> Counting:
         self._next_counting = Counting(

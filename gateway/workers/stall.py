@@ -9,7 +9,7 @@ import msgspec
 from gateway.tasks import expire
 from gateway.workers.connections import Connections
 from gateway.workers.fleet import Fleet
-from gateway.workers.worker import Worker
+from gateway.workers.worker import BUSY_STATUSES, Worker
 
 LOOKS_PER_STALL = 8
 
@@ -24,12 +24,15 @@ async def guard(worker: Worker, fleet: Fleet, connections: Connections) -> None:
         seconds = fleet.config.timeouts.stall_seconds
         await asyncio.sleep(seconds / LOOKS_PER_STALL)
         before, seen = seen, worker.progress()
-        silent_looks = silent_looks + 1 if worker.attempts and seen == before else 0
+        worker.failing &= seen == before
+        has_work = worker.attempts or worker.failing
+        silent_looks = silent_looks + 1 if has_work and seen == before else 0
         if not worker.stalled and silent_looks < LOOKS_PER_STALL / 2:
             continue
         silent_looks = 0
         asked_at, chunks = time.monotonic(), worker.chunks
         if await _answers(worker, connections, seconds / 2):
+            worker.failing = False
             fleet.mark_stalled(worker, False)
             continue
         # A worker that is shutting down refuses the probe at once, yet finishes what it has.
@@ -46,5 +49,6 @@ async def _answers(worker: Worker, connections: Connections, seconds: float) -> 
     try:
         await connections.post(f"{worker.url}/v1/completions", body, seconds)
     except (aiohttp.ClientError, TimeoutError) as error:
-        return isinstance(error, aiohttp.ClientResponseError)
+        status = error.status if isinstance(error, aiohttp.ClientResponseError) else 500
+        return status < 500 or status in BUSY_STATUSES
     return True

@@ -7,19 +7,31 @@ from weakref import WeakValueDictionary
 
 from budget.counting import ChatTokenizer
 from budget.errors import TokenizerError
-from gateway.config import ModelConfig
+from gateway.config import Config, ModelConfig
 
 KEPT_UNUSED = 4
 
 
-def load_tokenizer(source: str, config: ModelConfig) -> ChatTokenizer:
+def tokenizer_key(source: str, config: ModelConfig) -> str:
+    """Equal for settings that count alike. It holds the template's text, which can be edited."""
     try:
-        template = config.chat_template.read_text("utf-8-sig") if config.chat_template else None
+        template = _template(config)
+    except TokenizerError as error:
+        template = str(error)
+    return repr((source, template, config.chat_template_kwargs, config.media_tokens))
+
+
+def _template(config: ModelConfig) -> str | None:
+    try:
+        return config.chat_template.read_text("utf-8-sig") if config.chat_template else None
     except (OSError, UnicodeError) as error:
         raise TokenizerError(f"cannot read chat_template: {error}") from None
+
+
+def load_tokenizer(source: str, config: ModelConfig) -> ChatTokenizer:
     tokenizer = ChatTokenizer.load(
         source,
-        chat_template=template,
+        chat_template=_template(config),
         template_kwargs=config.chat_template_kwargs,
         media_tokens=config.media_tokens,
     )
@@ -39,10 +51,16 @@ class Tokenizers:
         self._one_at_a_time = asyncio.Lock()  # loading takes far more memory than using
 
     async def load(self, source: str, config: ModelConfig) -> ChatTokenizer:
-        key = repr((source, config.chat_template, config.chat_template_kwargs, config.media_tokens))
+        key = tokenizer_key(source, config)
         async with self._one_at_a_time:
             if (tokenizer := self._loaded.get(key)) is None:
                 tokenizer = await asyncio.to_thread(load_tokenizer, source, config)
                 self._loaded[key] = tokenizer
                 self._latest.append(tokenizer)
         return tokenizer
+
+    async def load_named(self, config: Config) -> None:
+        """A tokenizer that the config names must load. One that a worker names need not."""
+        for own in (config, *map(config.for_model, config.models)):
+            if own.tokenizer:
+                await self.load(own.tokenizer, own)

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from gateway.workers.card import Card
 from gateway.workers.scrape import Scrape
 
+BUSY_STATUSES = (429, 503)
+
 
 @dataclass(eq=False)
 class Worker:
@@ -20,6 +22,8 @@ class Worker:
     """The deadline of each request that is open on it."""
     chunks: int = 0
     """How many pieces of successful replies it has sent."""
+    failing: bool = False
+    """It has failed a request, and made no progress since."""
 
     @property
     def problem(self) -> str | None:

@@ -6,5 +6,6 @@ discovery:
 drain_delay_seconds: 10
 timeouts:
   drain_seconds: 300
-# Load balancers drop a stream that stays silent through a long queue or prefill.
-heartbeat_seconds: 15
+# Load balancers drop a stream that stays silent through a long queue or prefill. This is longer
+# than the queue's 30 s, since a refusal after a heartbeat can no longer be a 429.
+heartbeat_seconds: 40

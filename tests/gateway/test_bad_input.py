@@ -118,3 +118,13 @@ async def test_no_value_in_any_field_causes_a_500(rig):
         path = dice.choice([CHAT, "/v1/completions", "/v1/budget"])
         reply = await gateway.post(ask(prompt="a") | odd, path)
         assert reply.status in (200, 400, 404), (path, odd)
+
+
+async def test_a_media_url_is_never_fetched(rig):
+    worker, host = await rig.stub(), await rig.stub()
+    gateway = await rig.gateway(worker, media_tokens=100)
+    kinds = ("image_url", "audio_url", "video_url")
+    request = ask([{"type": kind, kind: {"url": f"{host.url}/media"}} for kind in kinds])
+    for path in (CHAT, "/v1/budget"):
+        assert (await gateway.post(request, path)).status == 200
+    assert not host.received

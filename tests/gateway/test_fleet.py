@@ -1,8 +1,13 @@
 """Workers that come and go, and the models that they serve."""
 
+import asyncio
+import threading
+
 import pytest
 
+from budget.counting import ChatTokenizer
 from budget.errors import TokenizerError
+from budget.fit import Fitter
 from gateway.workers.scrape import parse_scrape
 from router import Capacity, Load
 from tests.support.models import model_folder
@@ -110,3 +115,63 @@ num_gpu_blocks="10"}} 1
     older = parse_scrape("vllm:num_requests_running 1\nvllm:gpu_cache_usage_perc 0.5\n")
     assert (older.load, older.capacity) == (Load(1, 0, 0.5), Capacity())
     assert parse_scrape("").load is None
+
+
+async def test_a_model_whose_workers_have_gone_is_retired_unless_the_config_names_it(
+    rig, monkeypatch
+):
+    monkeypatch.setattr("gateway.workers.fleet.RETIRE_SECONDS", 0)
+    workers = [await rig.stub(model=name) for name in ("old", "expected")]
+    gateway = await rig.gateway(*workers, models={"expected": {}})
+    for worker in workers:
+        worker.cards[0]["id"] = "new"
+
+    async def retired():
+        return (await gateway.status())["models"].keys() == {"new", "expected"}
+
+    await until(retired)
+    await gateway.until_metric("healthy_workers", 2, model="new")
+    statuses = [(await gateway.post(ask(model=name))).status for name in ("old", "expected", None)]
+    assert statuses == [404, 503, 200]
+
+
+async def test_new_weights_under_an_old_name_bring_their_tokenizer(rig):
+    worker, root = await rig.stub(), model_folder(template="qwen3")
+    gateway = await rig.gateway(worker)
+    expected = (await rig.tokenizer(root)).prompt(ask()).tokens
+
+    async def counted_anew():
+        return (await gateway.post(ask(), "/v1/budget")).json["prompt_tokens"] == expected
+
+    assert not await counted_anew()
+    worker.cards[0]["root"] = root
+    await until(counted_anew)
+
+
+async def test_probes_are_answered_while_a_tokenizer_loads_and_a_large_prompt_is_counted(
+    rig, monkeypatch
+):
+    entered, go_on = threading.Semaphore(0), threading.Semaphore(0)
+
+    def held(function):
+        def wait_first(*arguments, **options):
+            entered.release()
+            assert go_on.acquire(timeout=30)
+            return function(*arguments, **options)
+
+        return wait_first
+
+    async def probed():
+        await until(lambda: entered.acquire(blocking=False))
+        statuses = [(await gateway.admin(path)).status for path in ("/healthz", "/readyz")]
+        go_on.release()
+        return statuses
+
+    monkeypatch.setattr(ChatTokenizer, "load", held(ChatTokenizer.load))
+    monkeypatch.setattr(Fitter, "fit", held(Fitter.fit))
+    gateway = await rig.gateway(await rig.stub(window=100_000), wait=False, media_tokens=17)
+    assert await probed() == [200, 503]
+    await gateway.until_metric("ready", 1)
+    large = asyncio.create_task(gateway.post(ask("word " * 50_000)))
+    assert await probed() == [200, 200]
+    assert (await large).status == 200

@@ -90,3 +90,18 @@ async def test_tenants_share_the_places_by_priority(rig, tmp_path):
     await until(lambda: len(worker.received) == 16)
     assert Counter(senders(worker)[8:]) == {"gold": 6, "plain": 2}
     assert await finish(gate, requests) == {200: 28}
+
+
+async def test_open_bodies_are_bounded_together(rig):
+    worker, gate = await gated(rig)
+    gateway = await rig.gateway(worker, limits={"max_open_body_bytes": 10_000})
+    large = ask(metadata="x" * 6000)
+    first = asyncio.create_task(gateway.post(large))
+    await until(lambda: worker.received)
+    refused = await gateway.post(large)
+    assert (refused.status, refused.headers["Retry-After"]) == (429, "1")
+    assert "max_open_body_bytes" in refused.error["message"]
+    gate.release()
+    assert (await first).status == 200
+    gate.release()
+    assert (await gateway.post(ask(metadata="x" * 12_000))).status == 200  # alone, it may pass

@@ -138,3 +138,60 @@ async def test_a_file_that_holds_no_certificate_is_named_at_the_start(rig, tmp_p
     (tmp_path / "own.pem").write_text("not a certificate")
     with pytest.raises(UsageError, match="tls: cannot load"):
         await rig.gateway(tls={"certificate": tmp_path / "own.pem"})
+
+
+async def test_asking_clients_for_certificates_needs_a_restart(rig, tmp_path, caplog):
+    authority, own = trustme.CA(), tmp_path / "own.pem"
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(own)
+    tls = {"certificate": str(own)}
+    await rig.gateway_from(publish(tmp_path, "1", tls=tls))
+    publish(tmp_path, "2", tls=tls | {"client_ca": str(own)})
+    await until(lambda: "client_ca on or off need a restart" in caplog.text)
+
+
+async def test_an_edit_applies_while_a_recording_grows(rig, tmp_path):
+    recording = {"path": str(tmp_path / "traffic.jsonl"), "sample": 1}
+    settings = {"workers": [(await rig.stub()).url], "recording": recording}
+    gateway = await rig.gateway_from(publish(tmp_path, "1", **settings))
+    publish(tmp_path, "2", aliases={"new": "stub"}, **settings)
+
+    async def applied():
+        await gateway.post(ask())
+        return (await gateway.post(ask(model="new"))).status == 200
+
+    await until(applied)
+
+
+async def test_a_model_that_cannot_be_served_blocks_no_edit(rig, tmp_path):
+    large, small = await rig.stub(), await rig.stub(model="small", window=40)
+    budget = {"context_budget": {"reserve_output": 48}}
+    gateway = await rig.gateway_from(publish(tmp_path, "1", workers=[large.url], **budget))
+    publish(tmp_path, "2", workers=[large.url, small.url], **budget)
+    await gateway.until_metric("worker_healthy", 2)
+    publish(tmp_path, "3", workers=[large.url], context_budget={"reserve_output": 148})
+    await until_budget(gateway, 1900)
+
+
+async def test_an_edit_of_the_template_applies_unless_it_is_broken(rig, tmp_path, caplog):
+    (template := tmp_path / "chat.jinja").write_text("a")
+    path = publish(tmp_path, "1", workers=[(await rig.stub()).url], chat_template=str(template))
+    gateway = await rig.gateway_from(path)
+
+    async def counts(tokens):
+        return (await gateway.post(ask(), "/v1/budget")).json["prompt_tokens"] == tokens
+
+    template.write_text("{% if %}")
+    await until(lambda: "line 1 of its chat template" in caplog.text)
+    assert await counts(1)
+    template.write_text("a a a")
+    await until(lambda: counts(3), seconds=60)
+
+
+async def test_a_cordon_outlasts_a_workers_absence(rig, tmp_path):
+    urls = [(await rig.stub()).url, (await rig.stub()).url]
+    gateway = await rig.gateway_from(publish(tmp_path, "1", workers=urls))
+    await gateway.request("POST", f"{gateway.admin_url}/workers/cordon", json={"url": urls[1]})
+    for listed in (1, 2):
+        publish(tmp_path, f"with {listed}", workers=urls[:listed])
+        await gateway.until_metric("worker_healthy", listed)
+    assert await gateway.metric("worker_cordoned", worker=urls[1]) == 1

@@ -82,6 +82,7 @@ async def test_a_last_try_avoids_a_worker_that_has_gone_silent(rig):
     assert (await gateway.post(ask("Something else"))).status == 200
     assert len(silent.received) == 1
     stuck.cancel()
+    await until(lambda: not silent.open_requests)
 
 
 async def test_heartbeats_keep_a_silent_stream_open_and_it_can_still_move(rig):
@@ -109,10 +110,23 @@ async def test_a_refusal_after_a_heartbeat_becomes_an_error_event(rig):
 
     async def reply(request):
         await heard.wait()
-        return await refuse(400)(request)
+        return await refuse(400, "Too hot")(request)
 
     worker.reply = reply
     gateway = await rig.gateway(worker, heartbeat_seconds=0.05)
     async with gateway.open(ask(stream=True)) as stream:
         heard.set()
-        assert b'data: {"error":{"message":"The worker answered 400' in await stream.read()
+        rest = await stream.read()
+    assert b'data: {"error":{"message":"The worker answered 400' in rest
+    assert b"Too hot" in rest
+
+
+async def test_a_worker_that_fails_everything_is_ejected_and_a_busy_one_is_not(rig):
+    broken, busy = await rig.stub(), await rig.stub()
+    broken.reply, busy.reply = refuse(500), refuse(503)
+    gateway = await rig.gateway(broken, busy, **STALL)
+    await gateway.post(ask())
+    await gateway.until_metric("worker_healthy", 0, worker=broken.url)
+    assert (await gateway.metric("worker_healthy", worker=busy.url), probes(busy)) == (1, 0)
+    broken.reply = answer
+    await gateway.until_metric("worker_healthy", 2)

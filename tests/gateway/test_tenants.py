@@ -6,8 +6,8 @@ import pytest
 from pydantic import ValidationError
 
 from gateway.config import Config
-from tests.support.rig import ask
-from tests.support.stub_worker import USAGE, answer, refuse
+from tests.support.rig import CHAT, ask
+from tests.support.stub_worker import USAGE, answer, event, hang, open_stream, refuse
 from tests.support.tenants import secret, sent_by, tenancy
 
 LONG = "A prompt of several blocks. " * 80
@@ -127,3 +127,29 @@ def test_a_config_that_would_mix_tenants_up_is_refused(tmp_path, monkeypatch, ch
     monkeypatch.setenv("KEY", "shared")
     with pytest.raises(ValidationError, match=cause):
         Config.model_validate(tenancy(tmp_path, red={}) | change)
+
+
+async def test_a_media_uuid_is_the_tenants_own_on_every_route(rig, tmp_path):
+    worker = await rig.stub()
+    gateway = await rig.gateway(worker, **tenancy(tmp_path, red={}, blue={}))
+    image = {"type": "image_url", "image_url": {"url": "data:,"}, "uuid": "page-1"}
+    for name, path in (("red", CHAT), ("red", "/v1/embeddings"), ("blue", CHAT)):
+        assert (await gateway.post(ask([image]), path, sent_by(name))).status == 200
+    red, again, blue = (r.body["messages"][0]["content"][0]["uuid"] for r in worker.received)
+    assert red == again
+    assert len({red, blue, "page-1"}) == 3
+
+
+async def test_a_stream_that_is_abandoned_pays_for_its_output(rig, tmp_path):
+    async def reply(request):
+        stream = await open_stream(request)
+        start = {"type": "message_start", "message": {"usage": {"input_tokens": 9}}}
+        await stream.write(event(start) + 20 * event({"type": "content_block_delta"}))
+        await hang(request)
+
+    worker = await rig.stub()
+    worker.reply = reply
+    gateway = await rig.gateway(worker, **tenancy(tmp_path, red={}))
+    async with gateway.open(ask(stream=True), "/v1/messages", sent_by("red")) as stream:
+        await stream.content.readany()
+    await gateway.until_metric("tenant_tokens_total", 21, kind="output")

@@ -77,6 +77,7 @@ class _Reader:
             _Blocks(self._out, index, role).read(content)
         if len(self._out.sources) == made:
             self._out.silent.append(index)
+        self._out.mark(message, made)
 
     def finish(self) -> Translation:
         self._head.message["content"] += _text(self._system)
@@ -167,6 +168,7 @@ class _Blocks:
         call_id = optional(block, "tool_use_id", str, ".") or ""
         result = {"role": "tool", "tool_call_id": call_id, "content": content}
         self._out.add(result, self._index, parts).others = [block]
+        self._out.mark(block, -1)
         if images := found["image"]:
             shown = [_image(image.get("source") or {}) for image in images]
             self._out.add({"role": "user", "content": shown}, self._index, images)

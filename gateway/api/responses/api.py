@@ -6,6 +6,7 @@ from budget.errors import ContextOverflowError
 from gateway.api.adapter import Adapter, Fields
 from gateway.api.body import Body
 from gateway.api.job import NO_PREFIX, Api, Job, clamp_output
+from gateway.api.parts import without_pool_marks
 from gateway.api.responses.dialect import OPENAI_RESPONSES
 from gateway.api.responses.read import input_items, read_responses
 from gateway.api.responses.stored import Held, own_id
@@ -28,10 +29,10 @@ def continue_response(previous: Held, body: Body, terms: Terms) -> Job:
     if not previous.worker.serves(terms.name):
         raise invalid("The previous response is another model's.", "previous_response_id")
     _ADAPTER.translate(body, terms)
+    body = without_pool_marks(body)
     fitter, tokens = terms.fitter, _estimate(previous.response, body.fields, terms)
     room = fitter.window - tokens
-    wanted = body.get(_OUTPUT_LIMIT, int) or fitter.window
-    if terms.enforced and tokens > fitter.budget and not 0 < wanted <= room:
+    if terms.enforced and not fitter.admits(tokens, body.get(_OUTPUT_LIMIT, int)):
         raise ContextOverflowError(tokens, tokens, fitter.budget, fitter.window)
     limits = clamp_output(body, (_OUTPUT_LIMIT,), room, terms)
     return Job(

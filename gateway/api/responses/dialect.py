@@ -7,7 +7,8 @@ from typing import Any
 
 import msgspec
 
-from gateway.api.dialect import OPENAI, Answer, Dialect, Reading, error_status, event, new_id
+from gateway.api.dialect import Answer, Dialect, Reading, error_status, event, new_id
+from gateway.api.openai import OPENAI
 from gateway.errors import ApiError
 from gateway.reporting.outcome import Usage
 

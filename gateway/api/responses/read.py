@@ -123,6 +123,7 @@ class _Reader:
             if message["role"] != "system" and len(parts) == 1 and _is_plain_text(parts[0]):
                 content = parts[0]["text"]
         self.out.add({**message, "content": content}, index, parts).others = [item]
+        self.out.mark(item, -1)
 
     def _search_result(self, index: int, item: Json) -> None:
         self.out.exact = False

@@ -7,7 +7,7 @@ drain_delay_seconds: 10
 timeouts:
   drain_seconds: 300
 # Load balancers drop a stream that stays silent through a long queue or prefill.
-heartbeat_seconds: 15
+heartbeat_seconds: 40
 context_budget:
   summaries: true
 summary_store:

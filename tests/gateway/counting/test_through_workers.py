@@ -93,7 +93,8 @@ async def test_a_batch_of_completions_makes_few_calls(rig, start, other):
     gateway = await rig.gateway(worker)
     assert drift(await gateway.post({"prompt": "Once upon a time"}, "/v1/completions")) == 0
     before = calls([worker])
-    await gateway.post({"prompt": [f"Story {n}" for n in range(200)]}, "/v1/completions")
+    reply = await gateway.post({"prompt": [f"Story {n}" for n in range(200)]}, "/v1/completions")
+    assert reply.headers["x-warmgate-estimated"] == "true"
     assert calls([worker]) - before <= 8
 
 
