@@ -9,23 +9,17 @@ import msgspec
 from budget.counting.media import Media
 from budget.counting.shapes import Json, inside, optional, required, wrong
 from budget.errors import InvalidRequestError
+from budget.messages import SYSTEM_ROLES, TEXT_FIELDS
 
 MAX_ITEMS = 50_000
-_BILLING_HEADER = "x-anthropic-billing-header"
-_TEXT_FIELDS = {
-    "text": "text",
-    "input_text": "text",
-    "output_text": "text",
-    "refusal": "refusal",
-    "thinking": "thinking",
-}
+BILLING_HEADER = "x-anthropic-billing-header"
 _MEDIA_FIELDS = frozenset(
     {"image_url", "image_pil", "audio_url", "input_audio", "video_url"}
     | {"image_embeds", "audio_embeds", "video_embeds", "prompt_embeds"}
 )
 # A text part keeps only the keys that no kind of part defines.
 _PART_FIELDS = _MEDIA_FIELDS.union(
-    _TEXT_FIELDS.values(), ("type", "uuid", "name", "data", "file", "closed")
+    TEXT_FIELDS.values(), ("type", "uuid", "name", "data", "file", "closed")
 )
 _RARE_FIELDS = frozenset({"name", "task", "refusal", "reasoning", "reasoning_content"})
 
@@ -52,8 +46,8 @@ def without_developer(messages: list[Json]) -> list[Json]:
     """For a template that lacks the developer role: all instructions become one system message."""
     if "developer" not in [message["role"] for message in messages]:
         return messages
-    instructions = [m for m in messages if m["role"] in ("system", "developer")]
-    others = [m for m in messages if m["role"] not in ("system", "developer")]
+    instructions = [m for m in messages if m["role"] in SYSTEM_ROLES]
+    others = [m for m in messages if m["role"] not in SYSTEM_ROLES]
     if instructions[-1] is messages[0]:
         only = {key: value for key, value in messages[0].items() if key != "tools"}
         return [only | {"role": "system"}, *others]
@@ -146,7 +140,7 @@ def _content(content: object, role: str, media: Media, as_parts: bool) -> str | 
 
 
 def _without_billing_header(part: Json | None) -> Json | None:
-    if part is None or not part["text"].startswith(_BILLING_HEADER):
+    if part is None or not part["text"].startswith(BILLING_HEADER):
         return part
     rest = part["text"].partition("\n")[2]
     return part | {"text": rest} if rest else None
@@ -158,8 +152,8 @@ def _part(part: object, media: Media) -> Json | None:
     if not isinstance(part, dict):
         raise wrong("", "an object or a string")
     kind = optional(part, "type", str, ".")
-    if kind in _TEXT_FIELDS and (part.get("uuid") is None or _MEDIA_FIELDS.isdisjoint(part)):
-        text = optional(part, _TEXT_FIELDS[kind], str, ".")
+    if kind in TEXT_FIELDS and (part.get("uuid") is None or _MEDIA_FIELDS.isdisjoint(part)):
+        text = optional(part, TEXT_FIELDS[kind], str, ".")
         extras = {key: value for key, value in part.items() if key not in _PART_FIELDS}
         return None if text is None else {"type": "text", "text": text, **extras}
     if kind == "tool_reference":

@@ -1,5 +1,6 @@
 """A request of another API as a chat request, with the way back for whatever the fit changes."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -15,6 +16,7 @@ TOP_LEVEL = -1
 """The index of a system prompt that stands outside the list of messages."""
 WANTS_DATA = {"type": "json_object"}
 """Stands for any output format. None is in the prompt, but the fit must not answer with prose."""
+as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 @dataclass(slots=True)

@@ -1,14 +1,15 @@
 """Reads a Messages request as the chat request that vLLM makes of it."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
+from budget.counting.messages import BILLING_HEADER
 from budget.counting.shapes import Json, optional, required, wrong
 from gateway.api.translation import (
     TOP_LEVEL,
     WANTS_DATA,
     Translation,
+    as_json,
     chat_call,
     chat_tool,
     each,
@@ -16,10 +17,8 @@ from gateway.api.translation import (
 )
 
 TOOL_CHANGES = ("tool_addition", "tool_removal")
-_BILLING_HEADER = "x-anthropic-billing-header"
 _UNRENDERED = ("text", "image", "thinking", "tool_use", "redacted_thinking", "tool_reference")
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
-_as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def read_messages(
@@ -101,7 +100,7 @@ class _Reader:
                 self.tool_changes.append((changed_tool_name(block), block))
             elif block.get("type") == "text":
                 text = optional(block, "text", str, ".")
-                if text and not text.startswith(_BILLING_HEADER):
+                if text and not text.startswith(BILLING_HEADER):
                     texts.append(block)
 
         each(blocks, param, read)
@@ -140,7 +139,7 @@ class _Blocks:
             self._others.append(block)
         if replying and kind == "tool_use":
             name = optional(block, "name", str, ".") or ""
-            arguments = _as_json(optional(block, "input", dict, ".") or {})
+            arguments = as_json(optional(block, "input", dict, ".") or {})
             call = chat_call(optional(block, "id", str, "."), name, arguments)
             message.setdefault("tool_calls", []).append(call)
         elif replying and kind == "thinking" and block.get("thinking") is not None:

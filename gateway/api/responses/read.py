@@ -1,6 +1,5 @@
 """Reads a Responses request as the chat request that vLLM makes of it."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +10,7 @@ from gateway.api.translation import (
     WANTS_DATA,
     Source,
     Translation,
+    as_json,
     chat_call,
     each,
     named_choice,
@@ -19,7 +19,6 @@ from gateway.api.translation import (
 CALLS = ("function_call", "custom_tool_call", "tool_search_call")
 _RESULTS = ("function_call_output", "custom_tool_call_output")
 _SEEN_BY_TEMPLATES = ("name", "task", "tools")
-_as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def read_responses(fields: Mapping[str, Any]) -> Translation:
@@ -128,7 +127,7 @@ class _Reader:
     def _search_result(self, index: int, item: Json) -> None:
         self.out.exact = False
         loaded = read_tools(item.get("tools") or [], ".tools")
-        text = "\n".join([_as_json({**tool["function"], "type": "function"}) for tool in loaded])
+        text = "\n".join([as_json({**tool["function"], "type": "function"}) for tool in loaded])
         call_id = optional(item, "call_id", str, ".") or ""
         result = {"role": "tool", "tool_call_id": call_id, "content": text}
         self.out.add(result, index).others = [item]
@@ -157,10 +156,10 @@ def _first_text(item: Json, key: str) -> str:
 def _call(item: Json) -> Json:
     call_id, arguments = optional(item, "call_id", str, "."), item.get("arguments")
     if item["type"] == "tool_search_call":
-        text = arguments if isinstance(arguments, str) else _as_json(arguments or {})
+        text = arguments if isinstance(arguments, str) else as_json(arguments or {})
         return chat_call(call_id, SEARCH, text)
     name = required(item.get("name"), str, ".name")
     if item["type"] == "custom_tool_call":
-        return chat_call(call_id, name, _as_json({"input": item.get("input") or ""}))
+        return chat_call(call_id, name, as_json({"input": item.get("input") or ""}))
     name = full_name(optional(item, "namespace", str, "."), name)
     return chat_call(call_id, name, required(arguments, str, ".arguments"))

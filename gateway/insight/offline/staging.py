@@ -14,9 +14,7 @@ from gateway.config import ModelConfig
 from gateway.config_file import load_model_settings
 from gateway.errors import UsageError
 from gateway.printing import printable
-from gateway.workers.tokenizers import load_tokenizer
-
-_COUNTING = {"chat_template", "chat_template_kwargs", "media_tokens"}
+from gateway.workers.tokenizers import load_tokenizer, tokenizer_key
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ def stages(paths: list[Path], source: str, window: int | None) -> list[Stage]:
     tokenizers: dict[str, ChatTokenizer] = {}
     staged = []
     for name, config in configs or [("defaults", ModelConfig())]:
-        key = config.model_dump_json(include=_COUNTING)
+        key = tokenizer_key(source, config)
         if key not in tokenizers:
             tokenizers[key] = load_tokenizer(source, config)
         budget, tokenizer = config.context_budget, tokenizers[key]
