@@ -27,7 +27,7 @@ def refuge(request: Request, home: Worker, held_tokens: int, idle_seconds: float
         worker
         for worker in request.workers
         if worker.seats.tokens + prefix.tokens <= share * worker.cache_tokens
-        and worker.requests <= (home.requests + 1) * 2 * worker.ramp
+        and takes_moves(worker, home)
     ]
     if not roomy:
         return None
@@ -39,20 +39,31 @@ def refuge(request: Request, home: Worker, held_tokens: int, idle_seconds: float
     return other if held_tokens - other.cache.tokens(prefix) < saved else None
 
 
+def takes_moves(worker: Worker, home: Worker) -> bool:
+    return worker.requests <= (home.requests + 1) * 2 * worker.ramp
+
+
 def should_wait(
     request: Request, line: Line, home: Worker, held_tokens: int, idle_seconds: float
+) -> bool:
+    prefix = request.prefix
+    kept = line.tokens if line.is_extended_by(prefix) else home.seats.kept_tokens(line, prefix)
+    return is_worth_a_wait(request, home, (kept - held_tokens) * home.cache.trust, idle_seconds)
+
+
+def is_worth_a_wait(
+    request: Request, home: Worker, evicted_tokens: float, idle_seconds: float
 ) -> bool:
     """Whether a conversation that has been evicted should sit out one round.
 
     Recomputing it evicts the conversation that is due back next, which then does the same to a
     third. While it waits that chain is broken, and all the others hit.
     """
-    habits, prefix = request.habits, request.prefix
+    habits = request.habits
     longest = min(request.max_wait_seconds, habits.round_seconds)
     if request.waited_seconds >= longest:  # also when waiting is off
         return False
-    kept = line.tokens if line.is_extended_by(prefix) else home.seats.kept_tokens(line, prefix)
-    prefill_seconds = (kept - held_tokens) * home.cache.trust / home.prefill_tokens_per_second
+    prefill_seconds = evicted_tokens / home.prefill_tokens_per_second
     repeats_per_second = habits.returns_per_second(idle_seconds, longest) / request.own_share
     # Each second of waiting costs one request a second. Each repeat holds up all on the worker.
     return repeats_per_second * prefill_seconds * (home.requests + 1) > 1

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
 from statistics import median_low
 
 from router.lines import SEATED_SHARE, kind_of
@@ -26,7 +27,7 @@ class _Slack:
 
 
 _ALONE = _Slack(requests=0.25, queue_seconds=0.05, fill=0.0)
-_AMONG_REPLICAS = _Slack(requests=1.0, queue_seconds=1.0, fill=0.25)
+_AMONG_REPLICAS = _Slack(requests=2.0, queue_seconds=1.0, fill=inf)
 
 
 def open_workers(request: Request) -> Sequence[Worker]:

@@ -9,6 +9,7 @@ class Seats:
     def __init__(self) -> None:
         self.tokens = 0
         self._seats: dict[object, tuple[list[int], int]] = {}
+        self.owners = self._seats.keys()
         self._sitters: dict[int, int] = {}
         self._loose_tokens = 0
 

@@ -8,6 +8,7 @@ from router.lines import Line
 from router.openings import first_open, open_workers
 from router.policy import Request, rendezvous
 from router.prefix import BLOCK_TOKENS
+from router.ranking import Rank
 from router.worker import Worker
 
 _OVERLOAD = 1.5
@@ -50,6 +51,13 @@ class Warm:
 
 
 def _from_home(request: Request, line: Line, home: Worker, held_tokens: int) -> Worker | None:
+    if request.among_replicas and not home.cache.exact and Rank.matters(request, home):
+        rank = Rank(request, line, home)
+        if other := rank.refuge():
+            return other
+        if home.fill >= 1:
+            return None if rank.should_wait() else home
+        return _unless_overloaded(request, home, held_tokens)
     idle_seconds = victim_idle_seconds(request, home)
     if idle_seconds is None:
         return _unless_overloaded(request, home, held_tokens)

@@ -54,5 +54,7 @@ async def test_a_worker_on_another_date_is_still_counted_locally(rig, tmp_path, 
         status = await counting(gateway)
         assert (status["method"], status["verified"]) == ("local", True)
         direct = await rig.client(worker.url, worker.url)
-        rendered = await direct.post(ask(max_tokens=1), "/v1/chat/completions/render")
+        headers = {"Content-Type": "application/json"}
+        rendered = await direct.post(ask(max_tokens=1), "/v1/chat/completions/render", headers)
+        assert rendered.status == 200, rendered.raw
         assert await ids(gateway, ask()) == rendered.json["token_ids"]

@@ -51,6 +51,8 @@ def test_predicted_hits_are_confirmed_through_evictions_and_a_restart(tmp_path_f
     def converse(workers, turns):
         for turn in range(turns):
             number = dice.randrange(len(chats))
+            if len(chats[number]) > 12:  # the user's words would outgrow the window
+                del chats[number][1:]
             chats[number].append(words(40))
             salt = {"cache_salt": "harbour"} if number == 0 else {}
             answer = say(gateway.url, chats[number], **salt)
