@@ -21,7 +21,7 @@ TICK_SECONDS = 0.002
 
 
 def conversation(seed):
-    *_, last = next(conversations(seed, turns=570)).requests()
+    *_, last = next(conversations(seed, turns=580)).requests()
     return last
 
 
