@@ -19,6 +19,7 @@ from router import Capacity
 
 _ADVICE_REQUESTS = 10_000
 _SAMPLE_SECONDS = 1
+_MANY_MESSAGES, _PAUSE_SECONDS = 256, 0.003
 _BUCKET_SECONDS, _BUCKETS, _POINTS = 2, 900, 150
 
 
@@ -55,7 +56,13 @@ class Insight:
             worker = model.workers.get(outcome.worker or "")
             block_tokens = (worker.scrape.capacity if worker else Capacity()).block_tokens
             setup = Setup(model.config.repairs, block_tokens)
-            self._observers[model.name].observe(outcome, job, now, setup)
+            observer = self._observers[model.name]
+            observer.observe(outcome, job, now, setup)
+            if job.fitted and len(job.fitted.request["messages"]) > _MANY_MESSAGES:
+                # Both read every message, so other streams get a turn in between.
+                asyncio.get_running_loop().call_later(_PAUSE_SECONDS, observer.sample, outcome, job)
+            else:
+                observer.sample(outcome, job)
 
     async def run(self) -> None:
         while True:

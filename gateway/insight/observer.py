@@ -69,11 +69,15 @@ class Observer:
                 self._uncached(outcome.model, cause).inc(tokens)
         at_reserve = bool(job.request and usage and usage.output_tokens >= count.reserve_tokens)
         self._findings.add_reply(count.prompt_tokens, diagnosis, at_reserve=at_reserve)
-        if job.fitted and pools and self._findings.wants_prompt():
-            self._findings.add_prompt(job.fitted.request, pools)
         ratios = [(pool, u.tokens, u.quota or count.budget_tokens) for pool, u in pools.items()]
         hits = HIT_RATE, cached, count.prompt_tokens
         self.timeline.add(now, [hits, *ratios])
+
+    def sample(self, outcome: Outcome, job: Job) -> None:
+        """Reads the parts of some served prompts, for the advice."""
+        served = outcome.first_byte_at is not None
+        if served and job.fitted and outcome.pools and self._findings.wants_prompt():
+            self._findings.add_prompt(job.fitted.request, outcome.pools)
 
     def observe_workers(self, now: float, kv_usages: Sequence[float]) -> None:
         mean = WORKERS_MEAN, sum(kv_usages), len(kv_usages)

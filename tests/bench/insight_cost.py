@@ -28,6 +28,7 @@ def costs(stage, spoil):
             outcome.first_byte_at = now
             started = time.thread_time()
             observer.observe(outcome, job, now, setup)
+            observer.sample(outcome, job)
             if 12_000 < tokens < 18_000:
                 yield 1e6 * (time.thread_time() - started)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Self
 
-import orjson
+import msgspec
 from xxhash import xxh3_64_intdigest
 
 from budget.messages import system_count, text_of, tool_name
@@ -37,8 +37,8 @@ class Change:
 
 def encoded(values: list[Any]) -> list[bytes]:
     try:
-        return list(map(orjson.dumps, values))
-    except TypeError:  # half a surrogate pair, or an integer beyond 64 bits
+        return list(map(msgspec.json.encode, values))
+    except UnicodeEncodeError:  # half a surrogate pair
         return [json.dumps(value).encode() for value in values]
 
 

@@ -147,6 +147,7 @@ class Replay:
         )
         self._metrics.record(outcome)
         self._observer.observe(outcome, job, served.sent_at, self._setup)
+        self._observer.sample(outcome, job)
         usages = [engine.load(served.sent_at).kv_usage or 0 for engine in self._engines]
         self._observer.observe_workers(served.sent_at, usages)
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from gateway.config import ModelConfig
 from gateway.insight import advice
 from tests.gateway.insight.traffic import one_call, scripts, send, tool
-from tests.support.rig import ask
+from tests.support.rig import ask, until
 from tests.support.tenants import sent_by, tenancy
 
 ROWS = "".join(f"order {number} has shipped\n" for number in range(200))
@@ -36,6 +36,18 @@ async def test_advice(rig, body, settings, topic, words):
     (given,) = (await send(client, [body]))["advice"]
     assert given["topic"] == topic
     assert words in given["text"]
+
+
+async def test_a_conversation_of_hundreds_of_messages_gets_advice_too(rig):
+    client = await rig.gateway(*await rig.simulated(1))
+    turn = [{"role": "assistant", "content": "Yes."}, *ask()["messages"]]
+    body = {"messages": turn[1:] + turn * 200, "tools": [tool(f"t{n}") for n in range(9)]}
+    await send(client, [body])
+
+    async def advised():
+        return [given["topic"] for given in (await send(client, []))["advice"]] == ["many_tools"]
+
+    await until(advised)
 
 
 async def test_healthy_traffic_gets_none(rig):
