@@ -30,12 +30,6 @@ class Seats:
         links = bisect_left(prefix.chain, True, 1, key=lambda digest: digest not in sitters)
         return prefix.tokens - (links - 1) * BLOCK_TOKENS
 
-    def own_tokens(self, owner: object) -> int:
-        """What freeing a seat would release."""
-        chain, loose = self._seats.get(owner, ([0], 0))
-        shared = bisect_left(chain, True, 1, key=lambda digest: self._sitters[digest] == 1)
-        return (len(chain) - shared) * BLOCK_TOKENS + loose
-
     def kept_tokens(self, owner: object, prefix: Prefix) -> int:
         """How much of the prompt repeats the one that the seat was booked for."""
         chain, _ = self._seats.get(owner, ([], 0))
