@@ -3,8 +3,8 @@ import logging
 import pytest
 from hypothesis import settings
 
-from gateway.reporting.log import JsonFormatter
-from gateway.workers.tokenizers import Tokenizers
+from gateway.base.log import JsonFormatter
+from gateway.models.tokenizers import Tokenizers
 from tests.support.rig import Rig
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -7,15 +7,15 @@ from rich.console import Console
 from rich.text import Text
 from typer import Exit, Option
 
-from gateway.check.deployment import try_deployment
-from gateway.check.finding import Finding, Level, ok
+from gateway.base.errors import UsageError
+from gateway.base.printing import printable
 from gateway.cli.options import ConfigFile, Tokenizer, Workers
 from gateway.config import Config
-from gateway.config_file import load_config
-from gateway.errors import UsageError
-from gateway.printing import printable
-from gateway.tls import client_context, server_context
-from gateway.workers.tokenizers import Tokenizers
+from gateway.config.file import load_config
+from gateway.config.tls import client_context, server_context
+from gateway.models.tokenizers import Tokenizers
+from gateway.offline.check.deployment import try_deployment
+from gateway.offline.check.finding import Finding, Level, ok
 
 _STYLES = {Level.OK: "green", Level.WARNING: "yellow", Level.FAILED: "bold red"}
 

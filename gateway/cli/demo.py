@@ -18,9 +18,9 @@ from typer import Option
 
 from gateway import simulator
 from gateway.config import Config
-from gateway.config_file import load_config
-from gateway.service import running
-from gateway.workers.tokenizers import Tokenizers
+from gateway.config.file import load_config
+from gateway.models.tokenizers import Tokenizers
+from gateway.server.service import running
 
 _MODEL = "simulated"
 _WORKERS, _WINDOW, _CACHE_TOKENS, _TURNS = 6, 8192, 49_152, 24

@@ -8,15 +8,15 @@ from rich.console import Console
 from typer import Argument, Exit
 
 from budget.errors import ContextOverflowError, InvalidRequestError
-from gateway.api.budget_report import budget_report
-from gateway.api.openai import OPENAI
-from gateway.api.replies import as_api_error
+from gateway.base.errors import ApiError, UsageError
+from gateway.base.printing import printable
 from gateway.cli.options import AsJson, ConfigFile, Model, Window
-from gateway.errors import ApiError, UsageError
-from gateway.insight.offline.explanation import show
-from gateway.insight.offline.staging import body_of, stages
-from gateway.insight.offline.traffic import read_one
-from gateway.printing import printable
+from gateway.offline.explanation import show
+from gateway.offline.staging import body_of, stages
+from gateway.offline.traffic import read_one
+from gateway.protocols.budget_report import budget_report
+from gateway.protocols.openai import OPENAI
+from gateway.server.replies import as_api_error
 
 
 def explain(

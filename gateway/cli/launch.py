@@ -9,12 +9,12 @@ from typing import Annotated
 import uvloop
 from typer import Argument, Option
 
-from gateway import process
+from gateway.base.errors import UsageError
 from gateway.cli.local_workers import WorkerPlan, plan_workers, started, until_all_exit
 from gateway.cli.options import AdminPort, ConfigFile, Host, Port, Tokenizer
 from gateway.config import Config
-from gateway.config_file import load_config
-from gateway.errors import UsageError
+from gateway.config.file import load_config
+from gateway.server import process
 
 
 def launch(

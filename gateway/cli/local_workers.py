@@ -15,8 +15,8 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from itertools import cycle, islice
 
-from gateway.errors import UsageError
-from gateway.reporting.log import log
+from gateway.base.errors import UsageError
+from gateway.base.log import log
 
 _LOOPBACK = "127.0.0.1"
 _CACHE_FLAGS = ("--enable-prefix-caching", "--enable-prompt-tokens-details")

@@ -5,6 +5,7 @@ import sys
 import typer
 
 from budget.errors import BudgetError
+from gateway.base.errors import UsageError
 from gateway.cli.check import check
 from gateway.cli.demo import demo
 from gateway.cli.explain import explain
@@ -12,7 +13,6 @@ from gateway.cli.launch import launch
 from gateway.cli.replay import replay
 from gateway.cli.schema import schema
 from gateway.cli.serve import serve
-from gateway.errors import UsageError
 
 
 def main() -> None:

@@ -9,14 +9,14 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from typer import Argument, Option
 
+from gateway.base.errors import UsageError
+from gateway.base.printing import printable
 from gateway.cli.options import AsJson, Model, Window
-from gateway.errors import UsageError
-from gateway.insight.offline import comparison
-from gateway.insight.offline.replay import Load, Replay, Run
-from gateway.insight.offline.staging import Stage, stages
-from gateway.insight.offline.terminal import print_advice, table, text
-from gateway.insight.offline.traffic import Traffic, read_traffic
-from gateway.printing import printable
+from gateway.offline import comparison
+from gateway.offline.replay import Load, Replay, Run
+from gateway.offline.staging import Stage, stages
+from gateway.offline.terminal import print_advice, table, text
+from gateway.offline.traffic import Traffic, read_traffic
 
 _CLIENTS_PER_WORKER = 4
 

@@ -2,12 +2,12 @@
 
 import uvloop
 
-from gateway import process
+from gateway.base.errors import UsageError
 from gateway.cli.options import AdminPort, ConfigFile, Host, Port, Tokenizer, Workers
 from gateway.config import Config
-from gateway.config_file import load_config
-from gateway.errors import UsageError
-from gateway.reload import ConfigSource
+from gateway.config.file import load_config
+from gateway.server import process
+from gateway.server.reload import ConfigSource
 
 
 def serve(

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from threading import Lock
 from typing import TypeVar
 
-from gateway.reporting.log import log
-from gateway.reporting.metrics import Metrics
-from gateway.summaries.config import StoreConfig
+from gateway.base.log import log
+from gateway.config.summary_store import StoreConfig
+from gateway.metrics.series import Metrics
 from gateway.summaries.store import Store, StoreError
 
 T = TypeVar("T")

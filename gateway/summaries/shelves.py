@@ -6,11 +6,11 @@ from hashlib import blake2b
 
 from budget.memo import Memo
 from budget.summaries.shelf import NO_SUMMARY, Commission, entry, is_for_list
-from gateway.reporting.metrics import Metrics
-from gateway.summaries.config import StoreConfig
+from gateway.base.tasks import Tasks
+from gateway.config.summary_store import StoreConfig
+from gateway.metrics.series import Metrics
 from gateway.summaries.guard import GuardedStore
 from gateway.summaries.writer import Assignment, Complete, Customer, Writer
-from gateway.tasks import Tasks
 
 
 class Summaries:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from threading import Lock
 
-from gateway.summaries.config import StoreConfig
+from gateway.config.summary_store import StoreConfig
 from gateway.summaries.store import FORMAT_VERSION, TIMEOUT_SECONDS, StoreError
 
 _TABLE = f"summaries_v{FORMAT_VERSION}"

@@ -5,7 +5,7 @@ from typing import Any
 
 from valkey import Valkey, ValkeyError
 
-from gateway.summaries.config import StoreConfig
+from gateway.config.summary_store import StoreConfig
 from gateway.summaries.store import FORMAT_VERSION, TIMEOUT_SECONDS, StoreError
 
 _PREFIX = f"warmgate:v{FORMAT_VERSION}:"

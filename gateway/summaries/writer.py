@@ -10,11 +10,11 @@ import aiohttp
 import orjson
 
 from budget.summaries.shelf import Commission
-from gateway.errors import ApiError
-from gateway.reporting.log import log
-from gateway.reporting.metrics import Metrics
+from gateway.base.errors import ApiError
+from gateway.base.log import log
+from gateway.base.tasks import Tasks
+from gateway.metrics.series import Metrics
 from gateway.summaries.guard import GuardedStore
-from gateway.tasks import Tasks
 from gateway.tenants.tenant import Tenant
 from router import NoWorkerError
 

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
+from gateway.base.errors import ApiError
 from gateway.config import Config
-from gateway.errors import ApiError
 from gateway.tenants.tenant import Tenant
 
 _Line = dict[asyncio.Future[bool], Tenant]

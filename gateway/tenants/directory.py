@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from hashlib import sha256
 
+from gateway.base.errors import ApiError
 from gateway.config import Config
-from gateway.errors import ApiError
 from gateway.tenants.allowance import Allowance
 from gateway.tenants.tenant import UNLISTED, Tenant
 

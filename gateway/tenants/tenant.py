@@ -3,7 +3,7 @@
 import hmac
 from dataclasses import dataclass, field
 
-from gateway.errors import ApiError
+from gateway.base.errors import ApiError
 from gateway.tenants.allowance import Allowance
 
 UNLISTED = "(unlisted)"

@@ -1,1 +1,1 @@
-"""The vLLM workers: what they serve, how they are, and the connections to them."""
+"""The client side of vLLM: connections, probes, discovery and KV events."""

@@ -7,7 +7,7 @@ from typing import Any
 import aiohttp
 
 from gateway.config import Config
-from gateway.tls import client_context
+from gateway.config.tls import client_context
 
 # vLLM closes an idle connection after 5 s. Ours must expire first, or a request meets a dead one.
 IDLE_SECONDS = 4

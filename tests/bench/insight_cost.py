@@ -6,14 +6,14 @@ python -m tests.bench.insight_cost
 import time
 from statistics import mean, median
 
-from gateway.api.chat import CHAT
-from gateway.insight.findings import Findings
-from gateway.insight.observer import Observer, Setup, uncached_counter
-from gateway.insight.offline.staging import body_of, stages
-from gateway.insight.timeline import Timeline
-from gateway.reporting.metrics import Metrics
-from gateway.reporting.outcome import Outcome, Usage
-from tests.gateway.insight.traffic import scripts, with_clock
+from gateway.diagnostics.findings import Findings
+from gateway.diagnostics.observer import Observer, Setup, uncached_counter
+from gateway.diagnostics.timeline import Timeline
+from gateway.metrics.series import Metrics
+from gateway.offline.staging import body_of, stages
+from gateway.protocols.chat import CHAT
+from gateway.request.record import Outcome, Usage
+from tests.gateway.diagnostics.traffic import scripts, with_clock
 from tests.support.models import model_folder
 
 

@@ -12,9 +12,9 @@ import time
 
 import psutil
 
-from gateway.api.body import MAX_DEPTH, MAX_VALUES
-from gateway.api.completions import MAX_PROMPTS
 from gateway.config import Limits
+from gateway.protocols.completions import MAX_PROMPTS
+from gateway.request.body import MAX_DEPTH, MAX_VALUES
 from tests.support.rig import CHAT, Rig, ask
 
 HEADROOM_BYTES = 512 * 2**20

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import aiohttp
 
 from gateway.config import Config
-from gateway.service import running
-from gateway.workers.tokenizers import Tokenizers
+from gateway.models.tokenizers import Tokenizers
+from gateway.server.service import running
 
 
 class Result(NamedTuple):

@@ -13,10 +13,10 @@ import time
 from pathlib import Path
 from random import Random
 
-from gateway.insight.messages import all_text
-from gateway.insight.offline.traffic import read_traffic
+from gateway.diagnostics.messages import all_text
+from gateway.models.tokenizers import Tokenizers
+from gateway.offline.traffic import read_traffic
 from gateway.simulator import EngineSpec, SimulatedWorker, serving
-from gateway.workers.tokenizers import Tokenizers
 from tests.support.models import SMOLLM3, model_folder
 from tests.support.rig import Rig
 

@@ -5,7 +5,7 @@ from pydantic import ValidationError
 
 from budget.config import BudgetConfig
 from budget.errors import ContextOverflowError
-from gateway.reporting.warnings import problems
+from gateway.metrics.warnings import problems
 from tests.budget.chats import (
     TOOLS,
     counter,

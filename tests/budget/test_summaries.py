@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from budget import ContextOverflowError
-from gateway.reporting.warnings import problems
+from gateway.metrics.warnings import problems
 from tests.budget.chats import counter, fitter, log, opening, prose, requests, say, tool_round
 from tests.budget.checks import all_text, assert_sound, steps_among
 from tests.budget.shelf import MemoryShelf, material

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from budget.config import Mode
-from gateway.config_file import load_config
-from gateway.errors import UsageError
+from gateway.base.errors import UsageError
+from gateway.config.file import load_config
 
 CLEAN = """\
 workers: [http://127.0.0.1:8000/v1/]

@@ -13,9 +13,9 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
+from gateway.base.errors import UsageError
 from gateway.cli.launch import launch
 from gateway.cli.local_workers import plan_workers
-from gateway.errors import UsageError
 
 # Like vLLM, it has a child, which it leaves behind when it is told to stop.
 VLLM = """#!/bin/sh

@@ -10,8 +10,8 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.api.events import EventStream
-from gateway.api.openai import OPENAI
+from gateway.protocols.events import EventStream
+from gateway.protocols.openai import OPENAI
 from tests.support.rig import ask, until
 from tests.support.stub_worker import DONE, USAGE, delta, event, hang, open_stream, refuse
 

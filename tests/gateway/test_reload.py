@@ -8,7 +8,7 @@ import aiohttp
 import pytest
 import trustme
 
-from gateway.errors import UsageError
+from gateway.base.errors import UsageError
 from tests.support.rig import ask, until
 from tests.support.stub_worker import answer
 from tests.support.tenants import sent_by, tenancy

@@ -4,11 +4,11 @@ from copy import deepcopy
 import pytest
 
 from budget.config import Mode
-from gateway.api.terms import Terms
-from gateway.repairs import RepairsConfig
+from gateway.config.repairs import RepairsConfig
+from gateway.request.context import Terms
 from tests.budget.chats import counter, fitter, opening, rows, tool_round
 from tests.budget.test_rewrites import WORDS, answered
-from tests.gateway.insight.traffic import tool
+from tests.gateway.diagnostics.traffic import tool
 from tests.support.rig import ask
 
 ALL = RepairsConfig(sort_tools=True, drop_system_lines=["^bill"], move_system_lines=[r"^Now: \d+$"])

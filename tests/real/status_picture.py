@@ -6,9 +6,9 @@ from random import Random
 
 from playwright.async_api import async_playwright
 
+from gateway.models.tokenizers import Tokenizers
 from gateway.simulator import conversations
-from gateway.workers.tokenizers import Tokenizers
-from tests.gateway.insight.traffic import with_clock
+from tests.gateway.diagnostics.traffic import with_clock
 from tests.real.programs import from_debian
 from tests.support.rig import Rig
 

@@ -11,7 +11,14 @@ from pathlib import Path
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from tests.gateway.insight.traffic import HOSTILE, one_call, scripts, send, with_clock, write_lines
+from tests.gateway.diagnostics.traffic import (
+    HOSTILE,
+    one_call,
+    scripts,
+    send,
+    with_clock,
+    write_lines,
+)
 from tests.real.programs import from_debian
 from tests.support.models import model_folder
 from tests.support.rig import ask

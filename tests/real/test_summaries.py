@@ -11,7 +11,7 @@ from functools import partial
 import pytest
 from valkey import Valkey
 
-from gateway.summaries.config import StoreConfig
+from gateway.config.summary_store import StoreConfig
 from gateway.summaries.valkey import ValkeyStore
 from tests.budget.chats import say
 from tests.gateway.summaries.stores import assert_first_writer_wins, assert_least_recently_used_goes

@@ -11,9 +11,9 @@ import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
 from gateway.config import Config
-from gateway.config_file import load_config
-from gateway.reload import ConfigSource
-from gateway.service import running
+from gateway.config.file import load_config
+from gateway.server.reload import ConfigSource
+from gateway.server.service import running
 from gateway.simulator.worker import SimulatedWorker, serving
 from tests.support.models import model_folder
 from tests.support.process import served

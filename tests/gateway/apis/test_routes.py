@@ -6,7 +6,7 @@ import secrets
 import pytest
 from aiohttp import web
 
-from gateway.api.responses import stored
+from gateway.pipeline import stored
 from tests.gateway.apis.forms import MESSAGES, RESPONSES, quiet
 from tests.support.rig import ask, until
 from tests.support.stub_worker import hang, refuse

@@ -9,9 +9,9 @@ import pytest
 import yaml
 from aiohttp import web
 
-from gateway.check.deployment import try_deployment
 from gateway.cli.main import main
 from gateway.config import Config
+from gateway.offline.check.deployment import try_deployment
 from tests.support.models import model_folder
 from tests.support.stub_worker import answer, refuse
 

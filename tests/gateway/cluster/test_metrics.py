@@ -4,9 +4,9 @@ import pytest
 
 from budget import Cut
 from budget.pools import Pool, PoolUse
-from gateway.reporting.metrics import Metrics
-from gateway.reporting.outcome import Count, Outcome, Usage
-from gateway.reporting.prices import Prices
+from gateway.config.prices import Prices
+from gateway.metrics.series import Metrics
+from gateway.request.record import Count, Outcome, Usage
 from tests.support.rig import ask
 from tests.support.stub_worker import USAGE
 

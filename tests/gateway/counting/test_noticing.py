@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from budget.counting import ChatTokenizer
-from gateway.counting import agreement
+from gateway.models.counting import agreement
 from tests.budget.counting.shapes import chat, say, text
 from tests.gateway.counting.checks import counting, drift, ids, until_counting
 from tests.support.models import model_folder, template_path

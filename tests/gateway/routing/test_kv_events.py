@@ -10,9 +10,9 @@ import zmq
 import zmq.asyncio
 from aiohttp import web
 
-from gateway.kv_events.config import KvEventsConfig, Source
-from gateway.kv_events.sources import find_sources
-from gateway.kv_events.subscriber import Subscriber
+from gateway.config.kv_events import KvEventsConfig, Source
+from gateway.workers.kv_events.sources import find_sources
+from gateway.workers.kv_events.subscriber import Subscriber
 from router import cache_scope
 from tests.router.prompts import pool, prompt, text
 from tests.support.rig import ask, until

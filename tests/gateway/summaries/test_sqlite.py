@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 import pytest
 from pydantic import ValidationError
 
-from gateway.summaries.config import StoreConfig
+from gateway.config.summary_store import StoreConfig
 from gateway.summaries.sqlite import SqliteStore
 from gateway.summaries.store import StoreError
 from tests.gateway.summaries.stores import assert_first_writer_wins, assert_least_recently_used_goes

@@ -1,5 +1,5 @@
-from gateway.check.deployment import try_deployment
 from gateway.config import Config
+from gateway.offline.check.deployment import try_deployment
 
 
 async def test_real_engines_pass_the_check(engine_pair, tokenizers):

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import uvloop
 
-from gateway.discovery.config import DiscoveryConfig
-from gateway.discovery.follow import discover
+from gateway.config.discovery import DiscoveryConfig
+from gateway.workers.discovery.follow import discover
 from tests.real.programs import from_debian, running
 from tests.support.rig import until
 

@@ -12,9 +12,9 @@ import time
 import psutil
 import pytest
 
-from gateway.discovery import kubernetes
-from gateway.discovery.config import DiscoveryConfig
-from gateway.discovery.follow import discover
+from gateway.config.discovery import DiscoveryConfig
+from gateway.workers.discovery import kubernetes
+from gateway.workers.discovery.follow import discover
 from tests.real.cluster.manifests import K8S, gateway_settings
 from tests.support.rig import until
 

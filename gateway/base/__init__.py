@@ -1,0 +1,1 @@
+"""Errors, the log and background tasks, which every other package uses."""

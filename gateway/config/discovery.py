@@ -1,0 +1,39 @@
+"""The `discovery` section of the config file."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, HttpUrl, PositiveFloat
+
+from gateway.config.section import Section, WorkerUrl
+
+# These names go into a path and a label selector.
+Name = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", max_length=63)]
+
+
+class KubernetesConfig(Section):
+    services: list[Name] = Field(min_length=1)
+    """The Services whose ready endpoints are workers."""
+    namespace: Name | None = None
+    """Where the Services are. The default is the gateway's own namespace."""
+    port_name: Name = "http"
+    """Which port to use, of a Service that has several."""
+    scheme: Literal["http", "https"] = "http"
+    """What the workers speak."""
+    api_url: HttpUrl | None = None
+    """The API server. The default is the one that Kubernetes tells the pod about."""
+    service_account: Path = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+    """The folder that holds `token`, `ca.crt` and `namespace`."""
+
+
+class DiscoveryConfig(Section):
+    kubernetes: KubernetesConfig | None = None
+    """Follows the EndpointSlices of Services."""
+    dns: list[WorkerUrl] = []
+    """URLs whose host name has an address for each worker."""
+    refresh_seconds: PositiveFloat = 5
+    """The pause between two look-ups in DNS, and after a failure."""
+
+    @property
+    def enabled(self) -> bool:
+        return bool(self.kubernetes or self.dns)

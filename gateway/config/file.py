@@ -1,0 +1,87 @@
+"""Reads the YAML config file, and says what is wrong with it."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from gateway.base.errors import UsageError
+from gateway.config import Config, ModelConfig
+
+MAX_FILE_BYTES = 2**20
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, of which YAML would silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    problem = f"the key {key.value!r} is given twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+# `mode: off` is a word, not YAML 1.1's false. Pydantic still takes it for a flag.
+_Loader.add_constructor("tag:yaml.org,2002:bool", lambda _, node: _flag(node.value))
+
+
+def _flag(word: str) -> bool | str:
+    return {"true": True, "false": False}.get(word.lower(), word)
+
+
+def load_config(path: Path | None, **flags: Any) -> Config:
+    """Flags that were given override the file."""
+    settings = _read(path) if path else {}
+    settings |= {key: value for key, value in flags.items() if value not in (None, [])}
+    return _checked(settings, path)
+
+
+def load_model_settings(path: Path) -> Config:
+    """Leaves out the server's own settings, whose secrets may be on no other machine."""
+    serving = Config.model_fields.keys() - ModelConfig.model_fields.keys() - {"models"}
+    return _checked({key: value for key, value in _read(path).items() if key not in serving}, path)
+
+
+def _checked(settings: dict[str, Any], path: Path | None) -> Config:
+    try:
+        config = Config.model_validate(settings)
+        for name in ("", *config.models):
+            config.budgets(name)
+    except ValidationError as error:
+        raise UsageError(f"{path or 'settings'}: {_describe(error)}") from None
+    return config
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_FILE_BYTES + 1)
+        if len(raw) > MAX_FILE_BYTES:
+            raise UsageError(f"{path}: larger than the limit of {MAX_FILE_BYTES} bytes")
+        settings = yaml.load(raw, _Loader)
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise UsageError(f"{path}, line {line}: {error.problem}") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise UsageError(f"{path}: not YAML: {str(error).splitlines()[0]}") from None
+    except RecursionError:
+        raise UsageError(f"{path}: nested too deeply") from None
+    if not isinstance(settings, dict | None):
+        raise UsageError(f"{path}: expected settings in the form `key: value`")
+    return settings or {}
+
+
+def _describe(error: ValidationError) -> str:
+    problems = []
+    for problem in error.errors(include_input=False):
+        unknown = problem["type"] == "extra_forbidden"
+        cause = "no such setting" if unknown else problem["msg"].removeprefix("Value error, ")
+        problems.append(f"{'.'.join(map(str, problem['loc'])) or 'settings'}: {cause}")
+    return "; ".join(problems)

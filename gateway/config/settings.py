@@ -1,0 +1,151 @@
+"""The settings of the config file. The libraries define their own sections."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    Field,
+    FilePath,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from budget.config import BudgetConfig
+from gateway.config.discovery import DiscoveryConfig
+from gateway.config.kv_events import KvEventsConfig
+from gateway.config.prices import Prices
+from gateway.config.recording import RecordingConfig
+from gateway.config.repairs import RepairsConfig
+from gateway.config.section import Secret, Section, WorkerUrl, overlay
+from gateway.config.summary_store import StoreConfig
+from gateway.config.tenants import TenantConfig
+from gateway.config.tls import Tls, WorkerTls
+from router import RoutingConfig
+
+Port = Annotated[int, Field(ge=0, le=65535)]
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+
+
+class Timeouts(Section):
+    connect_seconds: PositiveFloat = 5
+    """To open a connection to a worker."""
+    first_byte_seconds: PositiveFloat | None = None
+    """Until a reply begins. An unstreamed reply begins only when it is complete."""
+    chunk_seconds: PositiveFloat | None = 300
+    """Between the chunks of a stream."""
+    stall_seconds: PositiveFloat = 60
+    """A worker that has requests, and makes no progress on any for this long, is ejected."""
+    drain_seconds: NonNegativeFloat = 120
+    """How long open requests may go on after SIGTERM."""
+
+
+class Limits(Section):
+    max_body_bytes: PositiveInt = 64 * 2**20
+    """The largest request body, after decompression."""
+    max_open_body_bytes: PositiveInt = 512 * 2**20
+    """The bodies of all open requests together. They take about three times this in memory."""
+    max_requests_per_worker: PositiveInt | None = None
+    """A model has at most this many open requests for each of its workers, and the rest queue.
+    The default is 2,048, or 256 with tenants, since only the gateway's own queue is fair."""
+    max_queued_requests: NonNegativeInt = 1024
+    """For each model. A request that finds the queue full gets a 429."""
+    max_queue_seconds: PositiveFloat = 30
+    """A request that has queued this long gets a 429."""
+
+
+class ModelConfig(Section):
+    """Settings that stand at the top level for every model, or under `models` for one."""
+
+    tokenizer: str | None = None
+    """A hub name or a folder. The default is the `root` that the worker reports."""
+    chat_template: FilePath | None = None
+    """The file that the workers were given as `--chat-template`."""
+    chat_template_kwargs: dict[str, Any] = {}
+    """What the workers were given as `--default-chat-template-kwargs`."""
+    media_tokens: PositiveInt = 1024
+    """What one image, audio or video part is charged."""
+    context_budget: BudgetConfig = BudgetConfig()
+    routing: RoutingConfig = RoutingConfig()
+    repairs: RepairsConfig = RepairsConfig()
+    prices: Prices = Prices()
+
+
+class Config(ModelConfig):
+    workers: list[WorkerUrl] = []
+    """The base URLs of the vLLM workers."""
+    discovery: DiscoveryConfig = DiscoveryConfig()
+    """Where to find more workers."""
+    worker_key: Secret | None = None
+    """What the workers were given as `--api-key`."""
+    worker_tls: WorkerTls = WorkerTls()
+    kv_events: KvEventsConfig = KvEventsConfig()
+    host: str = "127.0.0.1"
+    """The address that both ports listen on."""
+    port: Port = 8080
+    """For clients."""
+    admin_port: Port = 8081
+    """For metrics, probes and status."""
+    tls: Tls | None = None
+    """Serves both ports over TLS."""
+    admin_key: Secret | None = None
+    """Needed for `/status` and for cordoning."""
+    aliases: dict[Name, Name] = {}
+    """Other names for served models."""
+    tenants: dict[Name, TenantConfig] = {}
+    """Once there is one, every request must be a tenant's."""
+    tenant_header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] | None = None
+    """A header in which an authenticating proxy names the tenant. Clients must not reach it."""
+    salt_secret: Secret | None = None
+    """Keeps tenants' caches apart. All replicas need the same."""
+    models: dict[str, ModelConfig] = {}
+    """Settings by served model name. Each key that is given overrides the top level's."""
+    allow_mode_header: bool = True
+    """Whether a client may choose its mode with `x-warmgate-mode`."""
+    health_check_seconds: PositiveFloat = 1
+    """The pause between two checks of a worker's health and metrics."""
+    heartbeat_seconds: PositiveFloat | None = None
+    """A stream that has been silent this long gets a comment, so that proxies keep it open."""
+    drain_delay_seconds: NonNegativeFloat = 0
+    """How long new requests are still taken after SIGTERM, while a load balancer catches up."""
+    recording: RecordingConfig | None = None
+    summary_store: StoreConfig = StoreConfig()
+    timeouts: Timeouts = Timeouts()
+    limits: Limits = Limits()
+
+    @property
+    def has_tenants(self) -> bool:
+        return bool(self.tenants or self.tenant_header)
+
+    @property
+    def requests_per_worker(self) -> int:
+        return self.limits.max_requests_per_worker or (256 if self.has_tenants else 2048)
+
+    def for_model(self, name: str) -> ModelConfig:
+        shared = self.model_dump(include=set(ModelConfig.model_fields), exclude_unset=True)
+        own = self.models.get(name, ModelConfig()).model_dump(exclude_unset=True)
+        return ModelConfig.model_validate(overlay(shared, own))
+
+    def budgets(self, model: str) -> dict[str, BudgetConfig]:
+        """The model's own under the empty name, and that of each tenant with a profile."""
+        budgets = {"": self.for_model(model).context_budget}
+        shared = budgets[""].model_dump(exclude_unset=True)
+        for name, tenant in self.tenants.items():
+            if tenant.context_budget:
+                own = tenant.context_budget.model_dump(exclude_unset=True)
+                budgets[name] = BudgetConfig.model_validate(overlay(shared, own))
+        return budgets
+
+    @model_validator(mode="after")
+    def _tenants_can_be_told_apart(self) -> Self:
+        if self.has_tenants and not self.salt_secret:
+            raise ValueError("tenants need a salt_secret, which keeps their caches apart")
+        owners: dict[str, str] = {}
+        for name, tenant in self.tenants.items():
+            if not tenant.keys and not self.tenant_header:
+                raise ValueError(f"the tenant {name!r} has no keys, and there is no tenant_header")
+            for key in tenant.keys:
+                if (owner := owners.setdefault(key.value, name)) != name:
+                    raise ValueError(f"the tenants {owner!r} and {name!r} have the same key")
+        return self

@@ -1,7 +1,0 @@
-"""Chooses how each model is counted: here where that is exact, and else through its workers."""
-
-from gateway.counting.counting import AnyCounter, Counting
-from gateway.counting.parity import Parity, check_parity
-from gateway.counting.worker_counter import WorkerCounter
-
-__all__ = ["AnyCounter", "Counting", "Parity", "WorkerCounter", "check_parity"]

@@ -1,0 +1,1 @@
+"""The status report, its web page and its gauges."""

@@ -1,0 +1,83 @@
+"""Sums the metrics up for people. They are the only store, so both always agree."""
+
+from collections import defaultdict
+from typing import Any
+
+from prometheus_client.samples import Sample
+
+from gateway.diagnostics.causes.diagnosis import Cause
+from gateway.metrics.series import Metrics
+
+
+class Totals:
+    """Everything since the start."""
+
+    def __init__(self, metrics: Metrics) -> None:
+        self._samples: dict[tuple[str, str], list[Sample]] = defaultdict(list)
+        for family in metrics.registry.collect():
+            for sample in family.samples:
+                name = sample.name.removeprefix("warmgate_")
+                self._samples[sample.labels.get("model", ""), name].append(sample)
+
+    def sum(self, model: str, name: str, **labels: str) -> float:
+        samples = self._samples[model, name]
+        return sum(s.value for s in samples if labels.items() <= s.labels.items())
+
+    def by(self, model: str, name: str, label: str) -> dict[str, float]:
+        sums: dict[str, float] = defaultdict(float)
+        for sample in self._samples[model, name]:
+            sums[sample.labels[label]] += sample.value
+        return dict(sums)
+
+    def mean(self, model: str, histogram: str, **labels: str) -> float | None:
+        total = self.sum(model, f"{histogram}_sum", **labels)
+        return ratio(total, self.sum(model, f"{histogram}_count", **labels))
+
+    def summary(self, model: str) -> dict[str, Any]:
+        saved = self.by(model, "cut_tokens_total", "step")
+        return {
+            "requests": _whole(self.by(model, "requests_total", "status")),
+            "original_tokens": int(self.sum(model, "original_tokens_total")),
+            "prompt_tokens": int(self.sum(model, "prompt_tokens_total")),
+            "cached_tokens": int(self.sum(model, "cached_tokens_total")),
+            "hit_rate": self._hit_rate(model),
+            "miss_causes": {
+                cause.value: int(self.sum(model, "uncached_tokens_total", cause=cause))
+                for cause in Cause
+            },
+            "budget_utilization": self.mean(model, "budget_utilization"),
+            "pool_utilization": {
+                pool: self.mean(model, "pool_utilization", pool=pool)
+                for pool in self.by(model, "pool_utilization_count", "pool")
+            },
+            "cuts": {
+                step: {"requests": int(requests), "saved_tokens": int(saved[step])}
+                for step, requests in self.by(model, "cuts_total", "step").items()
+            },
+            "mean_drift_tokens": self.mean(model, "count_drift_tokens"),
+            "mean_first_token_seconds": self.mean(model, "first_token_seconds"),
+        }
+
+    def _hit_rate(self, model: str) -> dict[str, Any]:
+        prompt = self.sum(model, "prompt_tokens_total")
+        reported = self.sum(model, "reported_prompt_tokens_total")
+        by_tokens = {
+            "predicted": ratio(self.sum(model, "predicted_cached_tokens_total"), prompt),
+            "confirmed": ratio(self.sum(model, "cached_tokens_total"), reported),
+        }
+        by_requests = {
+            source: ratio(
+                self.sum(model, "prefix_requests_total", source=source, result="hit"),
+                self.sum(model, "prefix_requests_total", source=source),
+            )
+            for source in by_tokens
+        }
+        return {"tokens": by_tokens, "requests": by_requests, "coverage": ratio(reported, prompt)}
+
+
+def ratio(part: float, whole: float) -> float | None:
+    return round(part / whole, 4) if whole else None
+
+
+def _whole(sums: dict[str, float]) -> dict[str, int]:
+    return {key: int(value) for key, value in sums.items()}

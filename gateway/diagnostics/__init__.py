@@ -1,0 +1,1 @@
+"""Why prompts miss the cache, the advice that follows, and recordings of traffic."""

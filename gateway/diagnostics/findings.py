@@ -1,0 +1,119 @@
+"""What the advice rests on: sums over requests that are too detailed to be metrics."""
+
+from collections import Counter
+from enum import IntEnum, auto
+from random import Random
+from typing import Any, TypeVar
+
+from budget.messages import system_count, text_of, tool_name
+from budget.pools import Pool, PoolUse
+from budget.prompt import Request
+from budget.rewrites.search import NEVER_WHOLE_TOKENS
+from budget.rewrites.tools import MANY_TOOLS
+from gateway.diagnostics.causes.diagnosis import Cause, Diagnosis
+from gateway.diagnostics.causes.fingerprint import Change, encoded
+from gateway.diagnostics.messages import MAX_NAME_CHARS, all_text, result_tools
+
+K = TypeVar("K")
+
+_NEAR_QUOTA = 0.95  # a pool that its cut holds down stays a little under
+_MAX_KEYS = 256
+# Reading a request's parts takes longer than all the rest, so after the first few it is sampled.
+_READ_FIRST, _READ_SHARE = 32, 1 / 32
+
+
+class Total(IntEnum):
+    REPLIES = auto()
+    SERVED_TOKENS = auto()
+    AT_RESERVE = auto()
+    SAMPLES = auto()  # the requests whose parts were read, which all below count
+    SAMPLED_TOKENS = auto()
+    MANY_TOOLS = auto()
+    LARGE_DOCUMENTS = auto()
+
+
+class Findings:
+    """With a `memory`, all sums halve whenever they cover that many requests, so advice fades."""
+
+    def __init__(self, memory: int | None = None) -> None:
+        self._memory = memory
+        self._dice = Random(0)
+        self.totals: Counter[Total] = Counter()
+        self.causes: Counter[Cause] = Counter()
+        self.changes: Counter[Change] = Counter()
+        """Tokens lost. Two changes in one request each count for all of them."""
+        self.at_quota: Counter[Pool] = Counter()
+        self.schema_tokens: Counter[str] = Counter()
+        self.result_tokens: Counter[str] = Counter()
+        self.most_tools = self.largest_document_tokens = 0
+
+    def add_reply(self, tokens: int, diagnosis: Diagnosis, *, at_reserve: bool) -> None:
+        totals = self.totals
+        totals[Total.REPLIES] += 1
+        totals[Total.SERVED_TOKENS] += tokens
+        totals[Total.AT_RESERVE] += at_reserve
+        for cause, lost in diagnosis.causes.items():
+            self.causes[cause] += lost
+        for change in diagnosis.changes:
+            _add(self.changes, change, diagnosis.causes[Cause.CLIENT_CHANGE])
+        if totals[Total.REPLIES] == self._memory:
+            by_tool = (self.schema_tokens, self.result_tokens)
+            for sums in (totals, self.causes, self.changes, self.at_quota, *by_tool):
+                _halve(sums)
+
+    def wants_prompt(self) -> bool:
+        return self.totals[Total.SAMPLES] < _READ_FIRST or self._dice.random() < _READ_SHARE
+
+    def add_prompt(self, forwarded: Request, pools: dict[Pool, PoolUse]) -> None:
+        """Shares a pool's tokens among its parts by their length, so nothing is counted again."""
+        totals, tools = self.totals, forwarded.get("tools") or []
+        totals[Total.SAMPLES] += 1
+        totals[Total.SAMPLED_TOKENS] += sum(use.tokens for use in pools.values())
+        for pool, use in pools.items():
+            if use.quota and use.tokens >= _NEAR_QUOTA * use.quota:
+                self.at_quota[pool] += 1
+        if len(tools) > MANY_TOOLS:
+            totals[Total.MANY_TOOLS] += 1
+            self.most_tools = max(self.most_tools, len(tools))
+        messages = forwarded["messages"]
+        system, rest = messages[: system_count(messages)], messages[system_count(messages) :]
+        fixed_tokens = pools[Pool.SYSTEM_SCHEMA].tokens
+        schemas = list(map(len, encoded(tools)))
+        instructions = [len(text_of(message)) for message in system]
+        fixed_chars = sum(schemas) + sum(instructions) or 1
+        for tool, chars in zip(tools, schemas, strict=True):
+            name = tool_name(tool)[:MAX_NAME_CHARS]
+            _add(self.schema_tokens, name, fixed_tokens * chars // fixed_chars)
+        rest_tokens = sum(use.tokens for use in pools.values()) - fixed_tokens
+        largest = max(
+            fixed_tokens * max(instructions, default=0) // fixed_chars,
+            self._add_conversation(rest, forwarded, rest_tokens),
+        )
+        if largest > NEVER_WHOLE_TOKENS:
+            totals[Total.LARGE_DOCUMENTS] += 1
+            self.largest_document_tokens = max(self.largest_document_tokens, largest)
+
+    def _add_conversation(self, messages: list[Request], forwarded: Request, tokens: int) -> int:
+        """Returns the tokens of its largest document."""
+        sizes = [len(all_text(message)) for message in messages]
+        documents = list(map(len, encoded(forwarded.get("documents") or [])))
+        chars = sum(sizes) + sum(documents) or 1
+        for index, name in result_tools(messages).items():
+            _add(self.result_tokens, name, tokens * sizes[index] // chars)
+        documents += (n for n, m in zip(sizes, messages, strict=True) if m["role"] != "assistant")
+        return tokens * max(documents, default=0) // chars
+
+
+def _add(sums: "Counter[K]", key: K, tokens: int) -> None:
+    """Clients choose the keys, so the smaller half goes when there are too many."""
+    sums[key] += tokens
+    if len(sums) > _MAX_KEYS:
+        for small, _ in sums.most_common()[_MAX_KEYS // 2 :]:
+            del sums[small]
+
+
+def _halve(sums: "Counter[Any]") -> None:
+    for key, value in list(sums.items()):
+        sums[key] = value // 2
+        if not sums[key]:
+            del sums[key]

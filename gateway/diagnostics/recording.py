@@ -1,0 +1,80 @@
+"""Writes a sample of the chat requests to a file, off the event loop."""
+
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from threading import BoundedSemaphore
+from typing import Any
+
+import msgspec
+from xxhash import xxh3_64_intdigest
+
+from budget.messages import text_of
+from budget.prompt import Request
+from gateway.base.errors import UsageError
+from gateway.base.log import log
+from gateway.config.recording import RecordingConfig
+
+VERSION = 1
+_MAX_QUEUED = 64
+_TASK_CHARS = 65_536
+
+
+class Record(msgspec.Struct, omit_defaults=True):
+    """One line of a recording."""
+
+    version: int
+    request: dict[str, Any]
+    time: float | None = None
+    """When it arrived, in seconds since the epoch."""
+    scope: str = ""
+    """Requests can share a cache only where this is equal."""
+    output_tokens: int | None = None
+
+
+class Recorder:
+    def __init__(self, config: RecordingConfig) -> None:
+        self.config = config
+        try:
+            self._file = os.open(config.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise UsageError(f"recording.path: {config.path}: {error.strerror}") from None
+        self._thread = ThreadPoolExecutor(1)
+        self._room = BoundedSemaphore(_MAX_QUEUED)
+        self._stopped = False
+
+    def record(self, request: Request, scope: int, age_seconds: float, output: int | None) -> None:
+        """A disk that cannot keep up loses records, and delays no request."""
+        if self._stopped or not self._is_sampled(request) or not self._room.acquire(blocking=False):
+            return
+        fields = {key: value for key, value in request.items() if key != "cache_salt"}
+        arrived = round(time.time() - age_seconds, 3)
+        self._thread.submit(self._write, Record(VERSION, fields, arrived, f"{scope:016x}", output))
+
+    def close(self) -> None:
+        self._thread.submit(os.close, self._file)
+        self._thread.shutdown(wait=False)
+
+    def _is_sampled(self, request: Request) -> bool:
+        """By the first user message, so that every turn and every replica decides alike."""
+        task = next((text_of(m) for m in request["messages"] if m["role"] == "user"), "")
+        digest = xxh3_64_intdigest(task[:_TASK_CHARS].encode(errors="replace"))
+        return digest < self.config.sample * 2**64
+
+    def _write(self, record: Record) -> None:
+        try:
+            line, size = msgspec.json.encode(record) + b"\n", os.fstat(self._file).st_size
+            if self._stopped or size + len(line) > self.config.max_bytes:
+                self._stop("it has reached recording.max_bytes")
+            elif os.write(self._file, line) < len(line):
+                os.ftruncate(self._file, size)  # half a line would make the file unreadable
+                self._stop("the disk is full")
+        except OSError as error:
+            self._stop(error.strerror)
+        finally:
+            self._room.release()
+
+    def _stop(self, cause: str | None) -> None:
+        if not self._stopped:
+            log("recording_stopped", level="warning", path=str(self.config.path), cause=cause)
+        self._stopped = True

@@ -1,0 +1,31 @@
+"""How figures and names are put to people, in the terminal and on the pages."""
+
+from gateway.diagnostics.causes.diagnosis import Cause
+
+NOTHING = "–"
+CAUSE_NAMES: dict[str, str] = {
+    Cause.NEW_TEXT: "New text",
+    Cause.BUDGET_STEP: "A budget step",
+    Cause.EVICTION: "Eviction",
+    Cause.ROUTED_ELSEWHERE: "Routed elsewhere",
+    Cause.TEMPLATE_REWRITE: "The template rewrote a turn",
+    Cause.CLIENT_CHANGE: "The client changed its prefix",
+}
+
+
+def number(value: float | None) -> str:
+    return NOTHING if value is None else f"{value:,.0f}"
+
+
+def percent(share: float | None) -> str:
+    return NOTHING if share is None else f"{share:.1%}"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return NOTHING
+    if seconds < 2:
+        return f"{1000 * seconds:,.0f} ms"
+    if seconds < 120:
+        return f"{seconds:.3g} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"

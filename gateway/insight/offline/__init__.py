@@ -1,1 +1,0 @@
-"""Runs requests from a file through the code that serves, with no worker."""

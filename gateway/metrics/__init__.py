@@ -1,0 +1,1 @@
+"""The Prometheus series and the access log."""

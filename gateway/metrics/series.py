@@ -1,0 +1,150 @@
+"""The Prometheus series that requests add to. Every label comes from a worker or the config."""
+
+from collections.abc import Callable
+from functools import cache
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+)
+
+from gateway.config.prices import Bill
+from gateway.request.record import Count, Outcome, Usage
+
+UTILIZATION_BUCKETS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1.0, 1.25, 2.0)
+SECONDS_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0)
+DRIFT_BUCKETS = (0, 1, 4, 16, 64, 256, 1024)
+TOKENS_BUCKETS = (0, 64, 128, *(factor << power for power in range(7, 20) for factor in (2, 3)))
+
+
+class Metrics:
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        counter, histogram = self._held_counter, self._held_histogram
+        self._requests = counter("requests", "Requests, by final status.", "route", "status")
+        self._failovers = counter("failovers", "Attempts after a request's first.")
+        self._original = counter("original_tokens", "Prompt tokens as clients sent them.")
+        self._prompt = counter("prompt_tokens", "Prompt tokens that workers served.")
+        self._output = counter("output_tokens", "Generated tokens.")
+        self._available = counter("available_cached_tokens", "Cache hits on the warmest worker.")
+        self._predicted = counter("predicted_cached_tokens", "Cache hits that routing expected.")
+        self._cached = counter("cached_tokens", "Cache hits that workers confirmed.")
+        self._reported = counter(
+            "reported_prompt_tokens", "Prompt tokens of requests whose worker reported its hits."
+        )
+        self._lookups = counter(
+            "prefix_requests", "Requests, by whether any token was cached.", "source", "result"
+        )
+        self._cut = counter("cut_requests", "Requests that were cut, or would be.", "mode")
+        self._cuts = counter("cuts", "Requests that a step cut, or would cut.", "step", "mode")
+        self._saved = counter("cut_tokens", "Tokens that a step saved, or would.", "step", "mode")
+        self._full = counter("pool_at_quota", "Requests that came with a pool at quota.", "pool")
+        self._cost = counter("cost", "What tokens cost at the configured prices.", "kind")
+        self._savings = counter("savings", "Cost that was avoided.", "source")
+        self._input = histogram("input_tokens", "A forwarded prompt's tokens.", TOKENS_BUCKETS)
+        self._pool_tokens = histogram(
+            "pool_tokens", "A pool's forwarded tokens.", TOKENS_BUCKETS, "pool"
+        )
+        self._budget = histogram("budget_utilization", "Prompt over budget.", UTILIZATION_BUCKETS)
+        self._pools = histogram(
+            "pool_utilization",
+            "Tokens over the quota, else the budget.",
+            UTILIZATION_BUCKETS,
+            "pool",
+        )
+        self._drift = histogram(
+            "count_drift_tokens", "How far an exact count was from the worker's.", DRIFT_BUCKETS
+        )
+        self._first_byte = histogram(
+            "first_token_seconds",
+            "From a request's arrival until its reply began.",
+            SECONDS_BUCKETS,
+        )
+
+    def counter(self, name: str, text: str, *labels: str) -> Counter:
+        """A feature's own counter. Its first label is the model."""
+        return Counter(f"warmgate_{name}", text, ("model", *labels), registry=self.registry)
+
+    def histogram(
+        self, name: str, text: str, buckets: tuple[float, ...], *labels: str
+    ) -> Histogram:
+        return Histogram(
+            f"warmgate_{name}", text, ("model", *labels), registry=self.registry, buckets=buckets
+        )
+
+    def record(self, outcome: Outcome) -> None:
+        model, count, usage = outcome.model, outcome.count, outcome.usage
+        self._requests(model, outcome.route, outcome.status).inc()
+        if outcome.attempts > 1:
+            self._failovers(model).inc(outcome.attempts - 1)
+        if count is None or outcome.first_byte_at is None:
+            return
+        self._first_byte(model).observe(outcome.first_byte_at - outcome.started_at)
+        self._record_budget(model, count)
+        self._record_pools(outcome, count.budget_tokens)
+        predicted = outcome.predicted_cached_tokens
+        self._available(model).inc(max(predicted, outcome.best_cached_tokens))
+        self._predicted(model).inc(predicted)
+        self._lookups(model, "predicted", _result(predicted)).inc()
+        if usage:
+            self._record_usage(model, count, usage)
+        if outcome.prices and outcome.prices.model_fields_set:
+            bill = outcome.prices.bill(
+                prompt=usage.prompt_tokens if usage else count.prompt_tokens,
+                cached=(usage.cached_tokens or 0) if usage else 0,
+                output=usage.output_tokens if usage else 0,
+                cut=count.original_tokens - count.prompt_tokens,
+            )
+            self._record_bill(model, bill)
+
+    def _record_budget(self, model: str, count: Count) -> None:
+        self._original(model).inc(count.original_tokens)
+        self._prompt(model).inc(count.prompt_tokens)
+        self._input(model).observe(count.prompt_tokens)
+        self._budget(model).observe(count.prompt_tokens / count.budget_tokens)
+        if count.mode:
+            self._cut(model, count.mode).inc(bool(count.cuts))
+        for cut in count.cuts:
+            self._cuts(model, cut.step, count.mode).inc()
+            self._saved(model, cut.step, count.mode).inc(max(0, cut.saved_tokens))
+
+    def _record_pools(self, outcome: Outcome, budget_tokens: int) -> None:
+        model = outcome.model
+        for pool, use in outcome.pools.items():
+            self._pool_tokens(model, pool).observe(use.tokens)
+            self._pools(model, pool).observe(use.tokens / (use.quota or budget_tokens))
+            if use.quota:
+                self._full(model, pool).inc(use.original_tokens >= use.quota)
+
+    def _record_usage(self, model: str, count: Count, usage: Usage) -> None:
+        self._output(model).inc(usage.output_tokens)
+        if count.exact:
+            self._drift(model).observe(abs(usage.prompt_tokens - count.prompt_tokens))
+        if usage.cached_tokens is not None:
+            self._reported(model).inc(usage.prompt_tokens)
+            self._cached(model).inc(usage.cached_tokens)
+            self._lookups(model, "confirmed", _result(usage.cached_tokens)).inc()
+
+    def _record_bill(self, model: str, bill: Bill) -> None:
+        for kind, amount in bill.cost.items():
+            self._cost(model, kind).inc(amount)
+        for source, amount in bill.savings.items():
+            self._savings(model, source).inc(amount)
+
+    # `labels` costs more than the update that follows it. These caches hold one entry a series.
+    def _held_counter(self, name: str, text: str, *labels: str) -> Callable[..., Counter]:
+        return cache(self.counter(name, text, *labels).labels)
+
+    def _held_histogram(
+        self, name: str, text: str, buckets: tuple[float, ...], *labels: str
+    ) -> Callable[..., Histogram]:
+        return cache(self.histogram(name, text, buckets, *labels).labels)
+
+
+def _result(cached_tokens: int) -> str:
+    return "hit" if cached_tokens else "miss"

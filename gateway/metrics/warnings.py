@@ -1,0 +1,36 @@
+"""Logs what the budget could not put right, without a line for every request."""
+
+from collections.abc import Mapping
+
+from budget import Fitted, Pool, PoolUse
+from budget.rewrites.tools import MANY_TOOLS
+from gateway.base.log import log
+
+QUIET_SECONDS = 60
+
+
+def problems(fitted: Fitted, pools: Mapping[Pool, PoolUse]) -> dict[str, str]:
+    """What no cut has put right, by pool or under `tools`."""
+    found = {
+        pool.value: f"{pool} takes {use.tokens} tokens, and its quota is {use.quota}."
+        for pool, use in pools.items()
+        if use.quota and use.tokens > use.quota
+    }
+    if (tools := len(fitted.tools or ())) > MANY_TOOLS:
+        found["tools"] = (
+            f"A request offers {tools} tools, and models choose worse above {MANY_TOOLS}. "
+            "See tool_groups."
+        )
+    return found
+
+
+class BudgetWarnings:
+    def __init__(self) -> None:
+        self._logged_at: dict[tuple[str, str], float] = {}
+
+    def tell(self, model: str, fitted: Fitted, pools: Mapping[Pool, PoolUse], now: float) -> None:
+        for kind, problem in problems(fitted, pools).items():
+            last = self._logged_at.get((model, kind))
+            if last is None or now - last >= QUIET_SECONDS:
+                self._logged_at[model, kind] = now
+                log("budget_warning", level="warning", model=model, problem=problem)

@@ -1,0 +1,1 @@
+"""The served models: their workers' health, their routers and their token counters."""

@@ -1,0 +1,7 @@
+"""Chooses how each model is counted: here where that is exact, and else through its workers."""
+
+from gateway.models.counting.counting import AnyCounter, Counting
+from gateway.models.counting.parity import Parity, check_parity
+from gateway.models.counting.worker_counter import WorkerCounter
+
+__all__ = ["AnyCounter", "Counting", "Parity", "WorkerCounter", "check_parity"]

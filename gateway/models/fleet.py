@@ -1,0 +1,154 @@
+"""All workers, grouped by the model that they serve."""
+
+import time
+from collections import deque
+
+from gateway.base.errors import ApiError, invalid, unavailable
+from gateway.base.log import log
+from gateway.base.tasks import Tasks
+from gateway.config import Config
+from gateway.models.model import Model
+from gateway.models.tokenizers import Tokenizers
+from gateway.workers.card import Card
+from gateway.workers.connections import Connections
+from gateway.workers.scrape import Scrape
+from gateway.workers.worker import Worker
+
+RETIRE_SECONDS = 600
+_KEPT_CORDONS = 1024
+
+
+class Fleet:
+    def __init__(
+        self, config: Config, tasks: Tasks, tokenizers: Tokenizers, connections: Connections
+    ) -> None:
+        self.config = config
+        self.workers: dict[str, Worker] = {}
+        self.models: dict[str, Model] = {}
+        """A model outlasts its workers for a while, so that its clients get a 503 and not a 404."""
+        self.names: dict[str, Model] = {}
+        self._left_cordoned: deque[str] = deque(maxlen=_KEPT_CORDONS)
+        self._tasks = tasks
+        self._tokenizers = tokenizers
+        self._connections = connections
+
+    @property
+    def ready(self) -> bool:
+        return any(model.ready for model in self.models.values())
+
+    async def check(self, config: Config) -> None:
+        """Raises UsageError or TokenizerError, so that a mistake shows before it is in force."""
+        await self._tokenizers.load_named(config)
+        for model in [model for model in self.models.values() if model.workers]:
+            await model.check(config)
+
+    def configure(self, config: Config) -> None:
+        self.config = config
+        for model in self.models.values():
+            model.configure(config)
+
+    def resolve(self, name: str | None) -> tuple[str, Model]:
+        """The name that workers know a model or an adapter by, and its model."""
+        name = self.config.aliases.get(name or "", name)
+        if name in self.names:
+            return name, self.names[name]
+        if not self.models or name in (*self.config.models, *self.config.aliases.values()):
+            raise unavailable("No worker of this model has answered yet.")
+        served = ", ".join(sorted(self.names))
+        if name:
+            message = f"The model {name[:200]!r} does not exist. Served here: {served}."
+            raise ApiError(404, "model_not_found", message, param="model")
+        staffed = [model for model in self.models.values() if model.workers]
+        if len(staffed) > 1:
+            raise invalid(f"Name a model. Served here: {served}.", "model")
+        model, *_ = staffed or self.models.values()
+        return model.name, model
+
+    def add(self, url: str) -> Worker:
+        self.workers[url] = Worker(url, cordoned=url in self._left_cordoned)
+        self._left_cordoned = deque((u for u in self._left_cordoned if u != url), _KEPT_CORDONS)
+        return self.workers[url]
+
+    def remove(self, url: str) -> None:
+        """Its open requests go on."""
+        worker = self.workers[url]
+        if model := self._model_of(worker):
+            model.remove(worker)
+        del self.workers[url]
+        if worker.cordoned:  # discovery may drop a sick worker for a moment
+            self._left_cordoned.append(url)
+        self._index_names()
+        log("worker_removed", worker=url)
+
+    def mark_up(self, worker: Worker, card: Card, scrape: Scrape) -> None:
+        before = self._model_of(worker)
+        restarted = _restarted(worker, scrape)
+        changed = worker.fault or card != worker.card or scrape.capacity != worker.scrape.capacity
+        if worker.fault:
+            log("worker_up", worker=worker.url, model=card.name)
+        worker.fault, worker.card, worker.scrape = None, card, scrape
+        model = self.models.get(card.name) or self._add_model(card)
+        if before and before is not model:
+            before.remove(worker)
+        if changed:
+            model.update(worker)
+            self._index_names()
+        if restarted:
+            model.router.forget(worker.url)
+        if scrape.load:
+            model.router.observe(worker.url, scrape.load, time.monotonic())
+        self._retire_models()
+
+    def mark_down(self, worker: Worker, problem: str) -> None:
+        if problem != worker.fault:
+            log("worker_down", level="warning", worker=worker.url, problem=problem)
+        worker.fault = problem
+        self._offer(worker)
+
+    def mark_stalled(self, worker: Worker, stalled: bool) -> None:
+        if stalled != worker.stalled:
+            worker.stalled = stalled
+            log("worker_stalled" if stalled else "worker_resumed", worker=worker.url)
+            self._offer(worker)
+
+    def cordon(self, worker: Worker, cordoned: bool) -> None:
+        worker.cordoned = cordoned
+        log("worker_cordoned" if cordoned else "worker_uncordoned", worker=worker.url)
+        self._offer(worker)
+
+    def _offer(self, worker: Worker) -> None:
+        if model := self._model_of(worker):
+            model.offer(worker)
+
+    def _model_of(self, worker: Worker) -> Model | None:
+        """None too for a worker that has been removed, even if another has taken its address."""
+        listed = self.workers.get(worker.url) is worker
+        return self.models.get(worker.card.name) if worker.card and listed else None
+
+    def _add_model(self, card: Card) -> Model:
+        model = Model(card, self.config, self._tokenizers, self._connections, self._tasks)
+        self.models[card.name] = model
+        return model
+
+    def _retire_models(self) -> None:
+        """Forgets those whose workers are long gone, unless the config still expects them."""
+        for name, model in list(self.models.items()):
+            gone = not model.workers and time.monotonic() - model.left_at > RETIRE_SECONDS
+            if gone and name not in (*self.config.models, *self.config.aliases.values()):
+                self.models.pop(name).close()
+                self._index_names()
+                log("model_retired", model=name)
+
+    def _index_names(self) -> None:
+        self.names = {
+            name: self.models[worker.card.name]
+            for worker in self.workers.values()
+            if worker.card
+            for name in worker.card.names
+        } | self.models
+
+
+def _restarted(worker: Worker, scrape: Scrape) -> bool:
+    if scrape.started_at is None:
+        return bool(worker.fault)  # it was away, and nothing says that it is the same process
+    return worker.scrape.started_at not in (None, scrape.started_at)

@@ -1,0 +1,47 @@
+"""Checks one worker's health, models and metrics, for as long as it is in the fleet."""
+
+import asyncio
+import itertools
+from dataclasses import replace
+
+import aiohttp
+
+from gateway.models.fleet import Fleet
+from gateway.workers.card import parse_card
+from gateway.workers.connections import Connections, describe_failure
+from gateway.workers.scrape import Scrape, parse_scrape
+from gateway.workers.worker import Worker
+
+CHECKS_PER_LISTING = 5
+# A busy worker can be slow to answer. One that refuses, or says that it is dead, is down at once.
+TIMEOUTS_UNTIL_DOWN = 2
+
+
+async def watch(worker: Worker, fleet: Fleet, connections: Connections) -> None:
+    timeouts = 0
+    for check in itertools.count():
+        try:
+            await connections.probe(f"{worker.url}/health")
+            scrape = await _scrape(worker, connections)
+            card = worker.card
+            restarted = scrape.started_at != worker.scrape.started_at
+            if not card or worker.fault or restarted or check % CHECKS_PER_LISTING == 0:
+                card = parse_card(await connections.probe(f"{worker.url}/v1/models"))
+        except (aiohttp.ClientError, TimeoutError) as error:
+            timeouts += 1
+            if timeouts >= TIMEOUTS_UNTIL_DOWN or not isinstance(error, TimeoutError):
+                fleet.mark_down(worker, describe_failure(error))
+        except ValueError as error:
+            fleet.mark_down(worker, f"/v1/models is not a list of models: {error}")
+        else:
+            timeouts = 0
+            fleet.mark_up(worker, card, scrape)
+        await asyncio.sleep(fleet.config.health_check_seconds)
+
+
+async def _scrape(worker: Worker, connections: Connections) -> Scrape:
+    """A worker without metrics still serves: its load is then what the gateway itself has sent."""
+    try:
+        return parse_scrape((await connections.probe(f"{worker.url}/metrics")).decode())
+    except (aiohttp.ClientError, TimeoutError, ValueError):
+        return replace(worker.scrape, load=None)

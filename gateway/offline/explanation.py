@@ -1,0 +1,104 @@
+"""Shows one request: its pools, its largest parts, its cuts and its steps."""
+
+import json
+from collections import Counter
+from dataclasses import asdict, replace
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from budget import Fitted
+from budget.config import Mode
+from budget.errors import ContextOverflowError
+from budget.messages import tool_name
+from gateway.diagnostics.advice import advise
+from gateway.diagnostics.findings import Findings
+from gateway.diagnostics.messages import MAX_NAME_CHARS, result_tools
+from gateway.diagnostics.wording import number
+from gateway.offline.staging import Stage
+from gateway.offline.terminal import print_advice, table, text
+from gateway.protocols.chat import fit_chat
+from gateway.request.body import Body
+from gateway.request.context import Terms
+
+_BAR_CHARS = 24
+_LARGEST = 5
+
+
+def show(body: Body, stage: Stage, console: Console) -> None:
+    """Raises `ContextOverflowError` for a request that would be refused, after showing why."""
+    terms = stage.terms
+    try:
+        fitted = fit_chat(body, terms)
+    except ContextOverflowError as error:
+        _show(body, fit_chat(body, replace(terms, mode=Mode.OFF)), stage, console)
+        console.print("", text(f"Refused: {error}", "bold red"), sep="\n")
+        raise
+    _show(body, fitted, stage, console)
+
+
+def _show(body: Body, fitted: Fitted, stage: Stage, console: Console) -> None:
+    fitter = stage.terms.fitter
+    kept = "none cut"
+    if fitted.prompt.tokens != fitted.original_tokens:
+        kept = f"{fitted.prompt.tokens:,} forwarded"
+    headline = (
+        f"{'' if fitted.prompt.exact else 'About '}{fitted.original_tokens:,} tokens sent, {kept}. "
+        f"The budget is {fitter.budget:,} of a window of {fitter.window:,}."
+    )
+    console.print(text(headline, "bold"))
+    tables = (_pools(fitted, fitter.budget), *_largest(body, fitted, stage.terms), _cuts(fitted))
+    for figures in tables:
+        if figures.row_count:
+            console.print("", figures, sep="\n")
+    if fitted.step_turns:
+        turns = ", ".join(map(str, fitted.step_turns))
+        console.print("", text(f"Steps fall at these turns: {turns}."), sep="\n")
+    findings = Findings()
+    findings.add_prompt(fitted.request, fitted.pools())
+    print_advice(console, "Advice", map(asdict, advise(findings, stage.config)))
+
+
+def _pools(fitted: Fitted, budget: int) -> Table:
+    figures = table("Pool", "Sent", "Forwarded", "Quota", "Of the quota or the budget")
+    for pool, use in fitted.pools().items():
+        bar = _bar(use.tokens / (use.quota or budget))
+        figures.add_row(pool, *map(number, (use.original_tokens, use.tokens, use.quota)), bar)
+    return figures
+
+
+def _bar(share: float) -> Text:
+    filled = min(_BAR_CHARS, round(share * _BAR_CHARS))
+    used = "█" * filled, "red" if share > 1 else "cyan"
+    return Text.assemble(used, ("·" * (_BAR_CHARS - filled), "dim"), f"{share:5.0%}")
+
+
+def _largest(body: Body, fitted: Fitted, terms: Terms) -> tuple[Table, Table]:
+    sent, costs = body.fields["messages"], fitted.message_costs()
+    answered = result_tools(sent)
+    messages = table("Largest messages", "Turn", "Sent", "Forwarded")
+    for index, cost in sorted(enumerate(costs), key=lambda c: -c[1].original_tokens)[:_LARGEST]:
+        who = f"result of {answered[index]}" if index in answered else sent[index]["role"]
+        figures = map(number, (cost.turn, cost.original_tokens, cost.tokens))
+        messages.add_row(text(f"messages[{index}], {who[: 2 * MAX_NAME_CHARS]}"), *figures)
+
+    schemas, results, left = Counter[str](), Counter[str](), Counter[str]()
+    for tool in body.fields.get("tools") or ():
+        schema = json.dumps(tool, ensure_ascii=False)
+        schemas[tool_name(tool)[:MAX_NAME_CHARS]] += terms.tokenizer.count(schema)
+    for index, name in answered.items():
+        results[name] += costs[index].original_tokens
+        left[name] += costs[index].tokens
+    tools = table("Largest tools", "Schema", "Results sent", "Forwarded")
+    for name, _ in (schemas + results).most_common(_LARGEST):
+        tools.add_row(text(name), *map(number, (schemas[name], results[name], left[name])))
+    return messages, tools
+
+
+def _cuts(fitted: Fitted) -> Table:
+    made = fitted.prompt.tokens != fitted.original_tokens
+    figures = table("Cut", "Saved" if made else "Would save")
+    for cut in fitted.cuts:
+        figures.add_row(cut.step, number(cut.saved_tokens))
+    return figures

@@ -1,0 +1,172 @@
+"""Plays traffic through the gateway's own fit, router and reporting, in simulated time."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+from random import Random
+from typing import Any
+
+from budget.errors import ContextOverflowError, InvalidRequestError, TemplateError
+from gateway import simulator
+from gateway.base.errors import ApiError, UsageError
+from gateway.dashboard.totals import Totals, ratio
+from gateway.diagnostics.findings import Findings
+from gateway.diagnostics.messages import all_text
+from gateway.diagnostics.observer import Observer, Setup, uncached_counter
+from gateway.diagnostics.timeline import Plot, Timeline
+from gateway.metrics.series import Metrics
+from gateway.offline.facts import facts_kept
+from gateway.offline.staging import Stage, body_of
+from gateway.offline.traffic import Traffic, Turn
+from gateway.protocols.chat import CHAT
+from gateway.request.prepared import Job
+from gateway.request.record import Outcome, Usage
+
+_PAUSE_SECONDS = 1.0
+_UNKNOWN_REPLY_TOKENS = 128
+_BUCKET_SECONDS, _POINTS = 1, 60
+_MODEL = "replay"
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    """The simulated workers, and how hard they are driven."""
+
+    workers: int
+    cache_tokens: int
+    concurrency: int
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    summary: dict[str, Any]
+    plot: Plot
+
+
+@dataclass(slots=True)
+class _Sent:
+    job: Job
+    done_at: float = 0
+
+
+class Replay:
+    def __init__(self, stage: Stage, load: Load, advance: Callable[[], None]) -> None:
+        self._stage, self._load, self._advance = stage, load, advance
+        self._window = window = stage.terms.fitter.window
+        spec = simulator.EngineSpec(window=window, cache_tokens=load.cache_tokens)
+        self._engines = [simulator.Engine(spec) for _ in range(load.workers)]
+        self._setup = Setup(stage.config.repairs, spec.block_tokens)
+        self._metrics = Metrics()
+        timeline = Timeline(_BUCKET_SECONDS)
+        self._observer = Observer(uncached_counter(self._metrics), Findings(), timeline)
+        self._counts: Counter[str] = Counter()
+        self._refusals: Counter[str] = Counter()
+
+    def run(self, traffic: Traffic) -> Run:
+        routing = self._stage.config.routing
+        for served in simulator.play(self._clients(traffic), self._engines, routing):
+            self._account(served)
+        return Run(self._stage.name, self._summary(), self._observer.timeline.plot(_POINTS))
+
+    def _clients(self, traffic: Traffic) -> Iterator[simulator.Client]:
+        """Recorded conversations keep their times. The others are shared among a few clients."""
+        untimed = iter([turns for turns in traffic.conversations if turns[0].time is None])
+        for _ in range(self._load.concurrency):
+            yield simulator.Client(chain.from_iterable(map(self._turns, untimed)))
+        timed = [(t[0].time, t) for t in traffic.conversations if t[0].time is not None]
+        timed.sort(key=lambda pair: pair[0])
+        for time, turns in timed:
+            yield simulator.Client(self._turns(turns, timed[0][0]), start_at=time - timed[0][0])
+
+    def _turns(self, turns: list[Turn], origin: float | None = None) -> Iterator[simulator.Turn]:
+        """A recorded request goes at its time since `origin`, but never before the last reply."""
+        free_at = (turns[0].time or 0) - (origin or 0)
+        for turn in turns:
+            job = self._prepare(turn)
+            self._count_facts(turn, job)
+            self._advance()
+            if job is None:
+                continue
+            if origin is None or turn.time is None:  # seeded, so every config gets the same
+                pause = Random(f"{turn.line}/{turn.end}").expovariate(1 / _PAUSE_SECONDS)
+            else:
+                pause = max(0, turn.time - origin - free_at)
+            sent = _Sent(job)
+            yield simulator.Turn(job.prefix, self._reply_tokens(turn, job), pause, turn.salt, sent)
+            free_at = sent.done_at
+
+    def _prepare(self, turn: Turn) -> Job | None:
+        assert CHAT.prepare
+        request = turn.request
+        try:
+            job = CHAT.prepare(body_of(request), replace(self._stage.terms, salt=turn.salt))
+        except ContextOverflowError:
+            self._refusals["over_budget"] += 1
+            return None
+        except TemplateError:
+            self._refusals["template"] += 1
+            return None
+        except (InvalidRequestError, ApiError) as error:
+            raise UsageError(f"line {turn.line}: {error}") from None
+        if job.prefix.tokens >= self._window:  # a mode that only counts let it through
+            self._refusals["over_window"] += 1
+            return None
+        if job.fitted and job.fitted.prompt.tokens < job.fitted.original_tokens:
+            self._counts["cut"] += 1
+        return job
+
+    def _count_facts(self, turn: Turn, job: Job | None) -> None:
+        """Of every request, so that all configs answer for the same names. A refusal keeps none."""
+        if turn.reply:
+            forwarded = job.fitted.request if job and job.fitted else {"messages": []}
+            kept, used = facts_kept(turn.request, forwarded, turn.reply)
+            self._counts.update(kept=kept, used=used)
+
+    def _reply_tokens(self, turn: Turn, job: Job) -> int:
+        tokens = turn.output_tokens or _UNKNOWN_REPLY_TOKENS
+        if turn.reply and not turn.output_tokens:
+            tokens = self._stage.terms.tokenizer.count(all_text(turn.reply))
+        return max(1, min(tokens, self._window - job.prefix.tokens))
+
+    def _account(self, served: simulator.Served) -> None:
+        sent: _Sent = served.turn.tag
+        job, sent.done_at = sent.job, served.done_at
+        outcome = Outcome(
+            route=CHAT.path,
+            started_at=served.arrived_at,
+            status=200,
+            model=_MODEL,
+            count=job.count,
+            pools=job.pools(),
+            predicted_cached_tokens=served.lease.predicted_cached_tokens,
+            best_cached_tokens=served.lease.best_cached_tokens,
+            first_byte_at=served.first_token_at,
+            usage=Usage(job.prefix.tokens, served.cached_tokens, served.turn.output_tokens),
+        )
+        self._metrics.record(outcome)
+        self._observer.observe(outcome, job, served.sent_at, self._setup)
+        self._observer.sample(outcome, job)
+        usages = [engine.load(served.sent_at).kv_usage or 0 for engine in self._engines]
+        self._observer.observe_workers(served.sent_at, usages)
+
+    def _summary(self) -> dict[str, Any]:
+        fitter, counts = self._stage.terms.fitter, self._counts
+        totals = Totals(self._metrics).summary(_MODEL)
+        served, refused = sum(totals["requests"].values()), self._refusals.total()
+        shared = ("original_tokens", "prompt_tokens", "cached_tokens", "miss_causes", "cuts")
+        means = ("budget_utilization", "pool_utilization", "mean_first_token_seconds")
+        return {
+            "window": fitter.window,
+            "budget": fitter.budget,
+            "policy": self._stage.config.routing.policy,
+            "requests": served + refused,
+            "cut_requests": counts["cut"],
+            "refusals": dict(self._refusals),
+            "hit_rate": totals["hit_rate"]["tokens"]["confirmed"],
+            "mean_prefill_tokens": ratio(totals["prompt_tokens"] - totals["cached_tokens"], served),
+            **{key: totals[key] for key in (*shared, *means)},
+            "facts": {"used": counts["used"], "kept": counts["kept"]},
+            **self._observer.summary(self._stage.config),
+        }

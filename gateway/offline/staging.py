@@ -1,0 +1,58 @@
+"""Sets a model up as the gateway would, from a config and with no worker to ask."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from budget.counting import ChatTokenizer
+from budget.fit import Fitter
+from budget.prompt import Request
+from gateway.base.errors import UsageError
+from gateway.base.printing import printable
+from gateway.config import ModelConfig
+from gateway.config.file import load_model_settings
+from gateway.models.tokenizers import load_tokenizer, tokenizer_key
+from gateway.request.body import Body
+from gateway.request.context import Terms
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    config: ModelConfig
+    terms: Terms
+
+
+def stages(paths: list[Path], source: str, window: int | None) -> list[Stage]:
+    """One for each config file, or one with the defaults. Every file is checked first."""
+    configs = [(printable(str(path)), _for_model(path, source)) for path in paths]
+    tokenizers: dict[str, ChatTokenizer] = {}
+    staged = []
+    for name, config in configs or [("defaults", ModelConfig())]:
+        key = tokenizer_key(source, config)
+        if key not in tokenizers:
+            tokenizers[key] = load_tokenizer(source, config)
+        budget, tokenizer = config.context_budget, tokenizers[key]
+        # `--window` stands for the workers' max_model_len, which a config can only lower.
+        if not (most := window or budget.window or tokenizer.window):
+            raise UsageError(f"the files of {source} state no window: give --window")
+        try:
+            fitter = Fitter(budget, most)
+        except ValueError as error:
+            raise UsageError(f"{name}: {error}") from None
+        terms = Terms(tokenizer, fitter, budget.mode, repairs=config.repairs)
+        staged.append(Stage(name, config, terms))
+    return staged
+
+
+def body_of(request: Request) -> Body:
+    fields = {key: value for key, value in request.items() if key != "model"}
+    return Body(msgspec.json.encode(fields), fields)
+
+
+def _for_model(path: Path, source: str) -> ModelConfig:
+    """The `models` entry that has this name or this tokenizer applies."""
+    config = load_model_settings(path)
+    names = (name for name, own in config.models.items() if own.tokenizer == source)
+    return config.for_model(next(names, source))

@@ -1,0 +1,29 @@
+"""Tables for the terminal. No name from a file is read as markup or reaches it unescaped."""
+
+from collections.abc import Iterable, Mapping
+
+from rich import box
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Column, Table
+from rich.text import Text
+
+from gateway.base.printing import printable
+
+
+def text(value: str, style: str = "") -> Text:
+    return Text(printable(value), style)
+
+
+def table(title: str, *figures: str) -> Table:
+    right = (Column(text(name), justify="right", overflow="fold") for name in figures)
+    first = Column(text(title), overflow="fold")
+    return Table(first, *right, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+
+
+def print_advice(console: Console, title: str, advice: Iterable[Mapping[str, str]]) -> None:
+    for number, item in enumerate(advice):
+        if not number:
+            console.print("", text(title, "bold"), sep="\n")
+        lines = Text("\n").join([text(item["text"]), text(f"→ {item['setting']}", "cyan")])
+        console.print(Padding(lines, (0, 0, 0, 2), expand=False))

@@ -1,0 +1,1 @@
+"""The five phases of a request: parse, prepare, schedule, relay and account."""

@@ -1,0 +1,231 @@
+"""Reads a Messages request as the chat request that vLLM makes of it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from budget.counting.messages import BILLING_HEADER
+from budget.counting.shapes import Json, optional, required, wrong
+from gateway.protocols.translation import (
+    TOP_LEVEL,
+    WANTS_DATA,
+    Translation,
+    as_json,
+    chat_call,
+    chat_tool,
+    each,
+    named_choice,
+)
+
+TOOL_CHANGES = ("tool_addition", "tool_removal")
+_UNRENDERED = ("text", "image", "thinking", "tool_use", "redacted_thinking", "tool_reference")
+_CHOICES = {"auto": "auto", "any": "required", "none": "none"}
+
+
+def read_messages(
+    fields: Mapping[str, Any], *, merge_system: bool, effort: str | None
+) -> Translation:
+    """`merge_system` moves later system messages into the first; a given `effort` wins."""
+    reader = _Reader(merge_system)
+    reader.system(fields.get("system"))
+    each(fields.get("messages"), "messages", reader.message)
+    translation = reader.finish()
+    output = optional(fields, "output_config", dict) or {}
+    translation.set(
+        model=fields.get("model"),
+        tools=_tools(fields, reader.tool_changes) or None,
+        tool_choice=_tool_choice(optional(fields, "tool_choice", dict) or {}),
+        max_tokens=fields.get("max_tokens"),
+        response_format=WANTS_DATA if output.get("format") else None,
+        reasoning_effort=effort or optional(output, "effort", str, "output_config."),
+        chat_template_kwargs=fields.get("chat_template_kwargs"),
+    )
+    return translation
+
+
+def changed_tool_name(block: Json) -> str:
+    tool = required(block.get("tool"), dict, ".tool")
+    named = optional(tool, "definition", dict, ".tool.") or tool
+    return required(named.get("name"), str, ".tool.name")
+
+
+class _Reader:
+    def __init__(self, merge_system: bool) -> None:
+        self.tool_changes: list[tuple[str, Json]] = []
+        self._merge_system = merge_system
+        self._out = Translation("text")
+        self._system: list[Json] = []
+        self._head = self._out.add({"role": "system", "content": ""}, TOP_LEVEL)
+
+    def system(self, system: object) -> None:
+        if isinstance(system, str):
+            self._head.message["content"] = system
+        elif system is not None:
+            self._head.parts = self._instructions(system, "system")
+            self._head.message["content"] = _text(self._head.parts)
+
+    def message(self, index: int, message: Json) -> None:
+        role, content = message.get("role"), message.get("content")
+        made = len(self._out.sources)
+        if role == "system":
+            self._later_system(index, content)
+        elif role not in ("user", "assistant"):
+            raise wrong(".role", "user, assistant or system")
+        elif isinstance(content, str):
+            self._out.add({"role": role, "content": content}, index)
+        else:
+            _Blocks(self._out, index, role).read(content)
+        if len(self._out.sources) == made:
+            self._out.silent.append(index)
+        self._out.mark(message, made)
+
+    def finish(self) -> Translation:
+        self._head.message["content"] += _text(self._system)
+        if not self._head.message["content"]:
+            del self._out.request["messages"][0]
+        return self._out
+
+    def _later_system(self, index: int, content: object) -> None:
+        blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
+        texts = self._instructions(blocks, ".content")
+        if self._merge_system:
+            self._system += texts
+        elif texts:
+            self._out.add({"role": "system", "content": _text(texts)}, index, texts)
+
+    def _instructions(self, blocks: object, param: str) -> list[Json]:
+        texts = []
+
+        def read(_: int, block: Json) -> None:
+            if block.get("type") in TOOL_CHANGES:
+                self.tool_changes.append((changed_tool_name(block), block))
+            elif block.get("type") == "text":
+                text = optional(block, "text", str, ".")
+                if text and not text.startswith(BILLING_HEADER):
+                    texts.append(block)
+
+        each(blocks, param, read)
+        return texts
+
+
+class _Blocks:
+    """One message's blocks. Its tool results become messages of their own, ahead of the rest."""
+
+    def __init__(self, out: Translation, index: int, role: str) -> None:
+        self._out, self._index, self._role = out, index, role
+        self._message: Json = {"role": role}
+        self._content: list[Json] = []
+        self._parts: list[Json] = []
+        self._others: list[Json] = []
+
+    def read(self, blocks: object) -> None:
+        each(blocks, ".content", self._block)
+        content = self._content
+        if len(content) == 1 and content[0]["type"] == "text":
+            self._message["content"] = content[0]["text"]
+        elif content:
+            self._message["content"] = content
+        if content or self._role == "assistant":
+            self._out.add(self._message, self._index, self._parts).others = self._others
+
+    def _block(self, _: int, block: Json) -> None:
+        kind, message = required(block.get("type"), str, ".type"), self._message
+        replying = self._role == "assistant"
+        if kind == "tool_result" and not replying:
+            self._result(block)
+        elif part := _part(kind, block):
+            self._content.append(part)
+            self._parts.append(block)
+        else:
+            self._others.append(block)
+        if replying and kind == "tool_use":
+            name = optional(block, "name", str, ".") or ""
+            arguments = as_json(optional(block, "input", dict, ".") or {})
+            call = chat_call(optional(block, "id", str, "."), name, arguments)
+            message.setdefault("tool_calls", []).append(call)
+        elif replying and kind == "thinking" and block.get("thinking") is not None:
+            thought = required(block["thinking"], str, ".thinking")
+            message["reasoning"] = message.get("reasoning", "") + thought
+
+    def _result(self, block: Json) -> None:
+        content = block.get("content") or ""
+        found: dict[str, list[Json]] = {"text": [], "image": [], "tool_reference": []}
+
+        def sort(_: int, item: Json) -> None:
+            optional(item, "text", str, ".")
+            optional(item, "source", dict, ".")
+            found.get(optional(item, "type", str, ".") or "", []).append(item)
+
+        if not isinstance(content, str):
+            each(content, ".content", sort)
+            content = "\n".join([item.get("text") or "" for item in found["text"]])
+        parts = found["text"]
+        if references := [item for item in found["tool_reference"] if _referred(item)]:
+            self._out.exact = False
+            texts = [{"type": "text", "text": content}] if content else []
+            content = [{"type": "tool_reference", "name": _referred(r)} for r in references] + texts
+            parts = references + texts
+        call_id = optional(block, "tool_use_id", str, ".") or ""
+        result = {"role": "tool", "tool_call_id": call_id, "content": content}
+        self._out.add(result, self._index, parts).others = [block]
+        self._out.mark(block, -1)
+        if images := found["image"]:
+            shown = [_image(image.get("source") or {}) for image in images]
+            self._out.add({"role": "user", "content": shown}, self._index, images)
+
+
+def _part(kind: str, block: Json) -> Json | None:
+    if kind == "text" and (text := optional(block, "text", str, ".")):
+        return {"type": "text", "text": text}
+    if kind == "image" and (source := optional(block, "source", dict, ".")):
+        return _image(source)
+    if kind == "tool_result":
+        return {"type": "text", "text": f"Tool result: {block.get('content') or ''}"}
+    # A kind that a later vLLM may render is charged like an image, which marks the estimate.
+    return None if kind in _UNRENDERED else block
+
+
+def _image(source: Json) -> Json:
+    if source.get("type") == "url":
+        url = source.get("url", "")
+    else:
+        url = f"data:{source.get('media_type', 'image/jpeg')};base64,{source.get('data', '')}"
+    return {"type": "image_url", "image_url": {"url": url}}
+
+
+def _referred(item: Json) -> Any:
+    return item.get("tool_name") or item.get("name")
+
+
+def _text(blocks: list[Json]) -> str:
+    return "".join([block["text"] for block in blocks])
+
+
+def _tools(fields: Mapping[str, Any], changes: list[tuple[str, Json]]) -> list[Json]:
+    """Those in effect at the end of the conversation."""
+    tools: list[Json] = []
+    each(fields.get("tools") or [], "tools", lambda _, tool: tools.append(_tool(tool)))
+    if not changes:
+        return tools
+    by_name, removed = {tool["function"]["name"]: tool for tool in tools}, set()
+    for name, block in changes:
+        if block["type"] == "tool_removal":
+            removed.add(name)
+            continue
+        removed.discard(name)
+        if definition := block["tool"].get("definition"):
+            by_name[name] = _tool(definition)
+        elif name in by_name:
+            by_name[name]["function"].pop("defer_loading", None)
+    return [tool for name, tool in by_name.items() if name not in removed]
+
+
+def _tool(tool: Json) -> Json:
+    schema = optional(tool, "input_schema", dict, ".")
+    if schema is not None and "type" not in schema:
+        schema = {**schema, "type": "object"}
+    return chat_tool(required(tool.get("name"), str, ".name"), tool, schema)
+
+
+def _tool_choice(choice: Json) -> Json | str | None:
+    kind = optional(choice, "type", str, "tool_choice.")
+    return named_choice(choice.get("name")) if kind == "tool" else _CHOICES.get(kind or "")

@@ -1,0 +1,118 @@
+"""Writes a fitted chat request back as the Messages request that it came from."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from operator import itemgetter
+from typing import Any
+
+from budget.counting.shapes import Json
+from gateway.protocols.messages.read import TOOL_CHANGES, changed_tool_name
+from gateway.protocols.translation import TOP_LEVEL, Piece, Source, ToolEdits, Translation
+
+
+def write_messages(
+    fields: Mapping[str, Any], translation: Translation, fitted: Mapping[str, Any]
+) -> Json:
+    written, given = dict(fields), fields["messages"]
+    sizes = Counter(source.index for source in translation.sources)
+    messages: list[Json] = []
+    for index, run in translation.runs(fitted["messages"]):
+        untouched = all(source and message is source.message for message, source in run)
+        if index == TOP_LEVEL:
+            if not untouched:
+                written["system"] = _content(translation, run[0], fields.get("system"))
+                given = _without_merged_text(given, translation.silent)
+        elif index is not None and untouched and len(run) == sizes[index]:
+            messages.append(given[index])
+        else:
+            messages += _entries(translation, run, {} if index is None else given[index])
+    if edits := translation.tool_edits(fitted):
+        messages = [_with_tool_changes(message, edits) for message in messages]
+        written["tools"] = list(_tools(fields.get("tools") or [], edits))
+        if not fitted.get("tools"):  # vLLM refuses a choice among none
+            written = {k: v for k, v in written.items() if k not in ("tools", "tool_choice")}
+    return written | {"messages": messages}
+
+
+def _without_merged_text(given: list[Json], silent: list[int]) -> list[Json]:
+    """An edited system prompt already holds the later system messages that vLLM would add to it."""
+    messages = list(given)
+    for index in silent:
+        if given[index]["role"] == "system":
+            messages[index] = {**given[index], "content": _tool_changes(given[index]["content"])}
+    return messages
+
+
+def _tool_changes(content: object) -> list[Json]:
+    blocks = content if isinstance(content, list) else []
+    return [block for block in blocks if block.get("type") in TOOL_CHANGES]
+
+
+def _entries(translation: Translation, run: list[Piece], given: Json) -> list[Json]:
+    """vLLM puts a message's results ahead of its other blocks, so only results can be joined."""
+    entries: list[Json] = []
+    joinable = False
+    for message, source in run:
+        is_result = message["role"] == "tool"
+        if source and is_result:
+            content: Any = [_result(translation, message, source)]
+        else:
+            content = _content(translation, (message, source), given.get("content"))
+        if joinable and isinstance(content, list):
+            entries[-1]["content"] += content
+        else:
+            role = "user" if is_result else message["role"]
+            entries.append({**given, "role": role, "content": content})
+        joinable = is_result
+    return entries
+
+
+def _content(translation: Translation, piece: Piece, given: object) -> str | list[Json]:
+    message, source = piece
+    if isinstance(text := message.get("content"), str) and not isinstance(given, list):
+        return text
+    blocks = translation.parts(message, source)
+    if message["role"] == "system":
+        return blocks + _tool_changes(given)
+    others = source.others if source else []
+    calls = [block for block in others if block["type"] == "tool_use"]
+    gone = ("tool_use",) if "reasoning" in message else ("tool_use", "thinking")
+    rest = [block for block in others if block["type"] not in gone]
+    if message["role"] == "user" and not blocks:
+        return ""  # vLLM would leave out a user message without a block
+    return rest + blocks + (calls if "tool_calls" in message else [])
+
+
+def _result(translation: Translation, message: Json, source: Source) -> Json:
+    """Without its images: they are the next message, and may have been cut."""
+    (block,) = source.others
+    given = block.get("content")
+    if not isinstance(given, list):
+        return block if message is source.message else {**block, "content": message["content"]}
+    known = ("text", "image", "tool_reference")
+    unknown = [item for item in given if item.get("type") not in known]
+    return {**block, "content": translation.parts(message, source) + unknown}
+
+
+def _tools(given: list[Json], edits: ToolEdits) -> Iterator[Json]:
+    for tool in edits.ordered(given, itemgetter("name")):
+        if tool["name"] not in edits.changed:
+            yield tool
+        elif function := edits.changed[tool["name"]]:
+            schema = function.get("parameters") or {}
+            yield {**tool, "description": function.get("description"), "input_schema": schema}
+
+
+def _with_tool_changes(message: Json, edits: ToolEdits) -> Json:
+    if message["role"] != "system" or isinstance(message["content"], str):
+        return message
+    blocks, changed = [], edits.changed
+    for block in message["content"]:
+        if block.get("type") not in TOOL_CHANGES or changed_tool_name(block) not in changed:
+            blocks.append(block)
+        elif definition := block["tool"].get("definition"):
+            kept = _tools([definition], edits)
+            blocks += [{**block, "tool": {**block["tool"], "definition": tool}} for tool in kept]
+        elif changed[changed_tool_name(block)]:
+            blocks.append(block)
+    return {**message, "content": blocks}

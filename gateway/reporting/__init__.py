@@ -1,1 +1,0 @@
-"""Metrics, status and logs."""

@@ -1,0 +1,49 @@
+"""Repairs what clients change in their prefix. Pure, and safe on a malformed request."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from budget.messages import system_count, tool_name
+from budget.prompt import Request
+from gateway.config.repairs import RepairsConfig
+
+
+def without_moving_lines(request: Request, config: RepairsConfig) -> tuple[Request, list[str]]:
+    """The repaired request, which the next turn will extend, and the lines that are to end it.
+
+    The request is the very object that was given, if nothing changed.
+    """
+    tools, messages = request.get("tools"), request.get("messages")
+    if config.sort_tools and isinstance(tools, list):
+        ordered = sorted(tools, key=tool_name)
+        request = request if ordered == tools else {**request, "tools": ordered}
+    moved: list[str] = []
+    if (config.drop_system_lines or config.move_system_lines) and isinstance(messages, list):
+        system = messages[: system_count(messages)]
+        kept = [_without_lines(message, "content", config, moved) for message in system]
+        if kept != system:
+            request = {**request, "messages": kept + messages[len(system) :]}
+    return request, moved
+
+
+def _without_lines(holder: Any, key: str, config: RepairsConfig, moved: list[str]) -> Any:
+    value = holder.get(key) if isinstance(holder, dict) else None
+    if isinstance(value, list) and key == "content":
+        return {**holder, key: [_without_lines(part, "text", config, moved) for part in value]}
+    if not isinstance(value, str):
+        return holder
+    kept = []
+    for line in value.split("\n"):
+        bare = line.removesuffix("\r")
+        if _matches(bare, config.drop_system_lines):
+            continue
+        if _matches(bare, config.move_system_lines):
+            moved.append(bare)
+        else:
+            kept.append(line)
+    return {**holder, key: "\n".join(kept)}
+
+
+def _matches(line: str, patterns: Sequence[re.Pattern[str]]) -> bool:
+    return any(pattern.search(line) for pattern in patterns)

@@ -1,0 +1,1 @@
+"""The HTTP server: its routes, its wiring, config reloads and draining."""

@@ -1,0 +1,82 @@
+"""The admin port: probes, metrics, status, and taking a worker out of service."""
+
+from functools import partial
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from gateway.base.errors import ApiError, invalid
+from gateway.dashboard.live import Insight
+from gateway.dashboard.status import status
+from gateway.metrics.series import Metrics
+from gateway.models.fleet import Fleet
+from gateway.request.body import parse_body, read_body
+from gateway.server.drain import Drain
+from gateway.server.replies import errors_as_json, json_reply
+from gateway.tenants.directory import fingerprint, given_key, unauthorized
+
+MAX_BODY_BYTES = 4096
+
+
+class AdminApi:
+    def __init__(self, fleet: Fleet, metrics: Metrics, insight: Insight, drain: Drain) -> None:
+        self._fleet = fleet
+        self._metrics = metrics
+        self._insight = insight
+        self._drain = drain
+
+    def app(self) -> web.Application:
+        app = web.Application(middlewares=[errors_as_json])
+        app.router.add_get("/", self._page)
+        app.router.add_get("/healthz", self._alive)
+        app.router.add_get("/readyz", self._ready)
+        app.router.add_get("/metrics", self._scrape)
+        app.router.add_get("/status", self._status)
+        app.router.add_get("/status/view", self._view)
+        app.router.add_post("/workers/cordon", partial(self._cordon, True))
+        app.router.add_post("/workers/uncordon", partial(self._cordon, False))
+        return app
+
+    async def _alive(self, _: web.Request) -> web.Response:
+        return web.Response(text="alive\n")
+
+    async def _ready(self, _: web.Request) -> web.Response:
+        if self._drain.begun:
+            return web.Response(status=503, text="draining\n")
+        if self._fleet.ready:
+            return web.Response(text="ready\n")
+        return web.Response(status=503, text="no worker is ready\n")
+
+    async def _scrape(self, _: web.Request) -> web.Response:
+        page = generate_latest(self._metrics.registry)
+        return web.Response(body=page, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    async def _status(self, request: web.Request) -> web.Response:
+        self._authorize(request)
+        return json_reply(status(self._fleet, self._metrics, self._insight))
+
+    async def _page(self, _: web.Request) -> web.Response:
+        return web.Response(text=self._insight.page(), content_type="text/html")
+
+    async def _view(self, request: web.Request) -> web.Response:
+        self._authorize(request)
+        view = self._insight.view(status(self._fleet, self._metrics, self._insight))
+        return web.Response(text=view, content_type="text/html")
+
+    async def _cordon(self, cordoned: bool, request: web.Request) -> web.Response:
+        self._authorize(request)
+        if "origin" in request.headers:  # any site can make an operator's browser send a POST
+            raise ApiError(403, "forbidden", "This call is not for web pages.")
+        url = parse_body(await read_body(request, MAX_BODY_BYTES)).get("url", str)
+        if url is None:
+            raise invalid("Give the worker's url, as /status shows it.", "url")
+        if (worker := self._fleet.workers.get(url.rstrip("/"))) is None:
+            raise ApiError(404, "worker_not_found", "No worker has this url.", param="url")
+        self._fleet.cordon(worker, cordoned)
+        state = {"url": worker.url, "cordoned": cordoned, "in_flight": len(worker.attempts)}
+        return json_reply(state)
+
+    def _authorize(self, request: web.Request) -> None:
+        key = self._fleet.config.admin_key
+        if key and fingerprint(given_key(request.headers)) != fingerprint(key.value):
+            raise unauthorized("This call needs the admin key.")

@@ -1,0 +1,44 @@
+"""Lets open requests finish when the gateway stops, and ends those that take too long."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+
+from gateway.base.errors import ApiError
+from gateway.base.tasks import expire
+
+
+class Drain:
+    def __init__(self) -> None:
+        self.begun = False
+        self._open: set[asyncio.Timeout] = set()
+
+    @asynccontextmanager
+    async def guard(self) -> AsyncIterator[None]:
+        deadline = asyncio.timeout(None)
+        try:
+            async with deadline:
+                self._open.add(deadline)
+                yield
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            message = "The gateway is stopping."
+            raise ApiError(503, "gateway_stopping", message, retry_after_seconds=1) from None
+        finally:
+            self._open.discard(deadline)
+
+    async def send_away(self, _: web.Request, response: web.StreamResponse) -> None:
+        """A client with a pooled connection would otherwise keep coming here."""
+        if self.begun:
+            response.force_close()
+            response.headers["Connection"] = "close"
+
+    async def wait(self) -> None:
+        while self._open:  # noqa: ASYNC110 (once in the gateway's life, and not worth an event)
+            await asyncio.sleep(0.05)
+
+    def end(self) -> None:
+        expire(self._open)

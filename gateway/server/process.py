@@ -1,0 +1,38 @@
+"""The gateway as a whole process: its signals, its limits and its log."""
+
+import asyncio
+import resource
+import signal
+import sys
+from contextlib import suppress
+
+from gateway.base.log import log, log_to_stderr
+from gateway.config import Config
+from gateway.server.reload import ConfigSource
+from gateway.server.service import running
+
+
+async def serve(config: Config, source: ConfigSource | None = None) -> None:
+    """The first SIGINT or SIGTERM drains. A second one ends the open requests at once."""
+    log_to_stderr()
+    sys.setswitchinterval(0.001)  # the event loop waits this long for a counting thread
+    _allow_sockets()
+    async with running(config, source=source) as gateway:
+        signals: asyncio.Queue[None] = asyncio.Queue()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
+        log("listening", url=gateway.url, admin_url=gateway.admin_url)
+        await signals.get()
+        log("draining")
+        ways_out = [asyncio.create_task(gateway.drain()), asyncio.create_task(signals.get())]
+        await asyncio.wait(ways_out, return_when=asyncio.FIRST_COMPLETED)
+        for task in ways_out:
+            task.cancel()
+    log("stopped")
+
+
+def _allow_sockets() -> None:
+    """A stream takes two, and the usual soft limit is 1,024."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # macOS refuses its own hard limit
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -1,0 +1,77 @@
+"""Applies edits of the config file, and of the files that it names, while the gateway runs."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from math import inf
+from pathlib import Path
+
+from prometheus_client import CollectorRegistry, Gauge
+
+from budget.errors import BudgetError
+from gateway.base.errors import UsageError
+from gateway.base.log import log
+from gateway.config import Config
+
+POLL_SECONDS = 0.5
+RETRY_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class ConfigSource:
+    path: Path
+    load: Callable[[], Config]
+
+
+async def follow_edits(
+    source: ConfigSource,
+    config: Config,
+    apply: Callable[[Config], Awaitable[None]],
+    registry: CollectorRegistry,
+) -> None:
+    """Polls, because a ConfigMap is swapped through a symlink that no watch of the file sees."""
+    valid = Gauge("warmgate_config_valid", "0 while an edit is refused.", registry=registry)
+    valid.set(1)
+    files = _inputs(source, config)
+    tried = seen = None
+    problem, retry_at = None, inf
+    while True:
+        await asyncio.sleep(POLL_SECONDS)
+        before, seen = seen, await asyncio.to_thread(_versions, files)
+        # A file that is still changing may be half written. A refused one is tried again,
+        # since what it lacked may be a file that is yet to come.
+        if seen != before or (seen == tried and time.monotonic() < retry_at):
+            continue
+        try:
+            edited = await asyncio.to_thread(source.load)
+            await apply(edited)  # the first time too: a file may have changed during the start
+            if tried or edited != config:
+                log("config_reloaded")
+        except (UsageError, BudgetError) as error:
+            if str(error) != problem:
+                log("config_refused", level="error", problem=str(error))
+            problem, retry_at = str(error), time.monotonic() + RETRY_SECONDS
+        else:
+            files, problem, retry_at = _inputs(source, edited), None, inf
+        tried = seen
+        valid.set(problem is None)
+
+
+def _inputs(source: ConfigSource, config: Config) -> list[Path]:
+    """Not the files that the gateway writes, which would never come to rest."""
+    settings = config.model_dump(exclude={"recording": True, "summary_store": {"path"}})
+    return [source.path, *_paths(settings)]
+
+
+def _paths(settings: object) -> Iterator[Path]:
+    if isinstance(settings, Path):
+        yield settings
+    elif isinstance(settings, dict | list):
+        for value in settings.values() if isinstance(settings, dict) else settings:
+            yield from _paths(value)
+
+
+def _versions(files: list[Path]) -> list[tuple[int, int, int]]:
+    states = (path.stat() for path in files if path.is_file())
+    return [(state.st_ino, state.st_mtime_ns, state.st_size) for state in states]
