@@ -1,23 +1,26 @@
-"""Choose the worker that already holds a prompt's prefix. No I/O: time is an argument."""
+"""This package chooses the worker that already holds a prompt's prefix.
 
-from router.cache import Cache
+It does no I/O and reads no clock: time is an argument. Start at `router.router`.
+"""
+
 from router.config import RoutingConfig
-from router.errors import NoWorkerError
+from router.hashing import BLOCK_TOKENS, Prefix, cache_scope
+from router.kv import events as kv_events
 from router.lease import Lease
-from router.prefix import Prefix, cache_scope
-from router.reports import Capacity, Load, WorkerStats
-from router.router import RETRY_SECONDS, Router
+from router.reports import Capacity, Usage, WorkerLoad, WorkerStats
+from router.router import NoWorkerError, Router
 
 __all__ = [
-    "RETRY_SECONDS",
-    "Cache",
+    "BLOCK_TOKENS",
     "Capacity",
     "Lease",
-    "Load",
     "NoWorkerError",
     "Prefix",
     "Router",
     "RoutingConfig",
+    "Usage",
+    "WorkerLoad",
     "WorkerStats",
     "cache_scope",
+    "kv_events",
 ]

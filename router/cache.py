@@ -1,8 +1,9 @@
 """What one engine is believed to have cached: by its events if it has any, else by estimate."""
 
+from router.hashing import BLOCK_TOKENS, Prefix, count_common
 from router.index import Block, Match, PrefixIndex
+from router.kv import events
 from router.mirror import Mirror
-from router.prefix import BLOCK_TOKENS, Prefix, common_links
 
 _DOUBT_SECONDS = 60
 _TRUST_DECAY = 0.98
@@ -34,9 +35,21 @@ class Cache:
         self.index.resize(tokens, block_tokens)
         self.mirror.most_tokens = 2 * tokens
 
-    def clear(self) -> None:
-        self.index.clear()
-        self.mirror.clear()
+    def apply(self, event: events.KvEvent) -> None:
+        match event:
+            case events.BlockStored(hashes, parent, ids, scope, tier):
+                offloaded = tier is events.Tier.CPU
+                self.mirror.store(hashes, parent, ids, scope=scope, offloaded=offloaded)
+            case events.BlockRemoved(hashes, tier):
+                self.mirror.remove(hashes, offloaded=tier is events.Tier.CPU)
+            case events.AllBlocksCleared():
+                self.index.clear()
+                self.mirror.clear()
+            case events.SubscriptionReset():
+                self.mirror.clear()
+            case events.EventsLost(noticed_at):
+                self.mirror.clear()
+                self.doubt(noticed_at)
 
     def tokens(self, prefix: Prefix) -> int:
         """The hit that a prompt would get."""
@@ -44,13 +57,16 @@ class Cache:
         if not self.exact:
             return max(reported, self.index.match(prefix).cached_tokens)
         # Prompts that are queued ahead of this one will be cached before it starts.
-        queued = (common_links(prefix.chain, other.chain) for other in self._unstarted.values())
+        queued = (
+            count_common(prefix.block_hashes, other.block_hashes)
+            for other in self._unstarted.values()
+        )
         coming = min((max(queued, default=0) - 1) * BLOCK_TOKENS, prefix.tokens - 1)
         return max(reported, coming - coming % self._block_tokens)
 
     def may_hold(self, prefix: Prefix, link: int) -> bool:
         """A quick test of one link of the chain, to spare most workers a call of `tokens`."""
-        if prefix.chain[link] in self.index.digests:
+        if prefix.block_hashes[link] in self.index.digests:
             return True
         return self.mirror.block_tokens > 0 and self.mirror.holds(prefix, link * BLOCK_TOKENS)
 

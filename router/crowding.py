@@ -31,7 +31,7 @@ def refuge(request: Request, home: Worker, held_tokens: int, idle_seconds: float
     ]
     if not roomy:
         return None
-    other = rendezvous(prefix.head, roomy)
+    other = rendezvous(prefix.conversation_key, roomy)
     relief = min(_overfill(request, home), prefix.tokens)
     # Another gateway may go on sending the conversation to its old worker.
     turns = min(_PAYBACK_TURNS, habits.turns_to_come) * request.own_share**2

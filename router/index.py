@@ -8,7 +8,7 @@ from itertools import islice
 
 from xxhash import xxh32_digest
 
-from router.prefix import BLOCK_BYTES, BLOCK_TOKENS, TOKEN_BYTES, Prefix
+from router.hashing import BLOCK_BYTES, BLOCK_TOKENS, TOKEN_BYTES, Prefix
 
 _FINEST_TOKENS = 16
 _MARK_BYTES = 256  # nine different continuations of a block, at the finest spacing
@@ -70,10 +70,10 @@ class PrefixIndex:
             self._remove(block)
 
     def match(self, prefix: Prefix) -> Match:
-        links = self._links(prefix.chain)
+        links = self._links(prefix.block_hashes)
         if not links or not prefix.tokens:
             return Match(0, 0, 0)
-        last = self._blocks[prefix.chain[links - 1]]
+        last = self._blocks[prefix.block_hashes[links - 1]]
         start = matched = (links - 1) * BLOCK_BYTES
         for end in self._boundaries(prefix, start):
             if xxh32_digest(prefix.packed_ids[start:end]) not in last.marks:
@@ -84,16 +84,16 @@ class PrefixIndex:
 
     def victim_idle_seconds(self, prefix: Prefix, now: float) -> float | None:
         """The median idle time of the blocks that a prompt would evict. None if it evicts none."""
-        links = self._links(prefix.chain)
-        evicted = len(self._blocks) + len(prefix.chain) - links - self._most_blocks
+        links = self._links(prefix.block_hashes)
+        evicted = len(self._blocks) + len(prefix.block_hashes) - links - self._most_blocks
         if evicted < 0:
             return None
-        own = self._blocks[prefix.chain[links - 1]] if links else None
+        own = self._blocks[prefix.block_hashes[links - 1]] if links else None
         return now - next(islice(self._eviction_order(own), evicted // 2, None), now)
 
     def hold(self, prefix: Prefix) -> Block | None:
         """Store a prompt that is being sent. Returns the block to release when it ends."""
-        blocks, chain = self._blocks, prefix.chain[: self._most_blocks]
+        blocks, chain = self._blocks, prefix.block_hashes[: self._most_blocks]
         if not chain:
             return None
         fork = max(0, self._links(chain) - 1)
@@ -118,13 +118,13 @@ class PrefixIndex:
         """Release a prompt and take back what it added, because the worker never computed it."""
         if held:
             held.pins -= 1
-        added = set(prefix.chain[before.links :])
+        added = set(prefix.block_hashes[before.links :])
         while held and not held.pins and held.digest in added:
             self._remove(held)
             held = held.parent
         if held:
             self._enqueue(held, now)
-        if before.links and (fork := self._blocks.get(prefix.chain[before.links - 1])):
+        if before.links and (fork := self._blocks.get(prefix.block_hashes[before.links - 1])):
             start = (before.links - 1) * BLOCK_BYTES
             for end in self._boundaries(prefix, start):
                 if end > before.cached_tokens * TOKEN_BYTES:

@@ -2,6 +2,7 @@
 
 from router.lines import Lines
 from router.policy import Request
+from router.reports import Usage
 from router.worker import Worker
 
 _TIMED_TOKENS = 1024
@@ -15,7 +16,7 @@ class Lease:
     def __init__(self, worker: Worker, request: Request, lines: Lines) -> None:
         prefix, now = request.prefix, request.now
         self.worker = worker.name
-        self.rank = worker.rank
+        self.data_parallel_rank = worker.rank
         """The data-parallel rank to ask for, if the worker has several."""
         self.predicted_cached_tokens = worker.cache.tokens(prefix)
         self.best_cached_tokens = max(request.most_cached_tokens, self.predicted_cached_tokens)
@@ -37,29 +38,22 @@ class Lease:
             self._estimated = self._cache.send(self, prefix)
             self._line = lines.enter(request.line, prefix, worker, now - self.waited_seconds)
 
-    def begin(self, now: float) -> None:
+    def end_prefill(self, now: float) -> None:
         """The reply's first byte came, so the prefill is done."""
         if self._begun_at is None:
             self._begun_at = now
             self._worker.prefill_tokens -= self._prefill_tokens
             self._cache.begin(self)
 
-    def release(
-        self,
-        now: float,
-        *,
-        cached_tokens: int | None = None,
-        output_tokens: int = 0,
-        served: bool = True,
-    ) -> None:
+    def release(self, now: float, usage: Usage | None = None, *, served: bool = True) -> None:
         """End the lease; later calls do nothing.
 
-        `cached_tokens` is the worker's own figure. `served` is false if it never ran the prompt.
+        `served` is false if the worker never ran the prompt.
         """
         if self._released:
             return
         self._released = True
-        self.begin(now)
+        self.end_prefill(now)
         self._worker.in_flight -= 1
         self._worker.requests -= 1
         if not self._prefix.tokens:
@@ -68,10 +62,11 @@ class Lease:
             self._cache.retract(self, self._estimated, now)
             self._lines.abandon(self._line)
             return
+        cached_tokens = usage.cached_tokens if usage else None
         if cached_tokens is not None:
             self._cache.confirm(self._estimated, self.predicted_cached_tokens, cached_tokens, now)
         self._cache.finish(self, now)
-        self._lines.leave(self._line, self._prefix, output_tokens, now)
+        self._lines.leave(self._line, self._prefix, usage.output_tokens if usage else 0, now)
         self._time(now, cached_tokens)
 
     def _time(self, now: float, cached_tokens: int | None) -> None:

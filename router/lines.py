@@ -4,7 +4,7 @@ from collections import OrderedDict
 from dataclasses import dataclass
 
 from router.habits import Habits
-from router.prefix import BLOCK_TOKENS, Prefix
+from router.hashing import BLOCK_TOKENS, Prefix
 from router.seats import Seats
 from router.worker import Worker
 
@@ -29,7 +29,7 @@ class Line:
     """Another live line opened the same way, so the head alone does not name this one."""
 
     def is_extended_by(self, prefix: Prefix) -> bool:
-        return self.tokens < prefix.tokens and prefix.digest(self.tokens) == self.digest
+        return self.tokens < prefix.tokens and prefix.hash_first(self.tokens) == self.digest
 
     def unseat(self) -> None:
         if self.seats is not None:
@@ -48,18 +48,18 @@ class Lines:
 
     def find(self, prefix: Prefix) -> Line | None:
         """The line that a prompt continues: by extending it or, as after a cut, by its head."""
-        named = self._by_head.get(prefix.head)
+        named = self._by_head.get(prefix.conversation_key)
         if named and named.is_extended_by(prefix):
             return named
-        for digest in filter(self._by_block.__contains__, reversed(prefix.chain)):
+        for digest in filter(self._by_block.__contains__, reversed(prefix.block_hashes)):
             if self._by_block[digest].is_extended_by(prefix):
                 return self._by_block[digest]
         if not named or named.shares_head or named.in_flight:
             return None
-        return None if named.digest == prefix.digest(prefix.tokens) else named
+        return None if named.digest == prefix.hash_first(prefix.tokens) else named
 
     def enter(self, line: Line | None, prefix: Prefix, worker: Worker, arrived_at: float) -> Line:
-        named = self._by_head.get(prefix.head)
+        named = self._by_head.get(prefix.conversation_key)
         if line is None:
             line = Line(worker, kind_of(prefix))
         else:
@@ -72,8 +72,8 @@ class Lines:
         if named and named is not line and (named.in_flight or named in self._expected):
             line.shares_head = True
         self._unlist(line)
-        line.worker, line.head, line.tokens = worker, prefix.head, prefix.tokens
-        line.last_block, line.digest = prefix.chain[-1], prefix.digest(prefix.tokens)
+        line.worker, line.head, line.tokens = worker, prefix.conversation_key, prefix.tokens
+        line.last_block, line.digest = prefix.block_hashes[-1], prefix.hash_first(prefix.tokens)
         line.in_flight += 1
         self._known[line] = None
         self._by_head[line.head] = self._by_block[line.last_block] = line
@@ -134,4 +134,4 @@ class Lines:
 
 
 def kind_of(prefix: Prefix) -> int:
-    return prefix.chain[prefix.tokens >= BLOCK_TOKENS]
+    return prefix.block_hashes[prefix.tokens >= BLOCK_TOKENS]

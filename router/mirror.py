@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from router.prefix import TOKEN_BYTES, Prefix, chained, root_of
+from router.hashing import TOKEN_BYTES, Prefix, hash_blocks, hash_scope
 
 BlockHash = int | bytes
 """The engine's own name for a block. It is never recomputed, so any hash algorithm will do."""
@@ -29,13 +29,15 @@ class Mirror:
 
     def tokens(self, prefix: Prefix) -> int:
         """What the engine would report: whole blocks, and never the last token."""
-        chain, copies = prefix.chain_by(self.block_tokens), self._copies
+        chain, copies = prefix.block_hashes_at(self.block_tokens), self._copies
         usable = max(0, prefix.tokens - 1) // self.block_tokens + 1
         links = bisect_left(chain, True, 1, usable, key=lambda digest: digest not in copies)
         return (links - 1) * self.block_tokens
 
     def holds(self, prefix: Prefix, tokens: int) -> bool:
-        return prefix.chain_by(self.block_tokens)[tokens // self.block_tokens] in self._copies
+        return (
+            prefix.block_hashes_at(self.block_tokens)[tokens // self.block_tokens] in self._copies
+        )
 
     def store(
         self,
@@ -57,9 +59,9 @@ class Mirror:
         if self.block_tokens * len(hashes) != len(ids):
             return
         packed = array("I", ids).tobytes()
-        start = root_of(scope) if parent is None else self._digest(parent, packed, offloaded)
+        start = hash_scope(scope) if parent is None else self._digest(parent, packed, offloaded)
         if start is not None:
-            digests = chained(start, packed, self.block_tokens)[1:]
+            digests = hash_blocks(start, packed, self.block_tokens)[1:]
             for name, digest in zip(hashes, digests, strict=True):
                 self._add(name, digest, offloaded)
 
@@ -92,7 +94,9 @@ class Mirror:
         for prefix in self._in_flight:
             start = prefix.packed_ids.rfind(opening)
             if start > 0 and start % size == 0:
-                *ancestors, digest = prefix.chain_by(self.block_tokens)[1 : start // size + 1]
+                *ancestors, digest = prefix.block_hashes_at(self.block_tokens)[
+                    1 : start // size + 1
+                ]
                 self._ancestors[parent] = ancestors
                 for ancestor in ancestors:
                     self._copies[ancestor] = self._copies.get(ancestor, 0) + 1

@@ -49,4 +49,4 @@ def open_workers(request: Request) -> Sequence[Worker]:
 
 
 def first_open(request: Request) -> Worker:
-    return rendezvous(request.prefix.head, open_workers(request))
+    return rendezvous(request.prefix.conversation_key, open_workers(request))

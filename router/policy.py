@@ -8,8 +8,8 @@ from typing import Protocol
 from xxhash import xxh3_64_intdigest
 
 from router.habits import Habits
+from router.hashing import BLOCK_TOKENS, Prefix
 from router.lines import Line
-from router.prefix import BLOCK_TOKENS, Prefix
 from router.worker import Worker
 
 _HASHED_BLOCKS = 1024 // BLOCK_TOKENS
@@ -46,7 +46,7 @@ class Request:
         prefix, most = self.prefix, self.home_cached_tokens
         link = most // BLOCK_TOKENS + 1
         for worker in self.workers:
-            if link >= len(prefix.chain):
+            if link >= len(prefix.block_hashes):
                 break
             if worker.cache.may_hold(prefix, link):
                 most = max(most, worker.cache.tokens(prefix))
@@ -101,5 +101,7 @@ class PrefixHash:
 
     def choose(self, request: Request) -> Worker:
         prefix = request.prefix
-        blocks = min(_HASHED_BLOCKS, len(prefix.chain) - 1)
-        return rendezvous(prefix.chain[blocks] if blocks else prefix.head, request.workers)
+        blocks = min(_HASHED_BLOCKS, len(prefix.block_hashes) - 1)
+        return rendezvous(
+            prefix.block_hashes[blocks] if blocks else prefix.conversation_key, request.workers
+        )

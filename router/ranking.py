@@ -45,7 +45,7 @@ class Rank:
             if worker.seats.tokens + half_tokens < mean_fill * worker.cache_tokens
             and takes_moves(worker, home)
         ]
-        return rendezvous(request.prefix.head, emptier) if emptier else None
+        return rendezvous(request.prefix.conversation_key, emptier) if emptier else None
 
     def should_wait(self) -> bool:
         request, home = self._request, self._home

@@ -17,16 +17,25 @@ class Capacity:
 
 
 @dataclass(frozen=True, slots=True)
-class Load:
+class WorkerLoad:
     """What a worker reports of itself, other gateways' requests included."""
 
     running: int
     waiting: int
     kv_usage: float | None = None
-    ranks: tuple["Load", ...] = ()
+    ranks: tuple["WorkerLoad", ...] = ()
     """The same for each rank, if there are several."""
     queried_tokens: int | None = None
     """A counter of prefix cache lookups. It falls only when the engine restarts."""
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Usage is the worker's own token count for one request. It may leave out what was cached."""
+
+    prompt_tokens: int
+    cached_tokens: int | None
+    output_tokens: int
 
 
 @dataclass(frozen=True, slots=True)

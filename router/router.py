@@ -1,16 +1,15 @@
 """One model's pool of workers."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 
-from router.cache import Cache
 from router.config import RoutingConfig
-from router.errors import NoWorkerError
+from router.hashing import Prefix
+from router.kv.events import KvEventHandler
 from router.lease import Lease
 from router.lines import Lines
 from router.policy import LeastLoaded, Policy, PrefixHash, Request, RoundRobin
-from router.prefix import Prefix
-from router.reports import Capacity, Load, WorkerStats
+from router.reports import Capacity, WorkerLoad, WorkerStats
 from router.warm import Warm
 from router.worker import Worker
 
@@ -28,6 +27,10 @@ _SETTLING_SECONDS = 5.0
 """Workers that are found this soon after the first belong to the pool as it was at start-up."""
 _TICK_SECONDS = 0.25
 _SHARE_DECAY = 0.95
+
+
+class NoWorkerError(Exception):
+    """Every worker is unavailable or excluded, or there are none."""
 
 
 @dataclass(slots=True)
@@ -83,26 +86,47 @@ class Router:
         for worker in self._ranks(name):
             worker.available = available
 
-    def forget(self, name: str) -> None:
+    def reset_cache(self, name: str) -> None:
         """The worker restarted or cleared its cache."""
         for worker in self._ranks(name):
             worker.forget()
             worker.join(self._now)
 
-    def observe(self, name: str, load: Load, now: float) -> None:
+    def observe(self, name: str, load: WorkerLoad, now: float) -> None:
         if not (server := self._servers.get(name)):
             return
         self._tick(now)
         if load.queried_tokens is not None:
             if load.queried_tokens < server.queried_tokens:
-                self.forget(name)
+                self.reset_cache(name)
             server.queried_tokens = load.queried_tokens
         for worker, own in zip(server.ranks, load.ranks or [load], strict=False):
             worker.observe(own, now)
 
-    def caches(self, name: str) -> list[Cache]:
-        """One for each rank, to feed with KV events. `forget` replaces them."""
-        return [worker.cache for worker in self._ranks(name)]
+    def kv_event_handlers(self, name: str) -> list[KvEventHandler]:
+        """Return the function that takes KV events for each of a worker's data-parallel ranks.
+
+        After `reset_cache` the old functions have no effect, and the new list compares unequal.
+        """
+        return [worker.cache.apply for worker in self._ranks(name)]
+
+    async def acquire(
+        self,
+        prefix: Prefix,
+        clock: Callable[[], float],
+        sleep: Callable[[float], Awaitable[None]],
+        exclude: Callable[[], Container[str]] = frozenset,
+    ) -> Lease:
+        """Route a request, first waiting for room in a cache if the policy says so.
+
+        The gateway passes the real `clock` and `sleep`, and the simulator passes its own.
+        `exclude` is asked again after each sleep. A waiting request is safe to cancel.
+        """
+        now = arrived_at = clock()
+        while not (lease := self.admit(prefix, now, exclude(), waited_seconds=now - arrived_at)):
+            await sleep(RETRY_SECONDS)
+            now = clock()
+        return lease
 
     def route(self, prefix: Prefix, now: float, exclude: Container[str] = ()) -> Lease:
         """Choose a worker, index the prompt there and reserve its load, all in one step."""
@@ -120,7 +144,7 @@ class Router:
         last_ask_seconds = self._config.max_wait_seconds - RETRY_SECONDS
         return self._lease(prefix, now, exclude, waited_seconds, last_ask_seconds)
 
-    def workers(self, now: float | None = None) -> Mapping[str, WorkerStats]:
+    def stats(self, now: float | None = None) -> Mapping[str, WorkerStats]:
         if now is not None:
             self._tick(now)
         return {name: _stats(server.ranks, self._now) for name, server in self._servers.items()}

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 
-from router.prefix import BLOCK_TOKENS, Prefix, common_links
+from router.hashing import BLOCK_TOKENS, Prefix, count_common
 
 
 class Seats:
@@ -18,7 +18,7 @@ class Seats:
 
     def book(self, owner: object, prefix: Prefix, output_tokens: int = 0) -> None:
         """Take a seat, or resize the one that `owner` has."""
-        self._set(owner, prefix.chain, prefix.tokens % BLOCK_TOKENS + output_tokens)
+        self._set(owner, prefix.block_hashes, prefix.tokens % BLOCK_TOKENS + output_tokens)
 
     def free(self, owner: object) -> None:
         self._set(owner, [], 0)
@@ -27,17 +27,17 @@ class Seats:
     def needed_tokens(self, prefix: Prefix) -> int:
         """What a prompt would add to the seats."""
         sitters = self._sitters
-        links = bisect_left(prefix.chain, True, 1, key=lambda digest: digest not in sitters)
+        links = bisect_left(prefix.block_hashes, True, 1, key=lambda digest: digest not in sitters)
         return prefix.tokens - (links - 1) * BLOCK_TOKENS
 
     def kept_tokens(self, owner: object, prefix: Prefix) -> int:
         """How much of the prompt repeats the one that the seat was booked for."""
         chain, _ = self._seats.get(owner, ([], 0))
-        return max(0, common_links(chain, prefix.chain) - 1) * BLOCK_TOKENS
+        return max(0, count_common(chain, prefix.block_hashes) - 1) * BLOCK_TOKENS
 
     def _set(self, owner: object, chain: list[int], loose: int) -> None:
         before, loose_before = self._seats.get(owner, ([], 0))
-        sitters, kept = self._sitters, max(1, common_links(before, chain))
+        sitters, kept = self._sitters, max(1, count_common(before, chain))
         for digest in before[kept:]:
             if (others := sitters.pop(digest) - 1) > 0:
                 sitters[digest] = others

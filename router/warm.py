@@ -4,10 +4,10 @@ from collections import Counter, deque
 from math import ceil
 
 from router.crowding import refuge, should_wait, victim_idle_seconds
+from router.hashing import BLOCK_TOKENS
 from router.lines import Line
 from router.openings import first_open, open_workers
 from router.policy import Request, rendezvous
-from router.prefix import BLOCK_TOKENS
 from router.ranking import Rank
 from router.worker import Worker
 
@@ -33,7 +33,7 @@ class Warm:
             enough = most
         if line and home and held >= enough:
             return _from_home(request, line, home, held)
-        fork = prefix.chain[most // BLOCK_TOKENS]
+        fork = prefix.block_hashes[most // BLOCK_TOKENS]
         if (not line and self._is_popular(fork, len(workers))) or enough <= 0:
             return first_open(request)
         return _among_holders(request, enough)
@@ -71,7 +71,7 @@ def _among_holders(request: Request, enough_tokens: int) -> Worker:
     link = enough_tokens // BLOCK_TOKENS
     candidates = [worker for worker in open_workers(request) if worker.cache.may_hold(prefix, link)]
     while candidates:
-        first = rendezvous(prefix.head, candidates)
+        first = rendezvous(prefix.conversation_key, candidates)
         if first.cache.tokens(prefix) >= enough_tokens:
             return first
         candidates.remove(first)

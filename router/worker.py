@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from xxhash import xxh3_64_intdigest
 
 from router.cache import Cache
-from router.reports import Capacity, Load
+from router.reports import Capacity, WorkerLoad
 from router.seats import Seats
 
 _ASSUMED_CACHE_TOKENS = 1 << 19
@@ -66,7 +66,7 @@ class Worker:
         self.observed_at: float | None = None
         self._kv_usage = 0.0
 
-    def observe(self, load: Load, now: float) -> None:
+    def observe(self, load: WorkerLoad, now: float) -> None:
         self.requests = max(self.in_flight, load.running + load.waiting)
         self._kv_usage = (load.kv_usage or 0.0) * self._gpu_share
         self.observed_at = now

@@ -50,7 +50,7 @@ class Insight:
         if self._recorder and job.request:
             age_seconds = now - outcome.started_at
             output_tokens = outcome.usage.output_tokens if outcome.usage else None
-            self._recorder.record(job.request, job.prefix.chain[0], age_seconds, output_tokens)
+            self._recorder.record(job.request, job.prefix.scope_hash, age_seconds, output_tokens)
         model = self._fleet.models[outcome.model]
         if model.fitter:
             worker = model.workers.get(outcome.worker or "")

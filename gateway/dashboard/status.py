@@ -33,7 +33,7 @@ def worker_status(fleet: Fleet) -> list[dict[str, Any]]:
     routed = {
         url: asdict(stats)
         for model in fleet.models.values()
-        for url, stats in model.router.workers(time.monotonic()).items()
+        for url, stats in model.router.stats(time.monotonic()).items()
     }
     rows = []
     for url, worker in fleet.workers.items():

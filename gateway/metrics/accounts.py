@@ -5,8 +5,9 @@ from typing import Any
 
 from gateway.base.log import log
 from gateway.metrics.series import Metrics
-from gateway.request.record import CLIENT_LEFT, Outcome, Usage
+from gateway.request.record import CLIENT_LEFT, Outcome
 from gateway.tenants.tenant import Tenant
+from router import Usage
 
 
 class Accounts:

@@ -12,7 +12,8 @@ from prometheus_client import (
 )
 
 from gateway.config.prices import Bill
-from gateway.request.record import Count, Outcome, Usage
+from gateway.request.record import Count, Outcome
+from router import Usage
 
 UTILIZATION_BUCKETS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1.0, 1.25, 2.0)
 SECONDS_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0)

@@ -94,7 +94,7 @@ class Fleet:
             model.update(worker)
             self._index_names()
         if restarted:
-            model.router.forget(worker.url)
+            model.router.reset_cache(worker.url)
         if scrape.load:
             model.router.observe(worker.url, scrape.load, time.monotonic())
         self._retire_models()

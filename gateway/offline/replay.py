@@ -21,7 +21,8 @@ from gateway.offline.staging import Stage, body_of
 from gateway.offline.traffic import Traffic, Turn
 from gateway.protocols.chat import CHAT
 from gateway.request.prepared import Job
-from gateway.request.record import Outcome, Usage
+from gateway.request.record import Outcome
+from router import Usage
 
 _PAUSE_SECONDS = 1.0
 _UNKNOWN_REPLY_TOKENS = 128

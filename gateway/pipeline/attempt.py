@@ -67,8 +67,8 @@ class Attempt:
         """Leaving by any way closes an unfinished reply's socket, which stops the generation."""
         url, body = self._worker.url + self._exchange.api.path, self._exchange.job.body
         headers = passed_headers(self._client.request.headers, self._config)
-        if self._lease.rank is not None:
-            headers["x-data-parallel-rank"] = str(self._lease.rank)
+        if self._lease.data_parallel_rank is not None:
+            headers["x-data-parallel-rank"] = str(self._lease.data_parallel_rank)
         try:
             async with self._deadline:
                 self._worker.attempts.add(self._deadline)
@@ -147,7 +147,7 @@ class Attempt:
 
     def _begin(self) -> None:
         self._outcome.first_byte_at = time.monotonic()
-        self._lease.begin(self._outcome.first_byte_at)
+        self._lease.end_prefill(self._outcome.first_byte_at)
 
     def _headers(self, reply: aiohttp.ClientResponse) -> dict[str, str]:
         kept = {name: reply.headers[name] for name in REPLY_HEADERS if name in reply.headers}

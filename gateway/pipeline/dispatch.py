@@ -17,7 +17,7 @@ from gateway.request.prepared import NO_PREFIX
 from gateway.request.record import Outcome
 from gateway.workers.connections import Connections
 from gateway.workers.worker import BUSY_STATUSES
-from router import RETRY_SECONDS, Lease, NoWorkerError
+from router import Lease, NoWorkerError
 
 # A request may be what kills its worker, so it is not handed round the pool.
 MAX_SENDS = 2
@@ -67,7 +67,8 @@ class Dispatcher:
                 if not error.sent:
                     self._fleet.mark_down(worker, str(error))
             finally:
-                _release(lease, outcome)
+                served = outcome.first_byte_at is not None
+                lease.release(time.monotonic(), outcome.usage, served=served)
         return _give_up(failure, model, outcome)
 
     async def complete(self, body: Mapping[str, Any]) -> bytes:
@@ -98,15 +99,9 @@ async def _silent(model: Model, exclude: frozenset[str]) -> frozenset[str]:
 
 async def _admit(exchange: Exchange, model: Model, unfit: _Unfit) -> Lease | None:
     """A first attempt may wait for room in a cache. The router bounds the wait."""
-    prefix, router = exchange.job.prefix, model.router
-    now = since = time.monotonic()
-    try:
-        while not (lease := router.admit(prefix, now, unfit(), waited_seconds=now - since)):
-            await asyncio.sleep(RETRY_SECONDS)
-            now = time.monotonic()
-    except NoWorkerError:
-        return None
-    return lease
+    with suppress(NoWorkerError):
+        return await model.router.acquire(exchange.job.prefix, time.monotonic, asyncio.sleep, unfit)
+    return None
 
 
 async def _reroute(
@@ -119,16 +114,6 @@ async def _reroute(
         with suppress(NoWorkerError):
             return model.router.route(exchange.job.prefix, time.monotonic(), out | unfit())
     return None
-
-
-def _release(lease: Lease, outcome: Outcome) -> None:
-    usage = outcome.usage
-    lease.release(
-        time.monotonic(),
-        cached_tokens=usage.cached_tokens if usage else None,
-        output_tokens=usage.output_tokens if usage else 0,
-        served=outcome.first_byte_at is not None,
-    )
 
 
 def _give_up(failure: WorkerFailedError | None, model: Model, outcome: Outcome) -> web.Response:

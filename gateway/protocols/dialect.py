@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from gateway.base.errors import ApiError
-from gateway.request.record import Usage
+from router import Usage
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ import re
 from itertools import pairwise
 
 from gateway.protocols.dialect import Dialect
-from gateway.request.record import Usage
+from router import Usage
 
 MAX_EVENT_BYTES = 16 * 2**20
 _EVENT_END = re.compile(rb"\n\r?\n")

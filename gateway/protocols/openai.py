@@ -9,7 +9,7 @@ import msgspec
 
 from gateway.base.errors import ApiError
 from gateway.protocols.dialect import Answer, Dialect, Reading, error_status, event, new_id
-from gateway.request.record import Usage
+from router import Usage
 
 
 class _Details(msgspec.Struct):

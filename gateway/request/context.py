@@ -76,7 +76,8 @@ class Terms:
         return messages
 
     def prefix(self, ids: "array[int]", head: bytes) -> Prefix:
-        return Prefix.of(ids, scope=cache_scope(self.adapter, self.salt), head=self.session or head)
+        scope = cache_scope(self.adapter, self.salt)
+        return Prefix.of(ids, scope=scope, session_id=self.session, opening=head)
 
     def stamp(self, body: Body) -> dict[str, Any]:
         return stamp(body, self.name, self.tenant)

@@ -17,7 +17,7 @@ from router import Prefix
 
 # A thread costs more than a small body's work, and a large body's work would hold up streams.
 INLINE_BYTES = 128 * 1024
-NO_PREFIX = Prefix.of(array("I"), scope="", head=b"")
+NO_PREFIX = Prefix.of(array("I"), scope="")
 """Routes by load."""
 
 

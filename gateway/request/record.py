@@ -5,17 +5,9 @@ from dataclasses import dataclass, field
 from budget import Cut
 from budget.pools import Pool, PoolUse
 from gateway.config.prices import Prices
+from router import Usage
 
 CLIENT_LEFT = 499
-
-
-@dataclass(frozen=True, slots=True)
-class Usage:
-    """The worker's own count. It may leave out what was cached."""
-
-    prompt_tokens: int
-    cached_tokens: int | None
-    output_tokens: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ from array import array
 from dataclasses import dataclass, field
 
 from gateway.simulator.cache import BlockCache
-from router import Load
+from router import WorkerLoad
 
 _HALF_SPEED_REQUESTS = 32
 """With this many others in the batch, an output token takes twice as long."""
@@ -75,9 +75,9 @@ class Engine:
         self._jobs.remove(job)
         self._release(job)
 
-    def load(self, now: float) -> Load:
+    def load(self, now: float) -> WorkerLoad:
         running = [job for job in self._jobs if job.first_token_at <= now]
-        return Load(len(running), len(self._jobs) - len(running), self.cache.usage)
+        return WorkerLoad(len(running), len(self._jobs) - len(running), self.cache.usage)
 
     def _make_room(self, hashes: list[int], starts_at: float) -> tuple[float, int]:
         """When a prompt can start, and how many jobs will still be running then."""

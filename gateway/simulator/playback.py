@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from itertools import count
 from math import inf
 from random import Random
+from types import coroutine
 from typing import Any
 
 from gateway.simulator.engine import Engine
-from router import RETRY_SECONDS, Capacity, Lease, Prefix, Router, RoutingConfig
+from router import Capacity, Lease, Prefix, Router, RoutingConfig, Usage
 
 _SCRAPE_SECONDS = 1.0
 
@@ -104,21 +105,29 @@ class _Pool:
 
     def serve(self, client: Client, until: float) -> _Process:
         now = client.start_at
+
+        def clock() -> float:
+            return now
+
+        @coroutine
+        def sleep(seconds: float) -> Generator[float, None, None]:
+            nonlocal now
+            yield (now := now + seconds)
+
         for turn in client.turns:
             arrived_at = now = now + turn.pause_seconds
             if now > until:
                 return
             yield now
             router, prefix = self._dice.choice(self._routers), turn.prefix
-            while not (lease := router.admit(prefix, now, waited_seconds=now - arrived_at)):
-                yield (now := now + RETRY_SECONDS)
+            lease = yield from router.acquire(prefix, clock, sleep).__await__()
             engine = self._engines[lease.worker]
             ids = memoryview(prefix.packed_ids).cast("I")
             job = engine.admit(ids, now, output_tokens=turn.output_tokens, salt=turn.salt)
             cached = job.cached_tokens
             yield Served(turn, lease, cached, arrived_at, now, job.first_token_at, job.done_at)
             yield job.first_token_at
-            lease.begin(job.first_token_at)
+            lease.end_prefill(job.first_token_at)
             yield (now := job.done_at)
             engine.finish(job)
-            lease.release(now, cached_tokens=cached, output_tokens=turn.output_tokens)
+            lease.release(now, Usage(prefix.tokens, cached, turn.output_tokens))

@@ -10,7 +10,7 @@ from statistics import fmean
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
-from router import Capacity, Load
+from router import Capacity, WorkerLoad
 
 # The page has hundreds of histogram lines, and parsing them all would hold up the event loop.
 _WANTED = re.compile(
@@ -28,7 +28,7 @@ class Scrape:
     """None is unknown."""
 
     capacity: Capacity = field(default_factory=Capacity)
-    load: Load | None = None
+    load: WorkerLoad | None = None
     started_at: float | None = None
     processed_tokens: int | None = None
     """Prompt and generated tokens so far. It stands still while a worker makes no progress."""
@@ -67,12 +67,12 @@ def _total(samples: list[Sample]) -> int | None:
     return int(sum(sample.value for sample in samples)) if samples else None
 
 
-def _load(series: _Series) -> Load | None:
+def _load(series: _Series) -> WorkerLoad | None:
     running = _total(series["num_requests_running"])
     if running is None:
         return None
     usage = series["kv_cache_usage_perc"] or series["gpu_cache_usage_perc"]  # its older name
-    return Load(
+    return WorkerLoad(
         running=running,
         waiting=_total(series["num_requests_waiting"]) or 0,
         kv_usage=fmean(sample.value for sample in usage) if usage else None,

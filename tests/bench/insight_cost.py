@@ -12,7 +12,8 @@ from gateway.diagnostics.timeline import Timeline
 from gateway.metrics.series import Metrics
 from gateway.offline.staging import body_of, stages
 from gateway.protocols.chat import CHAT
-from gateway.request.record import Outcome, Usage
+from gateway.request.record import Outcome
+from router import Usage
 from tests.gateway.diagnostics.traffic import scripts, with_clock
 from tests.support.models import model_folder
 

@@ -18,7 +18,7 @@ COLUMNS = ("requests", "prompt", "prefill", "saved", "mean ms", "p99 ms", "busie
 def simulate(clients, config, spec, workers, **options):
     def turns(asks):
         for ask in asks:
-            prefix = Prefix.of(ask.ids, scope="", head=ask.conversation.encode())
+            prefix = Prefix.of(ask.ids, scope="", session_id=ask.conversation.encode())
             yield Turn(prefix, ask.output_tokens, ask.pause_seconds)
 
     engines = [Engine(spec) for _ in range(workers)]

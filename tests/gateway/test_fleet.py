@@ -9,7 +9,7 @@ from budget.counting import ChatTokenizer
 from budget.errors import TokenizerError
 from budget.fit import Fitter
 from gateway.workers.scrape import parse_scrape
-from router import Capacity, Load
+from router import Capacity, WorkerLoad
 from tests.support.models import model_folder
 from tests.support.rig import ask, until
 
@@ -110,10 +110,12 @@ vllm:cache_config_info{{block_size="32",engine="{0}",kv_cache_size_tokens="None"
 num_gpu_blocks="10"}} 1
 """
     scrape = parse_scrape(engine.format(0, 0.25) + engine.format(1, 0.75))
-    assert scrape.load == Load(4, 2, 0.5, ranks=(Load(2, 1, 0.25), Load(2, 1, 0.75)))
+    assert scrape.load == WorkerLoad(
+        4, 2, 0.5, ranks=(WorkerLoad(2, 1, 0.25), WorkerLoad(2, 1, 0.75))
+    )
     assert scrape.capacity == Capacity(32, 160, ranks=2)  # the ten blocks are those of both ranks
     older = parse_scrape("vllm:num_requests_running 1\nvllm:gpu_cache_usage_perc 0.5\n")
-    assert (older.load, older.capacity) == (Load(1, 0, 0.5), Capacity())
+    assert (older.load, older.capacity) == (WorkerLoad(1, 0, 0.5), Capacity())
     assert parse_scrape("").load is None
 
 

@@ -3,7 +3,7 @@
 from array import array
 from random import Random
 
-from router import Capacity, Prefix, Router, RoutingConfig
+from router import Capacity, Prefix, Router, RoutingConfig, Usage
 
 
 def text(name, tokens):
@@ -12,7 +12,7 @@ def text(name, tokens):
 
 
 def prompt(*parts, head="", scope="model"):
-    return Prefix.of(sum(parts, array("I")), scope=scope, head=str(head).encode())
+    return Prefix.of(sum(parts, array("I")), scope=scope, session_id=str(head).encode())
 
 
 def pool(workers=4, cache_tokens=1 << 20, block_tokens=16, **settings):
@@ -22,9 +22,9 @@ def pool(workers=4, cache_tokens=1 << 20, block_tokens=16, **settings):
     return router
 
 
-def serve(router, prefix, now=0, **outcome):
+def serve(router, prefix, now=0, cached_tokens=None, output_tokens=0, served=True):
     """One whole request."""
     lease = router.route(prefix, now)
-    lease.begin(now)
-    lease.release(now, **outcome)
+    lease.end_prefill(now)
+    lease.release(now, Usage(prefix.tokens, cached_tokens, output_tokens), served=served)
     return lease

@@ -43,7 +43,7 @@ def test_prompts_that_differ_only_after_20000_tokens_are_told_apart():
 def test_conversations_that_open_alike_each_return_to_their_own_worker():
     router, homes = pool(), {}
     for user, home in enumerate(["w0", "w1", "w2", "w3"]):
-        others = set(router.workers()) - {home}
+        others = set(router.stats()) - {home}
         router.route(prompt(SYSTEM, text(user, 4000), head="hi"), 0, others).release(0)
         homes[user] = home
     for user, home in homes.items():
@@ -61,7 +61,7 @@ def test_scopes_share_no_cache():
 def test_a_miss_is_recorded_at_dispatch_under_every_policy(policy):
     router = pool(policy=policy)
     first = router.route(prompt(text("a", 1024), head="a"), 0)
-    others = set(router.workers()) - {first.worker}
+    others = set(router.stats()) - {first.worker}
     second = router.route(prompt(text("a", 2000), head="a"), 0, others)
     assert (first.predicted_cached_tokens, second.predicted_cached_tokens) == (0, 1024)
 

@@ -4,8 +4,8 @@ from random import Random
 
 import pytest
 
+from router.hashing import BLOCK_TOKENS
 from router.index import PrefixIndex
-from router.prefix import BLOCK_TOKENS
 from tests.router.prompts import prompt, text
 
 BLOCKS = 30
@@ -19,14 +19,14 @@ def test_it_keeps_what_a_plain_lru_of_blocks_keeps(seed):
         if running and dice.random() < 0.6:
             prefix, held = running.pop(dice.randrange(len(running)))
             index.release(held, now)
-            for digest in reversed(prefix.chain):
+            for digest in reversed(prefix.block_hashes):
                 lru.move_to_end(digest)
         else:
             sent.append(dice.choice(sent)[: dice.randrange(2000)] + text(now, dice.randrange(500)))
             prefix = prompt(sent[-1])
             running.append((prefix, index.hold(prefix)))
-            lru.update(dict.fromkeys(prefix.chain))
-        in_use = {digest for prefix, _ in running for digest in prefix.chain}
+            lru.update(dict.fromkeys(prefix.block_hashes))
+        in_use = {digest for prefix, _ in running for digest in prefix.block_hashes}
         idle = [digest for digest in lru if digest not in in_use]
         for digest in idle[: max(0, len(lru) - BLOCKS - 1)]:
             del lru[digest]

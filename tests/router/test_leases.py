@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from router import Capacity, Load, NoWorkerError
+from router import Capacity, NoWorkerError, Usage, WorkerLoad
 from tests.router.prompts import pool, prompt, serve, text
 
 ACTIONS = ("route", "begin", "release", "abandon", "observe", "forget", "replace", "flap")
@@ -21,33 +21,33 @@ def test_counts_are_never_negative_and_zero_at_rest(steps):
         if action == "route":
             leases.append(router.route(prompt(text(number, 40 * now), head=number), now))
         elif action == "begin" and lease:
-            lease.begin(now)
+            lease.end_prefill(now)
         elif action in ("release", "abandon") and lease:
-            lease.release(now, cached_tokens=0, served=action == "release")
+            lease.release(now, Usage(0, 0, 0), served=action == "release")
         elif action == "observe":
-            router.observe(name, Load(number, 0), now)
+            router.observe(name, WorkerLoad(number, 0), now)
         elif action == "forget":
-            router.forget(name)
+            router.reset_cache(name)
         elif action == "replace":
             router.remove(name)
             router.add(name, Capacity(16, 2048), now)
         elif action == "flap":
             router.set_available(name, False)
             router.set_available(name, True)
-        for stats in router.workers().values():
+        for stats in router.stats().values():
             assert min(stats.in_flight, stats.prefill_tokens) >= 0
             assert stats.indexed_tokens <= 2048
     for lease in leases:
         lease.release(len(steps))
-    assert {(s.in_flight, s.prefill_tokens) for s in router.workers().values()} == {(0, 0)}
+    assert {(s.in_flight, s.prefill_tokens) for s in router.stats().values()} == {(0, 0)}
 
 
 def test_a_health_check_leaves_the_leases_alone():
     router = pool(workers=1)
     router.route(prompt(text("a", 500)), 0)
-    router.observe("w0", Load(0, 0), 1)
+    router.observe("w0", WorkerLoad(0, 0), 1)
     router.add("w0", Capacity(16, 4096), 1)
-    stats = router.workers()["w0"]
+    stats = router.stats()["w0"]
     assert (stats.in_flight, stats.prefill_tokens) == (1, 500)
 
 
@@ -69,7 +69,7 @@ def test_the_index_is_as_large_as_the_cache_and_evicts_tails_first():
     router = pool(workers=1, cache_tokens=8192)
     serve(router, prompt(text("old", 6144), head="old"))
     serve(router, prompt(text("new", 4096), head="new"))
-    assert router.workers()["w0"].indexed_tokens == 8192
+    assert router.stats()["w0"].indexed_tokens == 8192
     again = serve(router, prompt(text("old", 6144), head="old"))
     assert 4096 <= again.predicted_cached_tokens < 4096 + 128
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from router import Capacity, Load
+from router import Capacity, WorkerLoad
 from tests.router.prompts import pool, prompt, serve, text
 
 
@@ -22,17 +22,17 @@ def test_a_burst_between_two_reports_spreads():
 def test_a_request_that_a_worker_reports_is_not_counted_twice():
     router = pool(workers=2, policy="least_loaded")
     burst(router, 8)
-    router.observe("w0", Load(4, 0), 0)
+    router.observe("w0", WorkerLoad(4, 0), 0)
     assert burst(router, 8, now=1) == {"w0": 4, "w1": 4}
 
 
-@pytest.mark.parametrize("load", [Load(10, 30), Load(0, 0, kv_usage=0.95)])
+@pytest.mark.parametrize("load", [WorkerLoad(10, 30), WorkerLoad(0, 0, kv_usage=0.95)])
 def test_a_worker_that_others_keep_busy_is_avoided_until_its_report_is_stale(load):
     router = pool()
     router.observe("w0", load, 0)
     assert "w0" not in {serve(router, prompt(text(n, 300)), 1).worker for n in range(20)}
     assert burst(router, 40, now=20)["w0"] >= 8
-    assert router.workers()["w0"].load_age_seconds == 20
+    assert router.stats()["w0"].load_age_seconds == 20
 
 
 def test_a_newcomer_does_not_queue_behind_a_long_prefill():
@@ -54,7 +54,7 @@ def test_a_larger_cache_gets_more_conversations():
     router.add("large", Capacity(16, 200_000), 0)
     for user in range(60):
         serve(router, prompt(text(user, 5000), head=user))
-    seats = {name: stats.seats for name, stats in router.workers().items()}
+    seats = {name: stats.seats for name, stats in router.stats().items()}
     assert seats.pop("large") > 2 * max(seats.values())
 
 
@@ -62,7 +62,7 @@ def test_an_overloaded_worker_sheds_a_short_conversation_and_keeps_a_long_one():
     router = pool()
     for tokens in (1000, 60_000):
         router.route(prompt(text(tokens, tokens), head=tokens), 0, {"w1", "w2", "w3"}).release(0)
-    router.observe("w0", Load(30, 0), 0)
+    router.observe("w0", WorkerLoad(30, 0), 0)
     assert serve(router, prompt(text(1000, 1100), head=1000)).moved
     lease = serve(router, prompt(text(60_000, 60_100), head=60_000))
     assert (lease.worker, lease.best_cached_tokens) == ("w0", 60_000)
@@ -78,9 +78,9 @@ def test_available_hits_are_told_from_predicted_ones():
 def test_a_counter_that_falls_means_a_restart():
     router = pool(workers=1)
     serve(router, prompt(text("a", 1024)))
-    router.observe("w0", Load(0, 0, queried_tokens=1024), 1)
-    assert router.workers()["w0"].indexed_tokens == 1024
-    router.observe("w0", Load(0, 0, queried_tokens=0), 2)
+    router.observe("w0", WorkerLoad(0, 0, queried_tokens=1024), 1)
+    assert router.stats()["w0"].indexed_tokens == 1024
+    router.observe("w0", WorkerLoad(0, 0, queried_tokens=0), 2)
     assert serve(router, prompt(text("a", 2000)), 2).predicted_cached_tokens == 0
 
 
@@ -104,5 +104,5 @@ def test_hits_that_a_worker_never_confirms_stop_holding_conversations_to_it():
     for turn in range(5):
         prefix = prompt(text("a", 60_000 + turn), head="a")
         home = serve(router, prefix, cached_tokens=0).worker
-    router.observe(home, Load(30, 0), 0)
+    router.observe(home, WorkerLoad(30, 0), 0)
     assert serve(router, prompt(text("a", 61_000), head="a")).worker != home

@@ -4,14 +4,15 @@ from itertools import count
 
 import pytest
 
-from router import RETRY_SECONDS, Load, RoutingConfig
+from router import RoutingConfig, WorkerLoad
+from router.router import RETRY_SECONDS
 from tests.router.prompts import pool, prompt, serve, text
 
 SYSTEM = text("system", 2048)
 
 
 def booked(router, now=None):
-    stats = router.workers(now).values()
+    stats = router.stats(now).values()
     return sum(s.seats for s in stats), sum(s.seated_tokens for s in stats)
 
 
@@ -90,7 +91,7 @@ def test_an_evicted_conversation_waits_one_round_at_most(most, expected):
     seconds = waited(router, turn(0, 8100), now)
     assert seconds <= most
     assert seconds == pytest.approx(expected, abs=0.11)
-    assert router.workers()["w0"].waits == (most > 0)
+    assert router.stats()["w0"].waits == (most > 0)
 
 
 def test_a_reload_turns_waiting_off_and_keeps_the_seats():
@@ -110,7 +111,7 @@ def test_the_evicted_conversation_moves_to_a_worker_with_room_and_the_rest_stay(
     router, now = crowded(workers=2)
     leases = [serve(router, turn(user, 8100), now) for user in range(5)]
     assert [lease.worker for lease in leases] == ["w1", "w0", "w0", "w0", "w0"]
-    assert router.workers()["w1"].moves == 1
+    assert router.stats()["w1"].moves == 1
 
 
 def test_offloading_enlarges_the_cache():
@@ -122,7 +123,7 @@ def test_replicas_move_the_same_conversations_whichever_they_meet_first():
     def moved(users):
         router = pool(workers=2, cache_tokens=36_000)
         for name in ("w0", "w1"):
-            router.observe(name, Load(5, 0), 0)  # another gateway's requests
+            router.observe(name, WorkerLoad(5, 0), 0)  # another gateway's requests
         for user in users:
             router.route(turn(user, 8000), 1, exclude={"w1"}).release(1)
         return {user for user in users if serve(router, turn(user, 8100), 1).worker == "w1"}

@@ -12,8 +12,7 @@ from budget.prompt import Request
 from gateway.diagnostics.causes.fingerprint import Change, Part, first_difference
 from gateway.diagnostics.causes.recent import SeenBlocks
 from gateway.diagnostics.causes.turns import Comparison, Turns
-from router import Prefix
-from router.prefix import BLOCK_TOKENS
+from router import BLOCK_TOKENS, Prefix
 
 _SEEN_BLOCKS = 1 << 17
 
@@ -68,7 +67,7 @@ class Diagnoser:
 
     def diagnose(self, sent: Sent) -> Diagnosis:
         prefix, tokens, broken = sent.prefix, sent.prefix.tokens, None
-        links = self._seen.add(prefix.chain, sent.arrived_at)
+        links = self._seen.add(prefix.block_hashes, sent.arrived_at)
         seen = (links - 1) * BLOCK_TOKENS
         if sent.request:
             comparison = self._turns.add(sent.request, prefix, sent.original_tokens, links)

@@ -40,7 +40,7 @@ class Turn:
         return _TURN_BYTES + 8 * len(self.messages)
 
     def starts(self, prefix: Prefix) -> bool:
-        return prefix.tokens >= self.tokens and prefix.digest(self.tokens) == self.ids_digest
+        return prefix.tokens >= self.tokens and prefix.hash_first(self.tokens) == self.ids_digest
 
 
 @dataclass(slots=True)
@@ -66,8 +66,8 @@ class Turns:
 
     def add(self, request: Request, prefix: Prefix, original_tokens: int, links: int) -> Comparison:
         """`links` is how much of the prefix's chain has been seen."""
-        seed = prefix.chain[0] ^ self._secret
-        before = self._turns.get(prefix.chain[links - 1]) if links else None
+        seed = prefix.scope_hash ^ self._secret
+        before = self._turns.get(prefix.block_hashes[links - 1]) if links else None
         new = request["messages"][before.end :] if before else []
         # The usual case: the prompt grew by one turn, so only the new messages are read. After
         # more turns, a prompt that was cut or edited may still start with its first request.
@@ -113,8 +113,8 @@ class Turns:
 
 
 def _turn(preamble: Preamble, hashes: "array[int]", prefix: Prefix, original_tokens: int) -> Turn:
-    keys = (prefix.chain[-1], *_keys(preamble.name, hashes))
-    digest = prefix.digest(prefix.tokens)
+    keys = (prefix.block_hashes[-1], *_keys(preamble.name, hashes))
+    digest = prefix.hash_first(prefix.tokens)
     return Turn(preamble, hashes, prefix.tokens, original_tokens, digest, keys)
 
 

@@ -13,11 +13,11 @@ from gateway.models.counting import check_parity
 from gateway.models.tokenizers import Tokenizers
 from gateway.offline.check.finding import Finding, failed, ok, warning
 from gateway.protocols.openai import OPENAI
-from gateway.request.record import Usage
 from gateway.workers.card import Card, parse_card
 from gateway.workers.connections import Connections, describe_failure
 from gateway.workers.kv_events.sources import find_sources
 from gateway.workers.scrape import Scrape, parse_scrape
+from router import Usage
 
 GENERATE_SECONDS = 120
 MIN_PROMPT_WORDS = 256

@@ -8,7 +8,7 @@ import msgspec
 
 from gateway.base.errors import ApiError
 from gateway.protocols.dialect import Answer, Dialect, Reading, event, new_id
-from gateway.request.record import Usage
+from router import Usage
 
 _KINDS = {
     400: "invalid_request_error",

@@ -10,7 +10,7 @@ import msgspec
 from gateway.base.errors import ApiError
 from gateway.protocols.dialect import Answer, Dialect, Reading, error_status, event, new_id
 from gateway.protocols.openai import OPENAI
-from gateway.request.record import Usage
+from router import Usage
 
 
 class _Details(msgspec.Struct):

@@ -1,13 +1,13 @@
-"""Reads vLLM's event batches into the router's picture of one cache."""
+"""This module decodes vLLM's batches of KV events and hands each event to the router."""
 
 from typing import Any
 
 import msgspec
 
-from router import Cache, cache_scope
+from router import cache_scope, kv_events
 
 _WHOLE_PREFIX_KINDS = (None, "full_attention", "mla_attention", "sink_full_attention")
-_OFFLOADED = {None: False, "GPU": False, "CPU": True}
+_TIERS = {None: kv_events.Tier.GPU} | {tier.value: tier for tier in kv_events.Tier}
 
 
 class _Event(msgspec.Struct, gc=False):
@@ -37,17 +37,17 @@ _DECODER = msgspec.msgpack.Decoder(_Batch)
 
 
 class Batches:
-    def __init__(self, cache: Cache) -> None:
-        self._cache = cache
+    def __init__(self, handle: kv_events.KvEventHandler) -> None:
+        self._handle = handle
         self._group: int | None = None
 
     def apply(self, payload: bytes) -> None:
         """Raises ValueError or OverflowError if the payload is not a batch of events."""
         for event in _DECODER.decode(payload).events:
             if event.type == "AllBlocksCleared":
-                self._cache.clear()
-            elif event.medium in _OFFLOADED and self._is_followed(event):
-                self._apply(event, _OFFLOADED[event.medium])
+                self._handle(kv_events.AllBlocksCleared())
+            elif event.medium in _TIERS and self._is_followed(event):
+                self._apply(event, _TIERS[event.medium])
 
     def _is_followed(self, event: _Event) -> bool:
         """Of a hybrid model's groups of blocks, one that keeps every token speaks for all."""
@@ -57,10 +57,10 @@ class Batches:
             self._group = event.group_idx or 0
         return event.group_idx in (None, self._group)
 
-    def _apply(self, event: _Event, offloaded: bool) -> None:
-        mirror, hashes = self._cache.mirror, event.block_hashes
+    def _apply(self, event: _Event, tier: kv_events.Tier) -> None:
+        hashes = event.block_hashes
         if event.type == "BlockRemoved":
-            mirror.remove(hashes, offloaded=offloaded)
+            self._handle(kv_events.BlockRemoved(hashes, tier))
         elif event.type == "BlockStored":
             parent, ids = event.parent_block_hash, event.token_ids
-            mirror.store(hashes, parent, ids, scope=event.scope(), offloaded=offloaded)
+            self._handle(kv_events.BlockStored(hashes, parent, ids, event.scope(), tier))

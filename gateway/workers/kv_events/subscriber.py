@@ -9,7 +9,7 @@ import zmq.asyncio
 from gateway.base.log import log
 from gateway.config.kv_events import Source
 from gateway.workers.kv_events.batches import Batches
-from router import Cache
+from router import kv_events
 
 _END_OF_REPLAY = 2**64 - 1
 _REPLAY_MILLISECONDS = 2000
@@ -17,14 +17,14 @@ _MOST_MESSAGE_BYTES = 64 * 2**20
 
 
 class Subscriber:
-    def __init__(self, source: Source, cache: Cache) -> None:
-        self._source, self._cache = source, cache
-        self._batches = Batches(cache)
+    def __init__(self, source: Source, handle: kv_events.KvEventHandler) -> None:
+        self._source, self._handle = source, handle
+        self._batches = Batches(handle)
         self._next = 0
         self._unreadable = False
 
     async def run(self) -> None:
-        self._cache.mirror.clear()
+        self._handle(kv_events.SubscriptionReset())
         try:
             with _connect(zmq.SUB, self._source.endpoint) as socket:
                 socket.subscribe(b"")
@@ -33,14 +33,14 @@ class Subscriber:
         except zmq.ZMQError as error:
             log("kv_events_failed", level="warning", endpoint=self._source.endpoint, why=str(error))
         finally:
-            self._cache.mirror.clear()
+            self._handle(kv_events.SubscriptionReset())
 
     async def _listen(self, socket: zmq.asyncio.Socket) -> None:
         latest = -1
         while True:
             sequence, payload = _parts(await socket.recv_multipart())
             if sequence <= latest:  # a new process
-                self._cache.clear()
+                self._handle(kv_events.AllBlocksCleared())
                 self._next = 0
             latest = sequence
             if sequence > self._next:
@@ -76,9 +76,7 @@ class Subscriber:
         await asyncio.sleep(0)  # a backlog must not hold up the streams
 
     def _lose(self) -> None:
-        """What was missed may have removed any block."""
-        self._cache.mirror.clear()
-        self._cache.doubt(time.monotonic())
+        self._handle(kv_events.EventsLost(time.monotonic()))
 
 
 def _connect(kind: int, endpoint: str) -> zmq.asyncio.Socket:

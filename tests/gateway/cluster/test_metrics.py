@@ -6,7 +6,8 @@ from budget import Cut
 from budget.pools import Pool, PoolUse
 from gateway.config.prices import Prices
 from gateway.metrics.series import Metrics
-from gateway.request.record import Count, Outcome, Usage
+from gateway.request.record import Count, Outcome
+from router import Usage
 from tests.support.rig import ask
 from tests.support.stub_worker import USAGE
 

@@ -13,8 +13,8 @@ from aiohttp import web
 from gateway.config.kv_events import KvEventsConfig, Source
 from gateway.workers.kv_events.sources import find_sources
 from gateway.workers.kv_events.subscriber import Subscriber
-from router import cache_scope
-from tests.router.prompts import pool, prompt, text
+from router import cache_scope, kv_events
+from tests.router.prompts import pool, prompt, serve, text
 from tests.support.rig import ask, until
 from tests.support.stub_worker import StubWorker
 
@@ -91,17 +91,31 @@ def story(scope=None):
 
 
 @pytest.fixture
-def follow(start, publisher):
+def handled():
+    """The types of the events that have reached the router."""
+    return []
+
+
+@pytest.fixture
+def follow(start, publisher, handled):
     """Returns a router with one worker, and a wait until it expects so many blocks of the story."""
 
     async def following(replay=True):
         router = pool(workers=1, block_tokens=BLOCK)
-        (cache,) = router.caches("w0")
+        (handler,) = router.kv_event_handlers("w0")
+
+        def handle(event):
+            handler(event)
+            handled.append(type(event))
+
+        def predicted_tokens(**how):
+            return serve(router, story(**how), served=False).predicted_cached_tokens
+
         replay_endpoint = publisher.replay_endpoint if replay else None
         source = Source(endpoint=publisher.endpoint, replay_endpoint=replay_endpoint)
-        start(Subscriber(source, cache).run())
+        start(Subscriber(source, handle).run())
         await publisher.subscribed()
-        return router, lambda n, **how: until(lambda: cache.tokens(story(**how)) == n * BLOCK)
+        return router, lambda n, **how: until(lambda: predicted_tokens(**how) == n * BLOCK)
 
     return following
 
@@ -151,13 +165,14 @@ async def test_a_sequence_that_starts_again_is_a_new_process(publisher, follow):
     await expects(2)
 
 
-async def test_blocks_from_before_the_subscription_are_placed_by_a_request(publisher, follow):
+async def test_blocks_from_before_the_subscription_are_placed_by_a_request(
+    publisher, follow, handled
+):
     await publisher.send(stored(0, 6))
     router, expects = await follow(replay=False)
     lease = router.route(story(), 0)
     await publisher.send(stored(6, 20))
-    (cache,) = router.caches("w0")
-    await until(lambda: cache.mirror.block_tokens)
+    await until(lambda: kv_events.BlockStored in handled)
     lease.release(0, served=False)
     await expects(20)
 

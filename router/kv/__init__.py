@@ -1,0 +1,1 @@
+"""This package tracks which blocks each engine holds in its prefix cache."""
