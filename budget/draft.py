@@ -8,19 +8,19 @@ from budget.errors import ContextOverflowError, QuestionForUser
 from budget.fitted import Cut, Fitted
 from budget.ledger import Ledger
 from budget.pools import MessageCost, Pool, PoolUse
-from budget.prompt import Request
+from budget.prompt import ChatRequest
 from budget.rewrites.asking import apply_answers, question
-from budget.rewrites.search import ALWAYS_WHOLE_TOKENS, NEVER_WHOLE_TOKENS, search_documents
+from budget.rewrites.search import ALWAYS_SEARCHED_TOKENS, NEVER_SEARCHED_TOKENS, search_documents
 from budget.rewrites.tools import shorten_tools
 from budget.rules import output_limit
 from budget.summaries.constraints import ConstraintList
 from budget.summaries.history import HistorySummaries
-from budget.summaries.shelf import Shelf
+from budget.summaries.store import SummaryStore
 from budget.trim import Trim
 
 
 class Draft:
-    def __init__(self, ledger: Ledger, request: Request, sent: Fitted) -> None:
+    def __init__(self, ledger: Ledger, request: ChatRequest, sent: Fitted) -> None:
         self._ledger, self._rules = ledger, ledger.rules
         self._request, self._sent = request, sent
         self._given = request["messages"]
@@ -39,29 +39,29 @@ class Draft:
         if config.tool_descriptions:
             shortened = shorten_tools(self._request, config.tool_descriptions)
             self._take("shorten_tools", Pool.SYSTEM_SCHEMA, shortened)
-        if config.search_documents and self._uncut.prompt.tokens > ALWAYS_WHOLE_TOKENS:
+        if config.search_documents and self._uncut.prompt.tokens > NEVER_SEARCHED_TOKENS:
             room = rules.quotas.get(Pool.RETRIEVAL, rules.budget // 2)
-            whole_tokens = min(max(room, ALWAYS_WHOLE_TOKENS), NEVER_WHOLE_TOKENS)
+            whole_tokens = min(max(room, NEVER_SEARCHED_TOKENS), ALWAYS_SEARCHED_TOKENS)
             request, conversation = self._request, ledger.read(self._request)
             found = search_documents(
                 request, conversation, whole_tokens, ledger.counter, ledger.memo
             )
             self._take("search_documents", Pool.RETRIEVAL, found)
 
-    def use_summaries(self, shelf: Shelf) -> None:
+    def use_summaries(self, store: SummaryStore) -> None:
         rules, count = self._rules, self._ledger.counter.count
         conversation = self._ledger.read(self._request)
         prefix_is_new = False
         if quota := rules.quotas.get(Pool.USER_CONSTRAINTS):
             exempt = exempt_turns(conversation, len(self._uncut.tools or ()))
             constraints = ConstraintList(
-                conversation, quota, rules.budget, shelf, count, borrow=rules.config.borrow
+                conversation, quota, rules.budget, store, count, borrow=rules.config.borrow
             )
             listed = constraints.apply(self._request, exempt)
             self._take("list_constraints", Pool.USER_CONSTRAINTS, listed)
             prefix_is_new = constraints.entered_now
         self._summaries = HistorySummaries(
-            conversation, rules.summary_tokens, rules.budget, shelf, count, prefix_is_new
+            conversation, rules.summary_tokens, rules.budget, store, count, prefix_is_new
         )
 
     def cut(self, may_ask: bool) -> Fitted:
@@ -86,7 +86,7 @@ class Draft:
             overflow = ContextOverflowError(sent_tokens, tokens, rules.budget, rules.window)
             raise QuestionForUser(text, overflow)
 
-    def _take(self, step: str, pool: Pool, request: Request) -> None:
+    def _take(self, step: str, pool: Pool, request: ChatRequest) -> None:
         if request is not self._request:
             before = self._uncut.prompt.tokens
             self._request, self._uncut = request, self._ledger.uncut(request)

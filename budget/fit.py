@@ -9,9 +9,9 @@ from budget.errors import ContextOverflowError
 from budget.fitted import Fitted
 from budget.ledger import Ledger
 from budget.memo import Memo
-from budget.prompt import Counter, Request
+from budget.prompt import ChatRequest, TokenCounter
 from budget.rules import Rules, output_limit
-from budget.summaries.shelf import Shelf
+from budget.summaries.store import SummaryStore
 
 
 class Fitter:
@@ -24,10 +24,10 @@ class Fitter:
         self._rules = rules = Rules(config, model_window, expects_passages)
         self._memo = Memo()
         self.config = config
-        self.window, self.reserve, self.budget = rules.window, rules.reserve, rules.budget
+        self.window, self.reserve_tokens, self.budget = rules.window, rules.reserve, rules.budget
         self.warnings = rules.warnings()
         """What is doubtful about the config in this window."""
-        self.blocking = bool(config.summaries or config.search_documents)
+        self.may_block = bool(config.summaries or config.search_documents)
         """Whether even a small request may wait for a store, or take long."""
 
     def admits(self, prompt_tokens: int, output_tokens: int | None) -> bool:
@@ -36,21 +36,21 @@ class Fitter:
 
     def fit(
         self,
-        request: Request,
-        counter: Counter,
+        request: ChatRequest,
+        counter: TokenCounter,
         mode: Mode | None = None,
         *,
         tool_groups: Collection[str] = (),
-        shelf: Shelf | None = None,
-        postscript: str = "",
+        store: SummaryStore | None = None,
+        suffix: str = "",
     ) -> Fitted:
         """Raises `ContextOverflowError` or `InvalidRequestError`.
 
-        A `postscript`, such as a clock, ends the last message of this request alone. It is added
+        A `suffix`, such as a clock, ends the last message of this request alone. It is added
         after the cut, which so reads each message as the next request will hold it.
         """
         rules, mode = self._rules, Mode(mode or self.config.mode)
-        ledger = Ledger(rules, counter, self._memo, postscript)
+        ledger = Ledger(rules, counter, self._memo, suffix)
         fitted = sent = ledger.uncut(request)
         has_options = rules.cuts_within_budget or rules.rewrites
         if mode is Mode.OFF or (sent.prompt.tokens <= self.budget and not has_options):
@@ -58,8 +58,8 @@ class Fitter:
         if mode is not Mode.REJECT:
             draft = Draft(ledger, request, sent)
             draft.rewrite(tool_groups)
-            if shelf and self.config.summaries and mode is Mode.TRIM:
-                draft.use_summaries(shelf)
+            if store and self.config.summaries and mode is Mode.TRIM:
+                draft.use_summaries(store)
             fitted = draft.cut(may_ask=mode is Mode.TRIM)
         if mode is Mode.OBSERVE:
             return replace(sent, cuts=fitted.cuts, step_turns=fitted.step_turns)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from budget.pools import MessageCost, Pool, PoolUse
-from budget.prompt import Prompt, Request
+from budget.prompt import ChatRequest, Prompt
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +18,7 @@ class Cut:
 
 @dataclass(frozen=True, slots=True)
 class Fitted:
-    request: Request
+    request: ChatRequest
     """What to forward: the very object that was given, if nothing changed."""
     prompt: Prompt
     original_tokens: int

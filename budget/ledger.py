@@ -6,7 +6,7 @@ from functools import partial
 from budget.chat.adapter import read_chat
 from budget.chat.costs import switches
 from budget.chat.marks import without_marks
-from budget.chat.text import with_postscript
+from budget.chat.text import with_suffix
 from budget.cutting.spans import Conversation, Edits, Kind
 from budget.cutting.tally import (
     NO_WEIGHTS,
@@ -20,7 +20,7 @@ from budget.fitted import Fitted
 from budget.memo import Memo
 from budget.messages import SYSTEM_ROLES
 from budget.pools import MessageCost, Pool, PoolUse
-from budget.prompt import Counter, Request
+from budget.prompt import ChatRequest, TokenCounter
 from budget.rules import Rules
 
 
@@ -29,18 +29,18 @@ class Ledger:
     """Its requests still have their marks. Those in a `Fitted` do not."""
 
     rules: Rules
-    counter: Counter
+    counter: TokenCounter
     memo: Memo
-    postscript: str = ""
+    suffix: str = ""
 
-    def read(self, request: Request, *, for_cut: bool = False) -> Conversation:
+    def read(self, request: ChatRequest, *, for_cut: bool = False) -> Conversation:
         return read_chat(request, self.rules.signs, self.counter, self.memo, for_cut=for_cut)
 
-    def forwarded(self, request: Request) -> Request:
+    def forwarded(self, request: ChatRequest) -> ChatRequest:
         request = without_marks(request)
-        return with_postscript(request, self.postscript) if self.postscript else request
+        return with_suffix(request, self.suffix) if self.suffix else request
 
-    def uncut(self, request: Request) -> Fitted:
+    def uncut(self, request: ChatRequest) -> Fitted:
         """Checks the request's shape as well."""
         forwarded = self.forwarded(request)
         prompt = self.counter.prompt(forwarded)
@@ -52,7 +52,7 @@ class Ledger:
     ) -> dict[Pool, PoolUse]:
         return pool_use(conversation, edits, totals, self.counter.count, self.rules.quotas)
 
-    def _uncut_pools(self, request: Request, tokens: int) -> dict[Pool, PoolUse]:
+    def _uncut_pools(self, request: ChatRequest, tokens: int) -> dict[Pool, PoolUse]:
         """Reads only the last turn, if all before it was an earlier request."""
         messages = request["messages"]
         roles = [message["role"] for message in messages]
@@ -75,7 +75,7 @@ class Ledger:
         weights = self.memo.extend(self.counter, purpose, messages, known, weigh)
         return uncut_pool_use(weights, read[0], tokens, self.rules.quotas)
 
-    def _uncut_costs(self, request: Request) -> list[MessageCost]:
+    def _uncut_costs(self, request: ChatRequest) -> list[MessageCost]:
         return message_costs(self.read(request), Edits({}, ()), self.counter.count)
 
 

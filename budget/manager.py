@@ -4,7 +4,7 @@ import logging
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from budget.chat.marks import MARK
+from budget.chat.marks import POOL_MARK
 from budget.config import BudgetConfig
 from budget.counting import ChatTokenizer
 from budget.errors import InvalidRequestError
@@ -80,4 +80,4 @@ def _passage(document: object) -> dict[str, Any]:
         document = "\n".join(f"{key}: {value}" for key, value in document.items())
     if not isinstance(document, str):
         raise InvalidRequestError("A document must be a string or a mapping.", "retrieved_docs")
-    return {"type": "text", "text": f"{document}\n", MARK: Pool.RETRIEVAL}
+    return {"type": "text", "text": f"{document}\n", POOL_MARK: Pool.RETRIEVAL}

@@ -15,13 +15,13 @@ TEXT_FIELDS = {
 _SEARCHED_CALLS = 64
 
 
-class OpenCalls:
+class PendingCalls:
     """The calls of one reply that have no result yet. Call ids repeat, so rounds stand apart."""
 
     def __init__(self, calls: Sequence[Any] = ()) -> None:
         self._last_first = list(reversed(calls))
 
-    def answer(self, call_id: object) -> str:
+    def resolve(self, call_id: object) -> str:
         """The tool of the first open call with this id, or else of the first open call."""
         calls = self._last_first
         for place in reversed(range(len(calls))[-_SEARCHED_CALLS:]):
@@ -30,7 +30,7 @@ class OpenCalls:
         return tool_name(calls.pop()) if calls else ""
 
 
-def system_count(messages: Sequence[Any]) -> int:
+def system_message_count(messages: Sequence[Any]) -> int:
     """How many messages the system prompt takes."""
     for index, message in enumerate(messages):
         if not isinstance(message, dict) or message.get("role") not in SYSTEM_ROLES:

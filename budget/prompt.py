@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-Request = Mapping[str, Any]
+ChatRequest = Mapping[str, Any]
 """A chat completion request, as parsed from JSON. Nothing in this package mutates one."""
 
 
@@ -26,7 +26,7 @@ class Prompt:
         return len(self.ids)
 
 
-class Counter(Protocol):
+class TokenCounter(Protocol):
     """Safe to call from several threads."""
 
     def __hash__(self) -> int:
@@ -36,7 +36,7 @@ class Counter(Protocol):
     def media_tokens(self) -> int:
         """What one image, audio or video part is charged."""
 
-    def prompt(self, request: Request) -> Prompt:
+    def prompt(self, request: ChatRequest) -> Prompt:
         """Check the request's shape, render it and encode it."""
 
     def count(self, text: str) -> int:

@@ -3,7 +3,7 @@
 from budget.chat.retrieved import Signs
 from budget.config import BudgetConfig
 from budget.pools import Pool
-from budget.prompt import Request
+from budget.prompt import ChatRequest
 from budget.rewrites.search import TAG
 from budget.rewrites.tools import ToolGroups
 
@@ -61,6 +61,6 @@ class Rules:
         return found
 
 
-def output_limit(request: Request) -> int | None:
+def output_limit(request: ChatRequest) -> int | None:
     asked = request.get("max_completion_tokens") or request.get("max_tokens")
     return asked if type(asked) is int else None

@@ -14,7 +14,7 @@ from budget.cutting.walk import walk
 from budget.errors import TemplateError
 from budget.fitted import Cut, Fitted
 from budget.ledger import Ledger
-from budget.prompt import Request
+from budget.prompt import ChatRequest
 from budget.summaries.history import HistorySummaries
 
 # The walk's limit, as a share of the budget that the tool schemas leave. The first allows for
@@ -23,13 +23,17 @@ from budget.summaries.history import HistorySummaries
 _RUNGS = (0.99, 0.9, 0.8, 0.65, 0.5, 0.25, 0.0)
 _MAX_RENDERS = 4
 _QUOTA_RUNG = 0.98
-# A postscript is charged in whole blocks, so that a token more or less does not move the steps.
-_POSTSCRIPT_BLOCK_TOKENS = 64
+# A suffix is charged in whole blocks, so that a token more or less does not move the steps.
+_SUFFIX_BLOCK_TOKENS = 64
 
 
 class Trim:
     def __init__(
-        self, ledger: Ledger, request: Request, uncut: Fitted, summaries: HistorySummaries | None
+        self,
+        ledger: Ledger,
+        request: ChatRequest,
+        uncut: Fitted,
+        summaries: HistorySummaries | None,
     ) -> None:
         self._ledger, self._rules = ledger, ledger.rules
         self._request, self._uncut, self._summaries = request, uncut, summaries
@@ -43,7 +47,7 @@ class Trim:
         if self._is_within_limits():
             return self._uncut
         head, budget = self._conversation.head_tokens, self._rules.budget
-        room = budget - head - self._postscript_tokens()
+        room = budget - head - self._suffix_tokens()
         best, rung = self._uncut, _RUNGS[0]
         for renders_left in reversed(range(_MAX_RENDERS)):
             limits = self._limits(head + int(room * rung), order)
@@ -70,9 +74,9 @@ class Trim:
             rules.config.borrow or not is_over
         )
 
-    def _postscript_tokens(self) -> int:
-        tokens = self._ledger.counter.count(self._ledger.postscript)
-        return ceil(tokens / _POSTSCRIPT_BLOCK_TOKENS) * _POSTSCRIPT_BLOCK_TOKENS
+    def _suffix_tokens(self) -> int:
+        tokens = self._ledger.counter.count(self._ledger.suffix)
+        return ceil(tokens / _SUFFIX_BLOCK_TOKENS) * _SUFFIX_BLOCK_TOKENS
 
     def _limits(self, tokens: int, order: tuple[StepName, ...]) -> Limits:
         rules, config = self._rules, self._rules.config

@@ -7,11 +7,11 @@ from budget.chat.read import Reader
 from budget.chat.retrieved import Signs
 from budget.cutting.spans import Conversation
 from budget.memo import Memo
-from budget.prompt import Counter, Request
+from budget.prompt import ChatRequest, TokenCounter
 
 
 def read_chat(
-    request: Request, signs: Signs, counter: Counter, memo: Memo, *, for_cut: bool = False
+    request: ChatRequest, signs: Signs, counter: TokenCounter, memo: Memo, *, for_cut: bool = False
 ) -> Conversation:
     fields = switches(request)
     costs = memo.get(counter, "costs", fields, partial(measure_costs, fields, counter))

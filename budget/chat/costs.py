@@ -10,7 +10,7 @@ import orjson
 
 from budget.errors import InvalidRequestError
 from budget.messages import SYSTEM_ROLES, Message
-from budget.prompt import Counter, Request
+from budget.prompt import ChatRequest, TokenCounter
 
 # Quotes and line breaks show whether a template escapes a text.
 _FILLER = 'one "two"\n' * 32 + "end"
@@ -52,12 +52,12 @@ class Costs:
     """For reasoning that stands in a reply's text."""
 
 
-def switches(request: Request) -> dict[str, Any]:
+def switches(request: ChatRequest) -> dict[str, Any]:
     """The fields that can change how a template renders every message."""
     return {key: request[key] for key in _SWITCH_FIELDS if request.get(key) is not None}
 
 
-def head_probe(request: Request) -> dict[str, Any]:
+def head_probe(request: ChatRequest) -> dict[str, Any]:
     """The request with one word in place of its conversation."""
     fields = {key: request[key] for key in _HEAD_FIELDS if key in request}
     has_system = request["messages"][0]["role"] in SYSTEM_ROLES
@@ -67,7 +67,7 @@ def head_probe(request: Request) -> dict[str, Any]:
     return {**fields, **switches(request), "messages": messages}
 
 
-def measure_head(probe: Request, costs: Costs, counter: Counter) -> int:
+def measure_head(probe: ChatRequest, costs: Costs, counter: TokenCounter) -> int:
     """The tokens of the tool schemas and of whatever else the template writes once."""
     try:
         tokens = counter.prompt(probe).tokens
@@ -76,7 +76,7 @@ def measure_head(probe: Request, costs: Costs, counter: Counter) -> int:
     return tokens - len(probe["messages"]) * (costs.message_tokens + 1)
 
 
-def measure_costs(fields: Request, counter: Counter) -> Costs:
+def measure_costs(fields: ChatRequest, counter: TokenCounter) -> Costs:
     """A shape that the template refuses cannot be in a request either, so any price will do."""
 
     def render(*messages: Message, **more: Any) -> int:
@@ -124,13 +124,13 @@ def measure_costs(fields: Request, counter: Counter) -> Costs:
     )
 
 
-def text_tokens(text: str, shown: Shown, counter: Counter) -> int:
+def text_tokens(text: str, shown: Shown, counter: TokenCounter) -> int:
     if shown is Shown.PLAIN:
         return counter.count(text)
     return 0 if shown is Shown.NOT else counter.count(json.dumps(text, ensure_ascii=False))
 
 
-def arguments_tokens(arguments: str, costs: Costs, counter: Counter) -> int:
+def arguments_tokens(arguments: str, costs: Costs, counter: TokenCounter) -> int:
     """Templates get arguments parsed, and get none where they are broken."""
     try:
         parsed = orjson.loads(arguments)

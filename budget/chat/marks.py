@@ -4,12 +4,12 @@ from typing import Any
 
 from budget.errors import InvalidRequestError
 from budget.pools import Pool
-from budget.prompt import Request
+from budget.prompt import ChatRequest
 
-MARK = "x-warmgate-pool"
+POOL_MARK = "x-warmgate-pool"
 
 
-def without_marks(request: Request) -> Request:
+def without_marks(request: ChatRequest) -> ChatRequest:
     """The request as a worker gets it. Its shape has not been checked yet."""
     try:
         if not _has_marks(request["messages"]):
@@ -23,13 +23,13 @@ def without_marks(request: Request) -> Request:
 def _has_marks(messages: list[dict[str, Any]]) -> bool:
     for message in messages:
         content = message.get("content")
-        if MARK in message or (type(content) is list and any(map(_is_marked, content))):
+        if POOL_MARK in message or (type(content) is list and any(map(_is_marked, content))):
             return True
     return False
 
 
 def _is_marked(item: object) -> bool:
-    return isinstance(item, dict) and MARK in item
+    return isinstance(item, dict) and POOL_MARK in item
 
 
 def _message(message: dict[str, Any], path: str) -> Any:
@@ -43,7 +43,7 @@ def _message(message: dict[str, Any], path: str) -> Any:
 def _unmarked(item: Any, path: str) -> Any:
     if not _is_marked(item):
         return item
-    if item[MARK] not in tuple(Pool):
-        param = f"{path}.{MARK}"
+    if item[POOL_MARK] not in tuple(Pool):
+        param = f"{path}.{POOL_MARK}"
         raise InvalidRequestError(f"{param} must be one of {', '.join(Pool)}.", param)
-    return {key: value for key, value in item.items() if key != MARK}
+    return {key: value for key, value in item.items() if key != POOL_MARK}

@@ -6,20 +6,20 @@ from typing import Any
 
 from budget.chat.blocks import split_blocks
 from budget.chat.costs import Costs, Lifetime, Shown, arguments_tokens, text_tokens
-from budget.chat.marks import MARK
+from budget.chat.marks import POOL_MARK
 from budget.chat.retrieved import Signs, is_tagged, rank_siblings, split_tagged
 from budget.cutting.spans import NO_TURN, Conversation, Kind, Span, Turn
 from budget.memo import Memo
-from budget.messages import SYSTEM_ROLES, Message, OpenCalls, text_field
+from budget.messages import SYSTEM_ROLES, Message, PendingCalls, text_field
 from budget.pools import Pool
-from budget.prompt import Counter, Request
+from budget.prompt import ChatRequest, TokenCounter
 
 # A span's address is its message's index, then a part's index or one of these, then its offset.
 CONTENT, REASONING, CALLS = -1, -2, -3
-ORIGIN = "warmgate_origin"
+ORIGIN_KEY = "warmgate_origin"
 """A caller's own key on a message. It stays through an edit, and changes no cut."""
 
-_PLAIN_KEYS = {"role", "content", ORIGIN}
+_PLAIN_KEYS = {"role", "content", ORIGIN_KEY}
 _MARKED_USER_TEXT = {
     Pool.RETRIEVAL: Kind.PASSAGE,
     Pool.TOOL_RESULTS: Kind.RESULT,
@@ -33,16 +33,16 @@ _THINK_END = "</think>"
 class Reader:
     """Reads one request. Every message gives at least one span, and spans keep their order."""
 
-    def __init__(self, costs: Costs, signs: Signs, counter: Counter, memo: Memo) -> None:
+    def __init__(self, costs: Costs, signs: Signs, counter: TokenCounter, memo: Memo) -> None:
         self._costs, self._signs, self._counter, self._memo = costs, signs, counter, memo
         self._count = counter.count
         self._turn = 0
         self._has_task = False
         self._has_passages = False
         self._marked: set[Span] = set()
-        self._open_calls = OpenCalls()
+        self._open_calls = PendingCalls()
 
-    def read(self, request: Request, head_tokens: int) -> Conversation:
+    def read(self, request: ChatRequest, head_tokens: int) -> Conversation:
         messages = request["messages"]
         turns = [turn := Turn()]
         for index, message in enumerate(messages):
@@ -74,7 +74,7 @@ class Reader:
         if isinstance(content, str):
             tokens = text_tokens(content, shown, self._counter)
             span = Span(kind, self._turn, (index, CONTENT, 0), content, tokens)
-            return [self._book(span, message[MARK]) if MARK in message else span]
+            return [self._book(span, message[POOL_MARK]) if POOL_MARK in message else span]
         spans = []
         for place, part in enumerate(content):
             address = (index, place, 0)
@@ -83,7 +83,7 @@ class Reader:
                 text = part.get(field) or "" if field else part
                 tokens = text_tokens(text, shown, self._counter) + (place > 0)
                 span = Span(kind, self._turn, address, text, tokens)
-                mark = (field and part.get(MARK)) or message.get(MARK)
+                mark = (field and part.get(POOL_MARK)) or message.get(POOL_MARK)
                 spans.append(self._book(span, mark) if mark else span)
             elif part.get("type") == "tool_reference":
                 name = part["name"]
@@ -170,7 +170,7 @@ class Reader:
         spans[0].frame_tokens = costs.round_tokens if calls else costs.message_tokens
         if thought := message.get("reasoning") or message.get("reasoning_content"):
             spans.append(self._reasoning((index, REASONING, 0), thought, costs.reasoning))
-        self._open_calls = OpenCalls(calls)
+        self._open_calls = PendingCalls(calls)
         spans += [self._call(index, call["function"]) for call in calls]
         return spans
 
@@ -194,7 +194,7 @@ class Reader:
 
     def _result(self, index: int, message: Message) -> list[Span]:
         spans = self._content(index, message, Kind.RESULT, self._costs.results)
-        tool, signs = self._open_calls.answer(message.get("tool_call_id")), self._signs
+        tool, signs = self._open_calls.resolve(message.get("tool_call_id")), self._signs
         for span in spans if signs.tools or signs.tags else ():
             is_retrieved = tool in signs.tools or is_tagged(span.text, signs.tags)
             if is_retrieved and span.kind is Kind.RESULT:

@@ -1,17 +1,17 @@
 """A message's text, for the steps that read or write whole messages."""
 
-from budget.chat.marks import MARK
+from budget.chat.marks import POOL_MARK
 from budget.chat.retrieved import without_tagged
 from budget.messages import Message, text_of
 from budget.pools import Pool
-from budget.prompt import Request
+from budget.prompt import ChatRequest
 
 
 def own_text(message: Message, retrieval_tags: tuple[str, ...]) -> str:
     """Without retrieved text, which the user did not say and the next request may not hold."""
-    content, pool = message.get("content"), message.get(MARK)
+    content, pool = message.get("content"), message.get(POOL_MARK)
     if isinstance(content, list):
-        marks = (part.get(MARK, pool) if isinstance(part, dict) else pool for part in content)
+        marks = (part.get(POOL_MARK, pool) if isinstance(part, dict) else pool for part in content)
         content = [p for p, mark in zip(content, marks, strict=True) if mark != Pool.RETRIEVAL]
     elif pool == Pool.RETRIEVAL:
         return ""
@@ -20,10 +20,10 @@ def own_text(message: Message, retrieval_tags: tuple[str, ...]) -> str:
 
 def stand_in(message: Message, text: str) -> Message:
     """A user message that only keeps the roles alternating, and so may go with its turn."""
-    return {**message, "content": text, MARK: Pool.HISTORY}
+    return {**message, "content": text, POOL_MARK: Pool.HISTORY}
 
 
-def with_postscript(request: Request, text: str) -> Request:
+def with_suffix(request: ChatRequest, text: str) -> ChatRequest:
     """Appends to the last message that is not the assistant's. The shape is still unchecked."""
     messages = list(request["messages"])
     # A last message of the assistant's is one that the model is to continue.

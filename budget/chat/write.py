@@ -8,10 +8,10 @@ from budget.chat.read import CALLS, CONTENT, REASONING
 from budget.cutting.spans import PINNED, Conversation, Edits, Kind, Span, Turn
 from budget.cutting.wording import JOINER
 from budget.messages import Message, text_field
-from budget.prompt import Request
+from budget.prompt import ChatRequest
 
 
-def apply_edits(request: Request, conversation: Conversation, edits: Edits) -> Request:
+def apply_edits(request: ChatRequest, conversation: Conversation, edits: Edits) -> ChatRequest:
     turns, original = conversation.turns, request["messages"]
     messages = list(_whole(turns[0], original, edits.texts))
     for fold in edits.folds:

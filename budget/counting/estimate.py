@@ -10,7 +10,7 @@ _WORDS = (
 )
 _DIGITS = "31415926535897932384626433832795028841971693993751"
 _NOT_ASCII = "请帮我查一下明天下午从北京出发的航班，并预订一家离机场比较近的酒店。"
-SAMPLES = (_WORDS, _DIGITS, _NOT_ASCII)
+CALIBRATION_TEXTS = (_WORDS, _DIGITS, _NOT_ASCII)
 """Vocabularies differ most on these, so their true counts set the rates."""
 
 _KINDS = bytes(
@@ -31,7 +31,7 @@ _MARK_TOKENS = 0.75
 _MARGIN = 1.12
 
 
-class Estimate:
+class TokenEstimator:
     """Errs a little on the high side, where the cost is a cut that is deeper than it need be.
 
     It depends on nothing but the counts of `SAMPLES`, so every replica plans the same cuts.

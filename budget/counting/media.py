@@ -6,7 +6,7 @@ from array import array
 
 from xxhash import xxh3_128, xxh3_128_digest
 
-from budget.counting.shapes import Json, wrong
+from budget.counting.shapes import Json, must_be
 from budget.counting.stretches import Runs
 
 MAX_PARTS = 4096
@@ -28,14 +28,14 @@ class Media:
 
     def marker(self, part: Json) -> str:
         if len(self.parts) == MAX_PARTS:
-            raise wrong("", f"text, as a request may hold at most {MAX_PARTS} media parts")
+            raise must_be("", f"text, as a request may hold at most {MAX_PARTS} media parts")
         self._nonce = self._nonce or "m" + secrets.token_hex(12)
         self.parts.append(part)
         return f"{self._nonce}{len(self.parts) - 1:04x}"
 
     def splice(self, runs: Runs, tokens_each: int) -> Runs:
         """Puts stand-ins where the markers are."""
-        each = [stand_ins(digest(part), tokens_each) for part in self.parts]
+        each = [placeholder_ids(digest(part), tokens_each) for part in self.parts]
         dropped = dict(enumerate(each))
         spliced: Runs = []
         for run in runs:
@@ -64,7 +64,7 @@ def digest(part: Json) -> bytes:
     return hasher.digest()
 
 
-def stand_ins(name: bytes, tokens: int) -> bytes:
+def placeholder_ids(name: bytes, tokens: int) -> bytes:
     """Ids that no vocabulary has, and that are equal for equal names."""
     words = array("I", [word | _STAND_IN_BIT for word in array("I", xxh3_128_digest(name))])
     return (words * (tokens // len(words) + 1))[:tokens].tobytes()

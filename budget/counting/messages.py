@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from budget.counting.media import Media
-from budget.counting.shapes import Json, inside, optional, required, wrong
+from budget.counting.shapes import Json, must_be, optional, required, under_path
 from budget.errors import InvalidRequestError
 from budget.messages import SYSTEM_ROLES, TEXT_FIELDS
 
@@ -27,18 +27,18 @@ _RARE_FIELDS = frozenset({"name", "task", "refusal", "reasoning", "reasoning_con
 def conversation(messages: object, media: Media, *, as_parts: bool) -> list[Json]:
     """`as_parts` keeps content as a list of parts, for a template that loops over it."""
     if not isinstance(messages, list) or not messages:
-        raise wrong("messages", "an array of at least one message")
+        raise must_be("messages", "an array of at least one message")
     # The values of every message in one call, at a fraction of the cost of a loop.
     lists = filter(list.__instancecheck__, gc.get_referents(*messages[:MAX_ITEMS]))
     if len(messages) + sum(map(len, lists)) > MAX_ITEMS:
-        raise wrong("messages", f"within the limit of {MAX_ITEMS} messages, parts and tool calls")
+        raise must_be("messages", f"within the limit of {MAX_ITEMS} messages, parts and tool calls")
     rebuilt: list[Json] = []
     try:
         for message in messages:
             usual = type(message) is dict and _usual(message, as_parts)
             rebuilt.append(usual or _message(message, media, as_parts))
     except InvalidRequestError as error:
-        raise inside(f"messages[{len(rebuilt)}]", error) from None
+        raise under_path(f"messages[{len(rebuilt)}]", error) from None
     return rebuilt
 
 
@@ -81,10 +81,10 @@ def _usual(message: Json, as_parts: bool) -> Json | None:
 
 def _message(message: object, media: Media, as_parts: bool) -> Json:
     if not isinstance(message, dict):
-        raise wrong("", "an object")
+        raise must_be("", "an object")
     role, content = message.get("role"), message.get("content")
     if not isinstance(role, str):
-        raise wrong(".role", "a string")
+        raise must_be(".role", "a string")
     if role == "assistant" and content in (None, "", []):
         content = optional(message, "refusal", str, ".") or content
     if as_parts or role == "system" or not isinstance(content, str):
@@ -121,13 +121,13 @@ def _content(content: object, role: str, media: Media, as_parts: bool) -> str | 
     elif isinstance(content, str):
         content = [content]
     if not isinstance(content, list):
-        raise wrong(".content", "a string, an array of parts or null")
+        raise must_be(".content", "a string, an array of parts or null")
     parts = []
     for index, given in enumerate(content):
         try:
             part = _part(given, media)
         except InvalidRequestError as error:
-            raise inside(f".content[{index}]", error) from None
+            raise under_path(f".content[{index}]", error) from None
         if role == "system" and (isinstance(given, str) or given.get("type") == "text"):
             part = _without_billing_header(part)
         if part:
@@ -150,7 +150,7 @@ def _part(part: object, media: Media) -> Json | None:
     if isinstance(part, str):
         return {"type": "text", "text": part}
     if not isinstance(part, dict):
-        raise wrong("", "an object or a string")
+        raise must_be("", "an object or a string")
     kind = optional(part, "type", str, ".")
     if kind in TEXT_FIELDS and (part.get("uuid") is None or _MEDIA_FIELDS.isdisjoint(part)):
         text = optional(part, TEXT_FIELDS[kind], str, ".")
@@ -159,7 +159,7 @@ def _part(part: object, media: Media) -> Json | None:
     if kind == "tool_reference":
         return {"type": kind, "name": required(part.get("name"), str, ".name")}
     if kind is None and _MEDIA_FIELDS.isdisjoint(part):
-        raise wrong(".type", "a string")
+        raise must_be(".type", "a string")
     return {"type": "text", "text": media.marker(part)}
 
 
@@ -169,19 +169,19 @@ def _tool_calls(calls: list[Any]) -> list[Json]:
         for call in calls:
             rebuilt.append(_tool_call(call))
     except InvalidRequestError as error:
-        raise inside(f".tool_calls[{len(rebuilt)}]", error) from None
+        raise under_path(f".tool_calls[{len(rebuilt)}]", error) from None
     return rebuilt
 
 
 def _tool_call(call: object) -> Json:
     if not isinstance(call, dict):
-        raise wrong("", "an object")
+        raise must_be("", "an object")
     if call.get("type", "function") != "function":
-        raise wrong(".type", '"function"')
+        raise must_be(".type", '"function"')
     if not isinstance(function := call.get("function"), dict):
-        raise wrong(".function", "an object")
+        raise must_be(".function", "an object")
     if not isinstance(name := function.get("name"), str):
-        raise wrong(".function.name", "a string")
+        raise must_be(".function.name", "a string")
     return {
         "id": optional(call, "id", str, ".") or "",
         "function": {"arguments": _arguments(function.get("arguments")), "name": name},

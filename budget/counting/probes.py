@@ -21,14 +21,14 @@ _USER = {"role": "user", "content": _PARTS}
 _REPLY = {"role": "assistant", "content": "Three ", "reasoning": "Count."}
 _CALLING = {"role": "assistant", "content": None, "tool_calls": [_CALL]}
 _RESULT = {"role": "tool", "tool_call_id": "call12345", "content": "[4]"}
-COMMON_REQUESTS: dict[str, Json] = {
+PROBE_REQUESTS: dict[str, Json] = {
     "a first message": {"messages": [_USER]},
     "a conversation": {"messages": [_SYSTEM, _USER, _REPLY, _USER]},
     "a tool call": {"messages": [_SYSTEM, _USER, _CALLING, _RESULT], "tools": [_TOOL]},
 }
 """Between them, these show most of what a template and its default kwargs do."""
 _REQUESTS: tuple[Json, ...] = (
-    *COMMON_REQUESTS.values(),
+    *PROBE_REQUESTS.values(),
     {"messages": [_SYSTEM, _USER, _REPLY, _USER], "reasoning_effort": "low"},
     {"messages": [_USER], "documents": [{"title": "Five", "text": "Six"}]},
     {"messages": [_USER, _REPLY], "continue_final_message": True, "add_generation_prompt": False},

@@ -11,13 +11,13 @@ T = TypeVar("T")
 _NAMES = {str: "a string", bool: "true or false", list: "an array", dict: "an object"}
 
 
-def wrong(param: str, expected: str) -> InvalidRequestError:
+def must_be(param: str, expected: str) -> InvalidRequestError:
     return InvalidRequestError(f"{param} must be {expected}.", param)
 
 
 def required(value: object, kind: type[T], param: str) -> T:
     if not isinstance(value, kind):
-        raise wrong(param, _NAMES[kind])
+        raise must_be(param, _NAMES[kind])
     return value
 
 
@@ -25,9 +25,9 @@ def optional(parent: Mapping[str, Any], key: str, kind: type[T], prefix: str = "
     value = parent.get(key)
     if value is None or isinstance(value, kind):
         return value
-    raise wrong(prefix + key, _NAMES[kind])
+    raise must_be(prefix + key, _NAMES[kind])
 
 
-def inside(param: str, error: InvalidRequestError) -> InvalidRequestError:
+def under_path(param: str, error: InvalidRequestError) -> InvalidRequestError:
     """The same error with `param` before its path, so that valid input never pays for paths."""
     return InvalidRequestError(f"{param}{error}", f"{param}{error.param}")

@@ -25,7 +25,7 @@ class ChatTemplate:
         tree = sandbox.parse(source)
         self._as_parts = loops_over_content(tree)
         self._knows_developer = '"developer"' in source or "'developer'" in source
-        self.dated = "strftime_now" in source
+        self.prints_date = "strftime_now" in source
         self.merges_inline_system = _refuses_later_system(source)
         self._names = meta.find_undeclared_variables(tree).union(_ARGUMENTS)
         self._special_tokens: Json = dict(tokenizer.special_tokens_map)

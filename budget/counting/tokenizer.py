@@ -15,10 +15,10 @@ from budget.counting.loading import Model, load_model
 from budget.counting.media import Media
 from budget.counting.shapes import optional
 from budget.counting.stretches import Runs, Stretches
-from budget.counting.variables import check_kwargs, variables
+from budget.counting.variables import check_template_kwargs, variables
 from budget.errors import InvalidRequestError, TemplateError, TokenizerError
 from budget.memo import Memo
-from budget.prompt import Prompt, Request
+from budget.prompt import ChatRequest, Prompt
 
 _IDS_BYTES = 40 << 20
 _COUNTS_BYTES = 8 << 20
@@ -61,7 +61,7 @@ class ChatTokenizer:
         self = cls()
         self._defaults = dict(template_kwargs or {})
         try:
-            check_kwargs(self._defaults)
+            check_template_kwargs(self._defaults)
         except InvalidRequestError as error:
             raise TokenizerError(str(error)) from None
         self._model = load_model(source, chat_template)
@@ -87,9 +87,9 @@ class ChatTokenizer:
         return self._model.window
 
     @property
-    def dated(self) -> bool:
+    def prints_date(self) -> bool:
         """Whether the chat template may print the date."""
-        return any(template.dated for template in self._model.templates.values())
+        return any(template.prints_date for template in self._model.templates.values())
 
     @property
     def merges_inline_system(self) -> bool:
@@ -106,7 +106,7 @@ class ChatTokenizer:
         """A view whose template prints the date of that time zone, and not this machine's."""
         return self._view(self._seed, zone)
 
-    def prompt(self, request: Request) -> Prompt:
+    def prompt(self, request: ChatRequest) -> Prompt:
         """Raises `InvalidRequestError`, or its subclass `TemplateError` if the template fails."""
         if not isinstance(request, Mapping):
             raise InvalidRequestError("The request must be an object.")

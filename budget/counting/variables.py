@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from budget.counting.shapes import Json, inside, optional, required, wrong
+from budget.counting.shapes import Json, must_be, optional, required, under_path
 from budget.errors import InvalidRequestError
-from budget.prompt import Request
+from budget.prompt import ChatRequest
 
 # These steer the renderer or the tokenizer, and so could carry a prompt past its count.
 _OPTIONS = frozenset(
@@ -18,17 +18,17 @@ MAX_OBJECTS = 10_000
 _UNSET = (None, "auto")
 
 
-def variables(request: Request, defaults: Mapping[str, Any]) -> Json:
+def variables(request: ChatRequest, defaults: Mapping[str, Any]) -> Json:
     """Later sources win: the server's defaults, `tools`, the request's kwargs, its own fields."""
     if request.get("chat_template") is not None:
         raise InvalidRequestError("A request may not bring its own chat_template.", "chat_template")
     kwargs = optional(request, "chat_template_kwargs", dict) or {}
-    check_kwargs(kwargs)
+    check_template_kwargs(kwargs)
     effort = optional(request, "reasoning_effort", str)
     generate = optional(request, "add_generation_prompt", bool) is not False
     resume = optional(request, "continue_final_message", bool) is True
     if generate and resume:
-        raise wrong("add_generation_prompt", "false when continue_final_message is true")
+        raise must_be("add_generation_prompt", "false when continue_final_message is true")
     fields = {
         "add_generation_prompt": generate,
         "continue_final_message": resume,
@@ -43,7 +43,7 @@ def variables(request: Request, defaults: Mapping[str, Any]) -> Json:
     return merged
 
 
-def check_kwargs(kwargs: Mapping[str, Any]) -> None:
+def check_template_kwargs(kwargs: Mapping[str, Any]) -> None:
     if options := _OPTIONS.intersection(kwargs):
         param = f"chat_template_kwargs.{min(options)}"
         raise InvalidRequestError(f"{param} is a renderer option, not a template variable.", param)
@@ -55,26 +55,26 @@ def check_kwargs(kwargs: Mapping[str, Any]) -> None:
 def _objects(parent: Mapping[str, Any], key: str, prefix: str = "") -> list[Json] | None:
     items = optional(parent, key, list, prefix)
     if len(items or ()) > MAX_OBJECTS:
-        raise wrong(prefix + key, f"within the limit of {MAX_OBJECTS} entries")
+        raise must_be(prefix + key, f"within the limit of {MAX_OBJECTS} entries")
     for index, item in enumerate(items or ()):
         if not isinstance(item, dict):
-            raise wrong(f"{prefix}{key}[{index}]", "an object")
+            raise must_be(f"{prefix}{key}[{index}]", "an object")
     return items
 
 
-def _tools(request: Request) -> list[Json] | None:
+def _tools(request: ChatRequest) -> list[Json] | None:
     rebuilt: list[Json] = []
     for tool in _objects(request, "tools") or ():
         try:
             rebuilt.append(_tool(tool))
         except InvalidRequestError as error:
-            raise inside(f"tools[{len(rebuilt)}]", error) from None
+            raise under_path(f"tools[{len(rebuilt)}]", error) from None
     return rebuilt or None
 
 
 def _tool(tool: Json) -> Json:
     if tool.get("type", "function") != "function":
-        raise wrong(".type", '"function"')
+        raise must_be(".type", '"function"')
     given = required(tool.get("function"), dict, ".function")
     function: Json = {
         "name": required(given.get("name"), str, ".function.name"),

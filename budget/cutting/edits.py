@@ -9,7 +9,7 @@ from budget.cutting.records import Source, choose_names
 from budget.cutting.shrink import shrink
 from budget.cutting.spans import Edits, Fold, Kind, Span
 from budget.memo import Memo
-from budget.prompt import Counter
+from budget.prompt import TokenCounter
 
 _BY_MODEL = (Kind.REASONING, Kind.REPLY, Kind.CALL)
 
@@ -17,7 +17,7 @@ _BY_MODEL = (Kind.REASONING, Kind.REPLY, Kind.CALL)
 _Record = Span | tuple[int, str]
 
 
-def write_edits(plan: Plan, summary: str, counter: Counter, memo: Memo) -> Edits:
+def write_edits(plan: Plan, summary: str, counter: TokenCounter, memo: Memo) -> Edits:
     texts = {
         span: _shrunk(span, plan.size(span), counter, memo)
         for span in plan.shrunk
@@ -38,14 +38,16 @@ def write_edits(plan: Plan, summary: str, counter: Counter, memo: Memo) -> Edits
     return Edits(texts, folds)
 
 
-def _shrunk(span: Span, tokens: int, counter: Counter, memo: Memo) -> str:
+def _shrunk(span: Span, tokens: int, counter: TokenCounter, memo: Memo) -> str:
     # A template that escapes a text makes it dearer than it is by itself.
     tokens = tokens * counter.count(span.text) // span.tokens
     make = partial(shrink, span.text, tokens, counter.count)
     return memo.get(counter, ("shrunk", tokens), span.text, make)
 
 
-def _names(plan: Plan, shrunk: dict[Span, str], counter: Counter, memo: Memo) -> dict[_Record, str]:
+def _names(
+    plan: Plan, shrunk: dict[Span, str], counter: TokenCounter, memo: Memo
+) -> dict[_Record, str]:
     """Reads nothing that came after the last step, so the records hold still until the next."""
     if not plan.name_tokens:
         return {}

@@ -10,7 +10,7 @@ from collections import Counter
 from budget.chat.text import own_text, stand_in
 from budget.cutting.spans import Conversation, Kind
 from budget.messages import Message, text_of
-from budget.prompt import Request
+from budget.prompt import ChatRequest
 
 _OPENING = "This conversation no longer fits my memory. Which of your earlier messages may go?"
 _WITHDRAWN = "[The user withdrew this message.]"
@@ -27,7 +27,7 @@ _FILLER = re.compile(
 _FIXES_THE_REPLY = ("structured_outputs", "guided_json", "guided_regex", "guided_choice")
 
 
-def question(request: Request, conversation: Conversation, excess_tokens: int) -> str | None:
+def question(request: ChatRequest, conversation: Conversation, excess_tokens: int) -> str | None:
     """None where a question would break the client, or no answer could make the request fit."""
     messages = request["messages"]
     newest = conversation.turns[-1].spans
@@ -53,7 +53,7 @@ def question(request: Request, conversation: Conversation, excess_tokens: int) -
     return "\n".join([f"{_OPENING} {request_for_numbers}", "", *lines])
 
 
-def apply_answers(request: Request, retrieval_tags: tuple[str, ...]) -> Request:
+def apply_answers(request: ChatRequest, retrieval_tags: tuple[str, ...]) -> ChatRequest:
     """Drops what each answer names, then the question and the answer themselves."""
     messages: list[Message] = []
     user_indexes: list[int] = []
@@ -108,7 +108,7 @@ def _named(asked: str, answer: str) -> set[int]:
     return {number for number in listed if any(first <= number <= last for first, last in ranges)}
 
 
-def _expects_data(request: Request) -> bool:
+def _expects_data(request: ChatRequest) -> bool:
     return (
         request.get("response_format") not in (None, {"type": "text"})
         or request.get("tool_choice") not in (None, "auto", "none")

@@ -13,14 +13,14 @@ from budget.chat.write import apply_edits
 from budget.cutting.passages import inside_tags, items
 from budget.cutting.spans import Conversation, Edits, Kind, Span
 from budget.memo import Memo
-from budget.prompt import Counter, Request
+from budget.prompt import ChatRequest, TokenCounter
 from budget.rewrites.ranking import Index, split_evenly
 
 TAG = "excerpts"
 """Encloses what is found, so that the cut knows it as retrieved text."""
 
-ALWAYS_WHOLE_TOKENS = 5000
-NEVER_WHOLE_TOKENS = 12_000
+NEVER_SEARCHED_TOKENS = 5000
+ALWAYS_SEARCHED_TOKENS = 12_000
 _PASSAGE_TOKENS = 300
 _FIRST_PASSAGES, _LATER_PASSAGES = 8, 4
 _SEARCHED_DOCUMENTS = 4
@@ -28,7 +28,7 @@ _REMEMBERED_QUESTIONS = 3
 
 
 class _Document:
-    def __init__(self, passages: list[str], counter: Counter, memo: Memo) -> None:
+    def __init__(self, passages: list[str], counter: TokenCounter, memo: Memo) -> None:
         self._passages, self._counter, self._memo = passages, counter, memo
         self._digest = blake2b("\0".join(passages).encode(errors="replace")).digest()
         self._shown: deque[Iterable[int]] = deque(maxlen=_REMEMBERED_QUESTIONS)
@@ -60,8 +60,12 @@ class _Document:
 
 
 def search_documents(
-    request: Request, conversation: Conversation, whole_tokens: int, counter: Counter, memo: Memo
-) -> Request:
+    request: ChatRequest,
+    conversation: Conversation,
+    whole_tokens: int,
+    counter: TokenCounter,
+    memo: Memo,
+) -> ChatRequest:
     """Documents of up to `whole_tokens` stay as they are."""
     texts: dict[Span, str] = {}
     documents: deque[_Document] = deque(maxlen=_SEARCHED_DOCUMENTS)
@@ -91,7 +95,7 @@ def _passages(span: Span, whole_tokens: int) -> list[str]:
     chars = max(1, int(_PASSAGE_TOKENS * chars_per_token))
     passages: list[str] = []
     for document in documents:
-        is_short = len(document) <= ALWAYS_WHOLE_TOKENS * chars_per_token
+        is_short = len(document) <= NEVER_SEARCHED_TOKENS * chars_per_token
         passages += [document] if is_short else split_evenly(document, chars)
     return passages
 

@@ -8,7 +8,7 @@ from budget.chat.text import own_text
 from budget.config import ToolGroup
 from budget.errors import InvalidRequestError
 from budget.messages import tool_name
-from budget.prompt import Request
+from budget.prompt import ChatRequest
 
 MANY_TOOLS = 8
 """Models choose worse among more than these."""
@@ -24,8 +24,8 @@ class ToolGroups:
         }
 
     def select(
-        self, request: Request, asked: Collection[str], retrieval_tags: tuple[str, ...]
-    ) -> Request:
+        self, request: ChatRequest, asked: Collection[str], retrieval_tags: tuple[str, ...]
+    ) -> ChatRequest:
         """Keeps the tools of the chosen groups, and those that are in no group."""
         if unknown := set(asked).difference(self._tools):
             raise InvalidRequestError(
@@ -63,7 +63,7 @@ class ToolGroups:
         return chosen
 
 
-def shorten_tools(request: Request, descriptions: Mapping[str, str]) -> Request:
+def shorten_tools(request: ChatRequest, descriptions: Mapping[str, str]) -> ChatRequest:
     tools = request.get("tools") or []
     if descriptions.keys().isdisjoint(map(tool_name, tools)):
         return request

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from budget.prompt import Request
+from budget.prompt import ChatRequest
 
 _MAX_INPUT_TOKENS = 16_384
 _INPUT_SHARE = 0.75
@@ -46,7 +46,7 @@ def input_tokens(budget: int) -> int:
     return min(int(budget * _INPUT_SHARE), _MAX_INPUT_TOKENS)
 
 
-def brief(material: str, task: str, form: str, allowance_tokens: int) -> Request:
+def brief(material: str, task: str, form: str, allowance_tokens: int) -> ChatRequest:
     """One user message, which every template accepts."""
     task = task.format(words=allowance_tokens // _TOKENS_PER_WORD)
     return {

@@ -6,9 +6,9 @@ from itertools import groupby
 from budget.chat.text import stand_in
 from budget.chat.write import apply_edits
 from budget.cutting.spans import Conversation, Edits, Kind, Span
-from budget.prompt import Request
+from budget.prompt import ChatRequest
 from budget.summaries import briefs
-from budget.summaries.shelf import Commission, Series, Shelf, Summary, entry
+from budget.summaries.store import Series, Summary, SummaryJob, SummaryStore, entry
 
 _OPENING = "[The user's earlier messages, as a list of constraints:\n"
 _LISTED = "[In the list of constraints.]"
@@ -28,12 +28,12 @@ class ConstraintList:
         conversation: Conversation,
         quota: int,
         budget: int,
-        shelf: Shelf,
+        store: SummaryStore,
         count: Callable[[str], int],
         *,
         borrow: bool,
     ) -> None:
-        self._conversation, self._shelf, self._count = conversation, shelf, count
+        self._conversation, self._store, self._count = conversation, store, count
         self._input_tokens = briefs.input_tokens(budget)
         self._list_tokens = max(_LEAST_LIST_TOKENS, int(quota * _LIST_SHARE))
         quota = max(quota, budget // 2) if borrow else quota
@@ -49,11 +49,11 @@ class ConstraintList:
         self.entered_now = False
         """Whether this request is the first that could use the list that it does."""
 
-    def apply(self, request: Request, exempt_turns: int) -> Request:
+    def apply(self, request: ChatRequest, exempt_turns: int) -> ChatRequest:
         due, stepped_at = self._schedule(exempt_turns)
         if not due:
             return request
-        series = Series("constraints", self._conversation, self._list_tokens, self._shelf)
+        series = Series("constraints", self._conversation, self._list_tokens, self._store)
         newest, step = len(self._words) - 1, None
         if stepped_at is not None:
             # A list that was too late for its step gets further chances, ever further apart.
@@ -101,7 +101,7 @@ class ConstraintList:
         texts = [span.text for words in self._words[earlier.turn + 1 : last + 1] for span in words]
         text_tokens = self._list_tokens - self._count(_OPENING) // 2
 
-        def request() -> Request:
+        def request() -> ChatRequest:
             lines = [f"Earlier list:\n{earlier.text}"] if earlier.text else []
             material = "\n".join([*lines, *(f"User: {text}" for text in texts)])
             return briefs.brief(material, briefs.CONSTRAINTS, briefs.CONSTRAINTS_FORM, text_tokens)
@@ -110,9 +110,9 @@ class ConstraintList:
             listed = briefs.accepted(text, text_tokens, self._count)
             return listed and entry(Summary(last, listed), originals=texts)
 
-        self._shelf.order(Commission(series.keys[last], "constraints", request, stored))
+        self._store.enqueue(SummaryJob(series.keys[last], "constraints", request, stored))
 
-    def _replace(self, request: Request, listed: Summary) -> Request:
+    def _replace(self, request: ChatRequest, listed: Summary) -> ChatRequest:
         """The list stands where the last of its messages did."""
         spans = [span for words in self._words[: listed.turn + 1] for span in words]
         texts = dict.fromkeys(spans, "") | {spans[-1]: f"{_OPENING}{listed.text}]\n"}

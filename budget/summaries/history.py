@@ -6,9 +6,9 @@ from budget.cutting import wording
 from budget.cutting.plan import Plan
 from budget.cutting.shrink import shrink
 from budget.cutting.spans import Conversation, Kind, Span
-from budget.prompt import Request
+from budget.prompt import ChatRequest
 from budget.summaries import briefs
-from budget.summaries.shelf import Commission, Series, Shelf, Summary, entry, is_summarised
+from budget.summaries.store import Series, Summary, SummaryJob, SummaryStore, entry, is_summarised
 
 _CANDIDATES = 6
 _LEAST_SPAN_TOKENS = 48
@@ -21,13 +21,13 @@ class HistorySummaries:
         conversation: Conversation,
         allowance_tokens: int,
         budget: int,
-        shelf: Shelf,
+        store: SummaryStore,
         count: Callable[[str], int],
         prefix_is_new: bool,
     ) -> None:
         self._prefix_is_new = prefix_is_new
-        self._turns, self._shelf, self._count = conversation.turns, shelf, count
-        self._series = Series("history", conversation, allowance_tokens, shelf)
+        self._turns, self._store, self._count = conversation.turns, store, count
+        self._series = Series("history", conversation, allowance_tokens, store)
         self._text_tokens = allowance_tokens - count(wording.summary_record(""))
         self._input_tokens = briefs.input_tokens(budget)
 
@@ -48,7 +48,7 @@ class HistorySummaries:
         if source_tokens <= self._text_tokens:
             return
 
-        def request() -> Request:
+        def request() -> ChatRequest:
             lines = [f"Earlier summary: {earlier.text}"] if earlier.text else []
             material = "\n".join([*lines, *self._transcript(spans)])
             form = briefs.history_form(self._text_tokens, len(material) / self._count(material))
@@ -58,7 +58,7 @@ class HistorySummaries:
             summary = briefs.accepted(text, self._text_tokens, self._count)
             return summary and entry(Summary(turn, summary))
 
-        self._shelf.order(Commission(self._series.keys[turn], "history", request, stored))
+        self._store.enqueue(SummaryJob(self._series.keys[turn], "history", request, stored))
 
     def _transcript(self, spans: list[Span]) -> list[str]:
         """Long texts are shortened evenly until all fit. Of too many, the newest stay."""

@@ -7,7 +7,7 @@ from typing import Annotated
 from rich.console import Console
 from typer import Argument, Exit
 
-from budget.errors import ContextOverflowError, InvalidRequestError
+from budget import ContextOverflowError, InvalidRequestError
 from gateway.base.errors import ApiError, UsageError
 from gateway.base.printing import printable
 from gateway.cli.options import AsJson, ConfigFile, Model, Window

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from budget.errors import BudgetError
+from budget import BudgetError
 from gateway.base.errors import UsageError
 from gateway.cli.check import check
 from gateway.cli.demo import demo

@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from budget.config import BudgetConfig
+from budget.serving import BudgetConfig
 from gateway.config.discovery import DiscoveryConfig
 from gateway.config.kv_events import KvEventsConfig
 from gateway.config.prices import Prices

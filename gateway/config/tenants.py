@@ -2,7 +2,7 @@
 
 from pydantic import Field, PositiveInt
 
-from budget.config import BudgetConfig
+from budget.serving import BudgetConfig
 from gateway.config.section import Secret, Section
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from budget.rewrites.tools import MANY_TOOLS
+from budget.serving import MANY_TOOLS
 from gateway.config import ModelConfig
 from gateway.diagnostics.causes.diagnosis import Cause
 from gateway.diagnostics.causes.fingerprint import Part

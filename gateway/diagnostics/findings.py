@@ -5,11 +5,15 @@ from enum import IntEnum, auto
 from random import Random
 from typing import Any, TypeVar
 
-from budget.messages import system_count, text_of, tool_name
-from budget.pools import Pool, PoolUse
-from budget.prompt import Request
-from budget.rewrites.search import NEVER_WHOLE_TOKENS
-from budget.rewrites.tools import MANY_TOOLS
+from budget import Pool, PoolUse
+from budget.serving import (
+    ALWAYS_SEARCHED_TOKENS,
+    MANY_TOOLS,
+    ChatRequest,
+    system_message_count,
+    text_of,
+    tool_name,
+)
 from gateway.diagnostics.causes.diagnosis import Cause, Diagnosis
 from gateway.diagnostics.causes.fingerprint import Change, encoded
 from gateway.diagnostics.messages import MAX_NAME_CHARS, all_text, result_tools
@@ -64,7 +68,7 @@ class Findings:
     def wants_prompt(self) -> bool:
         return self.totals[Total.SAMPLES] < _READ_FIRST or self._dice.random() < _READ_SHARE
 
-    def add_prompt(self, forwarded: Request, pools: dict[Pool, PoolUse]) -> None:
+    def add_prompt(self, forwarded: ChatRequest, pools: dict[Pool, PoolUse]) -> None:
         """Shares a pool's tokens among its parts by their length, so nothing is counted again."""
         totals, tools = self.totals, forwarded.get("tools") or []
         totals[Total.SAMPLES] += 1
@@ -76,7 +80,10 @@ class Findings:
             totals[Total.MANY_TOOLS] += 1
             self.most_tools = max(self.most_tools, len(tools))
         messages = forwarded["messages"]
-        system, rest = messages[: system_count(messages)], messages[system_count(messages) :]
+        system, rest = (
+            messages[: system_message_count(messages)],
+            messages[system_message_count(messages) :],
+        )
         fixed_tokens = pools[Pool.SYSTEM_SCHEMA].tokens
         schemas = list(map(len, encoded(tools)))
         instructions = [len(text_of(message)) for message in system]
@@ -89,11 +96,13 @@ class Findings:
             fixed_tokens * max(instructions, default=0) // fixed_chars,
             self._add_conversation(rest, forwarded, rest_tokens),
         )
-        if largest > NEVER_WHOLE_TOKENS:
+        if largest > ALWAYS_SEARCHED_TOKENS:
             totals[Total.LARGE_DOCUMENTS] += 1
             self.largest_document_tokens = max(self.largest_document_tokens, largest)
 
-    def _add_conversation(self, messages: list[Request], forwarded: Request, tokens: int) -> int:
+    def _add_conversation(
+        self, messages: list[ChatRequest], forwarded: ChatRequest, tokens: int
+    ) -> int:
         """Returns the tokens of its largest document."""
         sizes = [len(all_text(message)) for message in messages]
         documents = list(map(len, encoded(forwarded.get("documents") or [])))

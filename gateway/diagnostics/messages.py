@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from budget.messages import OpenCalls, function_of, text_of
+from budget.serving import PendingCalls, function_of, text_of
 
 MAX_NAME_CHARS = 64
 
@@ -11,11 +11,11 @@ MAX_NAME_CHARS = 64
 def result_tools(messages: Sequence[Mapping[str, Any]]) -> dict[int, str]:
     """The tool behind each result, by message index."""
     tools = {}
-    calls = OpenCalls()
+    calls = PendingCalls()
     for index, message in enumerate(messages):
         if message["role"] == "assistant":
-            calls = OpenCalls(message.get("tool_calls") or ())
-        elif message["role"] == "tool" and (name := calls.answer(message.get("tool_call_id"))):
+            calls = PendingCalls(message.get("tool_calls") or ())
+        elif message["role"] == "tool" and (name := calls.resolve(message.get("tool_call_id"))):
             tools[index] = name[:MAX_NAME_CHARS]
     return tools
 

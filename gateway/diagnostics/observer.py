@@ -7,7 +7,7 @@ from typing import Any
 
 import prometheus_client
 
-from budget.pools import Pool
+from budget import Pool
 from gateway.config import ModelConfig
 from gateway.config.repairs import RepairsConfig
 from gateway.diagnostics.advice import advise

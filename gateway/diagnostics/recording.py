@@ -9,8 +9,7 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from budget.messages import text_of
-from budget.prompt import Request
+from budget.serving import ChatRequest, text_of
 from gateway.base.errors import UsageError
 from gateway.base.log import log
 from gateway.config.recording import RecordingConfig
@@ -43,7 +42,9 @@ class Recorder:
         self._room = BoundedSemaphore(_MAX_QUEUED)
         self._stopped = False
 
-    def record(self, request: Request, scope: int, age_seconds: float, output: int | None) -> None:
+    def record(
+        self, request: ChatRequest, scope: int, age_seconds: float, output: int | None
+    ) -> None:
         """A disk that cannot keep up loses records, and delays no request."""
         if self._stopped or not self._is_sampled(request) or not self._room.acquire(blocking=False):
             return
@@ -55,7 +56,7 @@ class Recorder:
         self._thread.submit(os.close, self._file)
         self._thread.shutdown(wait=False)
 
-    def _is_sampled(self, request: Request) -> bool:
+    def _is_sampled(self, request: ChatRequest) -> bool:
         """By the first user message, so that every turn and every replica decides alike."""
         task = next((text_of(m) for m in request["messages"] if m["role"] == "user"), "")
         digest = xxh3_64_intdigest(task[:_TASK_CHARS].encode(errors="replace"))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from budget import Fitted, Pool, PoolUse
-from budget.rewrites.tools import MANY_TOOLS
+from budget.serving import MANY_TOOLS
 from gateway.base.log import log
 
 QUIET_SECONDS = 60

@@ -2,7 +2,7 @@
 
 import time
 
-from budget.fit import Fitter
+from budget.serving import Fitter
 from gateway.base.errors import UsageError, unavailable
 from gateway.base.log import log
 from gateway.base.tasks import Tasks

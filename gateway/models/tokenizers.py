@@ -5,8 +5,8 @@ import gc
 from collections import deque
 from weakref import WeakValueDictionary
 
-from budget.counting import ChatTokenizer
-from budget.errors import TokenizerError
+from budget import TokenizerError
+from budget.serving import ChatTokenizer
 from gateway.config import Config, ModelConfig
 
 KEPT_UNUSED = 4

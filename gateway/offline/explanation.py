@@ -8,10 +8,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from budget import Fitted
-from budget.config import Mode
-from budget.errors import ContextOverflowError
-from budget.messages import tool_name
+from budget import ContextOverflowError, Fitted
+from budget.serving import Mode, tool_name
 from gateway.diagnostics.advice import advise
 from gateway.diagnostics.findings import Findings
 from gateway.diagnostics.messages import MAX_NAME_CHARS, result_tools

@@ -1,14 +1,12 @@
 """A stand-in for answer quality: did the cut keep the names and ids that the next reply used?"""
 
-from budget.cutting.identifiers import identifiers
-from budget.messages import Message
-from budget.prompt import Request
+from budget.serving import ChatRequest, Message, identifiers
 from gateway.diagnostics.messages import all_text
 
 _MAX_NAMES = 256
 
 
-def facts_kept(original: Request, forwarded: Request, reply: Message) -> tuple[int, int]:
+def facts_kept(original: ChatRequest, forwarded: ChatRequest, reply: Message) -> tuple[int, int]:
     """How many were kept, of those that the reply uses and that stood only in the history.
 
     The history is what lies between the first reply and the newest.

@@ -7,7 +7,8 @@ from itertools import chain
 from random import Random
 from typing import Any
 
-from budget.errors import ContextOverflowError, InvalidRequestError, TemplateError
+from budget import ContextOverflowError, InvalidRequestError
+from budget.serving import TemplateError
 from gateway import simulator
 from gateway.base.errors import ApiError, UsageError
 from gateway.dashboard.totals import Totals, ratio

@@ -5,9 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from budget.counting import ChatTokenizer
-from budget.fit import Fitter
-from budget.prompt import Request
+from budget.serving import ChatRequest, ChatTokenizer, Fitter
 from gateway.base.errors import UsageError
 from gateway.base.printing import printable
 from gateway.config import ModelConfig
@@ -46,7 +44,7 @@ def stages(paths: list[Path], source: str, window: int | None) -> list[Stage]:
     return staged
 
 
-def body_of(request: Request) -> Body:
+def body_of(request: ChatRequest) -> Body:
     fields = {key: value for key, value in request.items() if key != "model"}
     return Body(msgspec.json.encode(fields), fields)
 

@@ -15,8 +15,7 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_128_digest
 
-from budget.messages import Message, system_count
-from budget.prompt import Request
+from budget.serving import ChatRequest, Message, system_message_count
 from gateway.base.errors import ApiError, UsageError
 from gateway.base.printing import printable
 from gateway.diagnostics.causes.fingerprint import encoded
@@ -33,7 +32,7 @@ _BLANK = b" \t\r\n\xef\xbb\xbf"
 @dataclass(slots=True)
 class Turn:
     line: int
-    fields: Request
+    fields: ChatRequest
     end: int
     """How many of the messages this request sends."""
     reply: Message | None = None
@@ -74,13 +73,13 @@ class Traffic:
         turns = [Turn(line, request, end, messages[end]) for end in _replies(messages)]
         self.conversations.append(turns or [Turn(line, request, len(messages))])
 
-    def _is_whole(self, request: Request) -> bool:
+    def _is_whole(self, request: ChatRequest) -> bool:
         """A whole conversation that ends without a reply has an `id`. So may a line of a request
         log, which shows what it is by opening a conversation or continuing an earlier line."""
         if "id" not in request:
             return False
         messages = request["messages"]
-        start, replies = system_count(messages), _replies(messages)
+        start, replies = system_message_count(messages), _replies(messages)
 
         def name(end: int) -> bytes:
             return xxh3_128_digest(b"".join(encoded(messages[start:end])))
@@ -95,7 +94,7 @@ class Traffic:
         if isinstance(request.get("tools"), list):
             self._share(request, "tools")
         messages = request["messages"]
-        start, replies = system_count(messages), _replies(messages)
+        start, replies = system_message_count(messages), _replies(messages)
 
         def name(end: int) -> bytes:
             # Only the end of a request, since a client may trim the rest.
@@ -187,7 +186,7 @@ def as_record(value: dict[str, Any]) -> Record:
     return record
 
 
-def _is_answered(value: Request) -> bool:
+def _is_answered(value: ChatRequest) -> bool:
     """A chat request does not end with a reply, unless that is to be continued."""
     return value["messages"][-1]["role"] == "assistant" and not value.get("continue_final_message")
 
@@ -195,5 +194,5 @@ def _is_answered(value: Request) -> bool:
 def _replies(messages: list[Message]) -> list[int]:
     """Where each request ended. A greeting that opens the conversation answered none."""
     roles = [message["role"] for message in messages]
-    first = system_count(messages) + 1
+    first = system_message_count(messages) + 1
     return [i for i in range(first, len(roles)) if roles[i] == "assistant" != roles[i - 1]]

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from aiohttp import web
 
-from budget.errors import QuestionForUser
+from budget import QuestionForUser
 from gateway.metrics.accounts import Accounts
 from gateway.models.fleet import Fleet
 from gateway.models.model import Model

@@ -4,10 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from budget import Fitted
-from budget.chat.read import ORIGIN
-from budget.errors import ContextOverflowError
-from budget.prompt import Request
+from budget import ContextOverflowError, Fitted
+from budget.serving import ORIGIN_KEY, ChatRequest
 from gateway.protocols.chat import chat_job
 from gateway.protocols.parts import without_pool_marks
 from gateway.protocols.translation import Translation
@@ -21,7 +19,7 @@ Fields = Mapping[str, Any]
 @dataclass(frozen=True)
 class Adapter:
     read: Callable[[Fields, Terms], Translation]
-    write: Callable[[Fields, Translation, Request], Fields]
+    write: Callable[[Fields, Translation, ChatRequest], Fields]
     output_limit: str
 
     def translate(self, body: Body, terms: Terms) -> Translation:
@@ -43,7 +41,7 @@ class Adapter:
         return chat_job(body, terms, translation.request, fitted, {**fields, **overlay}, limits)
 
 
-def _as_sent(fitted: Fitted, sent: Request, terms: Terms) -> Fitted:
+def _as_sent(fitted: Fitted, sent: ChatRequest, terms: Terms) -> Fitted:
     """An API cannot say all that a chat request can, so the count follows what it did say."""
     if _unmarked(sent) == _unmarked(fitted.request):
         return fitted
@@ -54,5 +52,5 @@ def _as_sent(fitted: Fitted, sent: Request, terms: Terms) -> Fitted:
     return replace(fitted, prompt=prompt)
 
 
-def _unmarked(request: Request) -> Request:
-    return {**request, "messages": [{**message, ORIGIN: 0} for message in request["messages"]]}
+def _unmarked(request: ChatRequest) -> ChatRequest:
+    return {**request, "messages": [{**message, ORIGIN_KEY: 0} for message in request["messages"]]}

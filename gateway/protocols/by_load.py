@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from budget.counting.variables import check_kwargs
+from budget.serving import check_template_kwargs
 from gateway.base.errors import invalid
 from gateway.protocols.openai import OPENAI
 from gateway.request.body import Body
@@ -24,5 +24,5 @@ def bypass(body: Body, stamp: Mapping[str, Any]) -> Job:
     """These routes render templates too, and a client's own could occupy a worker for good."""
     if body.fields.get("chat_template") is not None:
         raise invalid("A request may not bring its own chat_template.", "chat_template")
-    check_kwargs(body.get("chat_template_kwargs", dict) or {})
+    check_template_kwargs(body.get("chat_template_kwargs", dict) or {})
     return Job(body.encode({**body.fields, **stamp}), NO_PREFIX, count=None)

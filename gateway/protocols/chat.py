@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from budget import Fitted
-from budget.prompt import Request
+from budget.serving import ChatRequest
 from gateway.protocols.openai import OPENAI
 from gateway.request.body import Body
 from gateway.request.context import Terms
@@ -45,7 +45,7 @@ def _prepare(body: Body, terms: Terms) -> Job:
 def chat_job(
     body: Body,
     terms: Terms,
-    request: Request,
+    request: ChatRequest,
     fitted: Fitted,
     fields: Mapping[str, Any],
     output_limits: tuple[str, ...],
@@ -66,7 +66,7 @@ def chat_job(
             exact=prompt.exact,
             mode=terms.mode,
             cuts=fitted.cuts,
-            reserve_tokens=terms.fitter.reserve,
+            reserve_tokens=terms.fitter.reserve_tokens,
         ),
         pools=pools,
         clamped_max_tokens=min(limits.values(), default=None),

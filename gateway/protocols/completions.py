@@ -3,7 +3,7 @@
 from array import array
 from typing import Any
 
-from budget.errors import ContextOverflowError
+from budget import ContextOverflowError
 from gateway.base.errors import invalid
 from gateway.models.counting import WorkerCounter
 from gateway.protocols.openai import OPENAI

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from budget.chat.marks import MARK
+from budget.serving import POOL_MARK
 from gateway.request.body import Body
 from gateway.tenants.tenant import Tenant
 
@@ -21,10 +21,10 @@ def with_salted_media(body: Body, tenant: Tenant) -> Body:
 
 def without_pool_marks(body: Body) -> Body:
     """For a body that has been translated, and whose translation holds the marks."""
-    if MARK.encode() not in body.raw:
+    if POOL_MARK.encode() not in body.raw:
         return body
     for part in _messages_and_parts(body):
-        part.pop(MARK, None)
+        part.pop(POOL_MARK, None)
     return _encoded(body)
 
 

@@ -6,11 +6,8 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
-from budget.chat.marks import MARK
-from budget.chat.read import ORIGIN
-from budget.counting.shapes import Json, inside, wrong
-from budget.errors import InvalidRequestError
-from budget.messages import text_field
+from budget import InvalidRequestError
+from budget.serving import ORIGIN_KEY, POOL_MARK, Json, must_be, text_field, under_path
 
 TOP_LEVEL = -1
 """The index of a system prompt that stands outside the list of messages."""
@@ -59,21 +56,21 @@ class Translation:
     _parts: dict[int, Json] = field(default_factory=dict)
 
     def add(self, message: Json, index: int, parts: list[Json] | None = None) -> Source:
-        message[ORIGIN] = len(self.sources)
+        message[ORIGIN_KEY] = len(self.sources)
         source = Source(message, index, parts or [])
         if isinstance(content := message.get("content"), list):
             message["content"] = content = list(map(_marked_like, content, source.parts))
             self._parts.update(zip(map(id, content), source.parts, strict=True))
-        elif len(source.parts) == 1 and MARK in source.parts[0]:
-            message[MARK] = source.parts[0][MARK]
+        elif len(source.parts) == 1 and POOL_MARK in source.parts[0]:
+            message[POOL_MARK] = source.parts[0][POOL_MARK]
         self.sources.append(source)
         self.request["messages"].append(message)
         return source
 
     def mark(self, entry: Json, first_source: int) -> None:
         """Gives a client's entry's pool to the messages that it has just made."""
-        for source in self.sources[first_source:] if MARK in entry else ():
-            source.message.setdefault(MARK, entry[MARK])
+        for source in self.sources[first_source:] if POOL_MARK in entry else ():
+            source.message.setdefault(POOL_MARK, entry[POOL_MARK])
 
     def set(self, **fields: Any) -> None:
         self.request |= {name: value for name, value in fields.items() if value is not None}
@@ -81,7 +78,7 @@ class Translation:
     def runs(self, messages: list[Json]) -> Iterator[tuple[int | None, list[Piece]]]:
         """Fitted messages by their entry in the client's list, with the silent entries in place."""
         silent = self.silent[::-1]
-        pieces = [(m, self.sources[m[ORIGIN]] if ORIGIN in m else None) for m in messages]
+        pieces = [(m, self.sources[m[ORIGIN_KEY]] if ORIGIN_KEY in m else None) for m in messages]
         for index, run in groupby(pieces, lambda piece: piece[1] and piece[1].index):
             while silent and index is not None and silent[-1] < index:
                 yield silent.pop(), []
@@ -119,10 +116,10 @@ class Translation:
 
 def _marked_like(part: Json, given: Json) -> Json:
     """A copy, since the client's own part is about to lose its mark. Only text has a pool."""
-    if MARK not in given:
+    if POOL_MARK not in given:
         return part
-    plain = {key: value for key, value in part.items() if key != MARK}
-    return plain | {MARK: given[MARK]} if text_field(part) else plain
+    plain = {key: value for key, value in part.items() if key != POOL_MARK}
+    return plain | {POOL_MARK: given[POOL_MARK]} if text_field(part) else plain
 
 
 def _functions(request: Mapping[str, Any]) -> dict[str, Json]:
@@ -132,14 +129,14 @@ def _functions(request: Mapping[str, Any]) -> dict[str, Json]:
 def each(entries: object, param: str, read: Callable[[int, Json], None]) -> None:
     """Reads a list of objects. An error gets the path of the entry at fault."""
     if not isinstance(entries, list):
-        raise wrong(param, "an array")
+        raise must_be(param, "an array")
     for index, entry in enumerate(entries):
         try:
             if not isinstance(entry, dict):
-                raise wrong("", "an object")
+                raise must_be("", "an object")
             read(index, entry)
         except InvalidRequestError as error:
-            raise inside(f"{param}[{index}]", error) from None
+            raise under_path(f"{param}[{index}]", error) from None
 
 
 def chat_tool(name: str, tool: Json, parameters: object) -> Json:

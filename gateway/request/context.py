@@ -5,11 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from budget import Fitted
-from budget.config import Mode
-from budget.errors import ContextOverflowError
-from budget.fit import Fitter
-from budget.prompt import Request
+from budget import ContextOverflowError, Fitted
+from budget.serving import ChatRequest, Fitter, Mode
 from gateway.base.errors import ApiError, invalid
 from gateway.config import Config
 from gateway.config.repairs import RepairsConfig
@@ -50,7 +47,7 @@ class Terms:
     def enforced(self) -> bool:
         return self.mode in (Mode.TRIM, Mode.REJECT)
 
-    def fit(self, request: Request) -> Fitted:
+    def fit(self, request: ChatRequest) -> Fitted:
         repaired, moving_lines = without_moving_lines(request, self.repairs)
         try:
             return self.fitter.fit(
@@ -58,8 +55,8 @@ class Terms:
                 self.tokenizer,
                 self.mode,
                 tool_groups=self.tool_groups,
-                shelf=self.shelf,
-                postscript="\n".join(moving_lines),
+                store=self.shelf,
+                suffix="\n".join(moving_lines),
             )
         except ContextOverflowError:
             # Told of an overflow, a client would compact its history or give up.
@@ -70,7 +67,7 @@ class Terms:
                 ) from None
             raise
 
-    def head_messages(self, request: Request) -> list[dict[str, Any]]:
+    def head_messages(self, request: ChatRequest) -> list[dict[str, Any]]:
         """The messages without the lines that change at every request."""
         messages: list[dict[str, Any]] = without_moving_lines(request, self.repairs)[0]["messages"]
         return messages
@@ -111,7 +108,7 @@ def terms_for(
         salt=salt,
         session=session.encode(errors="replace") if session else None,
         tool_groups=frozenset(headers.get(GROUPS_HEADER, "").replace(",", " ").split()),
-        blocking=fitter.blocking or isinstance(tokenizer, WorkerCounter),
+        blocking=fitter.may_block or isinstance(tokenizer, WorkerCounter),
         tenant=tenant,
         repairs=model.config.repairs,
     )

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from budget import Fitted
-from budget.pools import Pool, PoolUse
-from budget.prompt import Request
+from budget import Fitted, Pool, PoolUse
+from budget.serving import ChatRequest
 from gateway.base.errors import invalid
 from gateway.protocols.dialect import Dialect
 from gateway.request.body import Body
@@ -30,7 +29,7 @@ class Job:
     pools: Callable[[], dict[Pool, PoolUse]] = dict
     hide_usage: bool = False
     clamped_max_tokens: int | None = None
-    request: Request | None = None
+    request: ChatRequest | None = None
     """The client's conversation as a chat request, whichever API it came by."""
     fitted: Fitted | None = None
     worker: str | None = None

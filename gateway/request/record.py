@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from budget import Cut
-from budget.pools import Pool, PoolUse
+from budget import Cut, Pool, PoolUse
 from gateway.config.prices import Prices
 from router import Usage
 

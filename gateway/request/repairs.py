@@ -4,12 +4,13 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from budget.messages import system_count, tool_name
-from budget.prompt import Request
+from budget.serving import ChatRequest, system_message_count, tool_name
 from gateway.config.repairs import RepairsConfig
 
 
-def without_moving_lines(request: Request, config: RepairsConfig) -> tuple[Request, list[str]]:
+def without_moving_lines(
+    request: ChatRequest, config: RepairsConfig
+) -> tuple[ChatRequest, list[str]]:
     """The repaired request, which the next turn will extend, and the lines that are to end it.
 
     The request is the very object that was given, if nothing changed.
@@ -20,7 +21,7 @@ def without_moving_lines(request: Request, config: RepairsConfig) -> tuple[Reque
         request = request if ordered == tools else {**request, "tools": ordered}
     moved: list[str] = []
     if (config.drop_system_lines or config.move_system_lines) and isinstance(messages, list):
-        system = messages[: system_count(messages)]
+        system = messages[: system_message_count(messages)]
         kept = [_without_lines(message, "content", config, moved) for message in system]
         if kept != system:
             request = {**request, "messages": kept + messages[len(system) :]}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Gauge
 
-from budget.errors import BudgetError
+from budget import BudgetError
 from gateway.base.errors import UsageError
 from gateway.base.log import log
 from gateway.config import Config

@@ -6,7 +6,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from budget.errors import ContextOverflowError, InvalidRequestError
+from budget import ContextOverflowError, InvalidRequestError
 from gateway.base.errors import ApiError, invalid
 from gateway.base.log import log
 from gateway.protocols.dialect import Dialect

@@ -13,8 +13,8 @@ from aiohttp.typedefs import Handler
 from prometheus_client import generate_latest
 from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
-from budget.counting import ChatTokenizer
-from budget.errors import InvalidRequestError
+from budget import InvalidRequestError
+from budget.serving import ChatTokenizer
 from gateway.simulator.engine import Engine, EngineSpec, Job
 from gateway.simulator.replies import EngineMetrics, Reply
 

@@ -4,8 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from hashlib import blake2b
 
-from budget.memo import Memo
-from budget.summaries.shelf import NO_SUMMARY, Commission, entry, is_for_list
+from budget.serving import EMPTY_ENTRY, Memo, SummaryJob, is_constraints_key
 from gateway.base.tasks import Tasks
 from gateway.config.summary_store import StoreConfig
 from gateway.metrics.series import Metrics
@@ -53,28 +52,28 @@ class RequestShelf:
         if values is None:
             self._may_write = False
             values = [self._summaries.lists.find(key) for key in scoped]
-            self.lacks_list |= any(map(is_for_list, keys)) and values[-1] is None
+            self.lacks_list |= any(map(is_constraints_key, keys)) and values[-1] is None
         else:
             for key, value in zip(keys, values, strict=True):
                 self._copy(key, value)
         return values
 
-    def settle(self, key: str, value: str) -> str | None:
+    def set_if_absent(self, key: str, value: str) -> str | None:
         if not self._may_write:
             return value
         model, scoped = self._customer.model, self._prefix + key
-        result = "missing" if value == entry(NO_SUMMARY) else "used"
+        result = "missing" if value == EMPTY_ENTRY else "used"
         self._summaries.steps.labels(model, result).inc()
         settled = self._summaries.store.call(model, lambda store: store.settle(scoped, value))
         self._copy(key, settled)
-        return settled or (value if is_for_list(key) else None)
+        return settled or (value if is_constraints_key(key) else None)
 
-    def order(self, commission: Commission) -> None:
+    def enqueue(self, commission: SummaryJob) -> None:
         if self._may_write:
             key = self._prefix + commission.key
             self._summaries.assign(Assignment(commission, key, self._customer))
 
     def _copy(self, key: str, value: str | None) -> None:
         lists, scoped = self._summaries.lists, self._prefix + key
-        if value and is_for_list(key) and lists.find(scoped) != value:
+        if value and is_constraints_key(key) and lists.find(scoped) != value:
             lists.put(scoped, value)

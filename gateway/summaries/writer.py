@@ -9,7 +9,7 @@ from typing import Any
 import aiohttp
 import orjson
 
-from budget.summaries.shelf import Commission
+from budget.serving import SummaryJob
 from gateway.base.errors import ApiError
 from gateway.base.log import log
 from gateway.base.tasks import Tasks
@@ -43,7 +43,7 @@ class Customer:
 
 @dataclass(frozen=True, slots=True)
 class Assignment:
-    commission: Commission
+    commission: SummaryJob
     key: str
     customer: Customer
 
@@ -53,7 +53,7 @@ class Assignment:
 
     def request(self) -> dict[str, Any]:
         salt = {"cache_salt": self.customer.salt} if self.customer.salt else {}
-        return {"model": self.customer.summariser, **self.commission.request(), **salt}
+        return {"model": self.customer.summariser, **self.commission.build_request(), **salt}
 
 
 class Writer:
@@ -120,7 +120,7 @@ class Writer:
         return "rejected", "it has no text, or was cut short"
 
     def _keep(self, assignment: Assignment, text: str) -> tuple[str, str | None]:
-        if (entry := assignment.commission.entry(text)) is None:
+        if (entry := assignment.commission.to_entry(text)) is None:
             return "rejected", "it is empty or too long"
         kept = self._store.call(assignment.model, lambda store: store.settle(assignment.key, entry))
         return ("written", None) if kept else ("failed", "the store is down")

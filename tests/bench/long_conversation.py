@@ -10,7 +10,7 @@ import time
 import tracemalloc
 
 from tests.budget.chats import TOOLS, counter, fitter, generated
-from tests.budget.shelf import MemoryShelf
+from tests.budget.store import MemoryStore
 
 BUDGET = 32_768
 TURNS = (400, 4000)
@@ -29,7 +29,7 @@ def cost(request, settings):
 
     def fit(salt):
         cold = counter().scoped(f"{salt} {settings}")
-        fitter(BUDGET, **settings).fit(request, cold, shelf=MemoryShelf()).pools()
+        fitter(BUDGET, **settings).fit(request, cold, store=MemoryStore()).pools()
 
     seconds = []
     for repeat in range(REPEATS):

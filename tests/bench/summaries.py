@@ -21,7 +21,7 @@ from budget.config import BudgetConfig
 from budget.counting import ChatTokenizer
 from budget.fit import Fitter
 from tests.budget.chats import prose, requests
-from tests.budget.shelf import MemoryShelf
+from tests.budget.store import MemoryStore
 from tests.support.models import model_folder
 
 LEAST_TURNS = 10
@@ -61,16 +61,16 @@ def with_note(text, note, as_block):
     return f"{text}\n<note>{note}</note>" if as_block else f"{text}\n{note}"
 
 
-def filler(commission):
-    words = commission.request()["max_tokens"]
-    while not commission.entry(prose(words)):
+def filler(job):
+    words = job.build_request()["max_tokens"]
+    while not job.to_entry(prose(words)):
         words -= 1
     return prose(words)
 
 
 def written_by(url, totals):
-    def write(commission):
-        body = json.dumps(commission.request()).encode()
+    def write(job):
+        body = json.dumps(job.build_request()).encode()
         headers = {"Content-Type": "application/json"}
         request = urllib.request.Request(f"{url}/v1/chat/completions", body, headers)
         with urllib.request.urlopen(request) as reply:
@@ -109,19 +109,19 @@ def main():
     write = written_by(arguments.writer, totals) if arguments.writer else filler
     facts = {way: Counter() for way in ("planted", "with summaries", "by rules")}
 
-    def write_and_count(commission):
-        text = write(commission)
-        totals["summariser"] += counter.prompt(commission.request()).tokens + counter.count(text)
+    def write_and_count(job):
+        text = write(job)
+        totals["summariser"] += counter.prompt(job.build_request()).tokens + counter.count(text)
         return text
 
     chosen = islice(conversations(arguments.file), arguments.conversations)
     for seed, conversation in enumerate(chosen):
         messages, own_facts = planted(conversation["messages"], seed)
-        shelf, fits = MemoryShelf(write_and_count), []
+        store, fits = MemoryStore(write_and_count), []
         *sent, _ = requests(messages, tools=conversation.get("tools") or None)
         for request in (sent := sent[: arguments.turns]):
-            shelf.write_all()
-            fits.append(served.fit(request, counter, shelf=shelf))
+            store.write_all()
+            fits.append(served.fit(request, counter, store=store))
         for turn, fitted in enumerate(fits):
             for part in ("all", "late") if turn >= LEAST_TURNS else ("all",):
                 totals[f"{part} sent"] += fitted.original_tokens

@@ -47,7 +47,7 @@ def assert_pinned_text_kept(sent, got):
     assert rules.findall(all_text(got)) == rules.findall(all_text(sent))
 
 
-def assert_sound(sent, fitted, budget, counter, postscript=""):
+def assert_sound(sent, fitted, budget, counter, suffix=""):
     got = fitted.request
     assert fitted.prompt == counter.prompt(got)
     assert fitted.prompt.tokens <= budget
@@ -55,7 +55,7 @@ def assert_sound(sent, fitted, budget, counter, postscript=""):
     assert all(call in calls(sent) for call in calls(got))
     for message in got["messages"]:
         if message["role"] == "tool" and text_of(message).startswith(('[{"', '{"')):
-            json.loads(text_of(message).removesuffix(postscript))
+            json.loads(text_of(message).removesuffix(suffix))
     pools = fitted.pools().values()
     assert sum(pool.tokens for pool in pools) == fitted.prompt.tokens
     assert sum(pool.original_tokens for pool in pools) == fitted.original_tokens

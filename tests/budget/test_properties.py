@@ -17,7 +17,7 @@ from tests.budget.checks import (
     extends,
     steps_among,
 )
-from tests.budget.shelf import MemoryShelf
+from tests.budget.store import MemoryStore
 
 BUDGET = 3000
 
@@ -103,11 +103,11 @@ def names(request):
 @pytest.mark.parametrize("seed", range(24))
 def test_any_settings_keep_the_rules(seed):
     dice = Random(seed)
-    settings, shelf = any_settings(dice), MemoryShelf()
+    settings, store = any_settings(dice), MemoryStore()
     served, fits = fitter(BUDGET, **settings), []
     for number, request in enumerate(requests(generated(seed, turns=36), tools=TOOLS)):
         request = with_passing_passage(request, dice) if seed % 2 else request
-        options = {"shelf": shelf, "postscript": f"Now: {7**number}" if seed % 3 else ""}
+        options = {"store": store, "suffix": f"Now: {7**number}" if seed % 3 else ""}
         before = deepcopy(request)
         try:
             fitted = served.fit(request, counter(), **options)
@@ -115,9 +115,9 @@ def test_any_settings_keep_the_rules(seed):
             assert {"refuse", "ask_user"}.intersection(settings["on_overflow"][:4])
             break
         assert request == before
-        assert_sound(request, fitted, BUDGET, counter(), options["postscript"])
+        assert_sound(request, fitted, BUDGET, counter(), options["suffix"])
         text = all_text(fitted.request)
-        assert text.endswith(options["postscript"])
+        assert text.endswith(options["suffix"])
         assert all(rule in text for rule in re.findall(r"Rule \d+:.*", all_text(request))[-1:])
         assert not fits or names(fits[-1].request) <= names(fitted.request)
         if "list_constraints" not in [cut.step for cut in fitted.cuts] and number:
@@ -125,7 +125,7 @@ def test_any_settings_keep_the_rules(seed):
             sent = {**request, "tools": fitted.tools} if rewrites_tools else request
             assert_pinned_text_kept(sent, fitted.request)
         if dice.random() < 0.7:
-            shelf.write_all()
+            store.write_all()
         if number % 5 == 0:
             fresh = fitter(BUDGET, **settings).fit(before, counter().scoped("b"), **options)
             assert json.dumps(fresh.request) == json.dumps(fitted.request)

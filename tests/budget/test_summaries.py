@@ -10,7 +10,7 @@ from budget import ContextOverflowError
 from gateway.metrics.warnings import problems
 from tests.budget.chats import counter, fitter, log, opening, prose, requests, say, tool_round
 from tests.budget.checks import all_text, assert_sound, steps_among
-from tests.budget.shelf import MemoryShelf, material
+from tests.budget.store import MemoryStore, material
 
 SUMMARIES = {"max_tokens": 100}
 OPENING = "[Summary of the conversation so far:\nhistory "
@@ -21,28 +21,28 @@ def chat(turns, user=lambda number: "Go on.", words=100):
     return opening() + [message for pair in pairs for message in pair]
 
 
-def follow(served, messages, shelf, template="qwen2_5"):
+def follow(served, messages, store, template="qwen2_5"):
     fits = []
     for request in requests(messages):
-        fits.append(served.fit(request, counter(template), shelf=shelf))
+        fits.append(served.fit(request, counter(template), store=store))
         assert_sound(request, fits[-1], served.budget, counter(template))
-        shelf.write_all()
+        store.write_all()
     return fits
 
 
 @pytest.mark.parametrize("template", ["qwen2_5", "gemma3", "mistral"])
 def test_a_summary_enters_every_ten_turns_where_the_template_allows(template):
-    shelf = MemoryShelf()
-    fits = follow(fitter(50_000, summaries=SUMMARIES), chat(32), shelf, template)
+    store = MemoryStore()
+    fits = follow(fitter(50_000, summaries=SUMMARIES), chat(32), store, template)
     assert fits[-1].step_turns == (10, 20, 30)
     assert steps_among(fits) == 3
     assert [all_text(fitted.request).count(OPENING) for fitted in fits] == [0] * 10 + [1] * 23
     assert all(a["role"] != b["role"] for a, b in pairwise(fits[-1].messages))
-    assert shelf.reads <= len(fits)
+    assert store.reads <= len(fits)
 
 
 def test_a_summary_is_ready_for_a_step_that_the_budget_forces():
-    fits = follow(fitter(1500, summaries=SUMMARIES), chat(9, words=180), MemoryShelf())
+    fits = follow(fitter(1500, summaries=SUMMARIES), chat(9, words=180), MemoryStore())
     cut = [fitted for fitted in fits if fitted.cuts]
     assert cut
     assert all(OPENING in all_text(fitted.request) for fitted in cut)
@@ -50,9 +50,11 @@ def test_a_summary_is_ready_for_a_step_that_the_budget_forces():
 
 def test_each_summary_is_written_from_the_last_and_from_what_fits_the_window():
     briefs = []
-    shelf = MemoryShelf(lambda asked: briefs.append(asked.request()) or f"Note {len(briefs)}.")
+    store = MemoryStore(
+        lambda asked: briefs.append(asked.build_request()) or f"Note {len(briefs)}."
+    )
     loop = [m for n in range(20) for m in tool_round(n, log(100, n))]
-    follow(fitter(4000, summaries=SUMMARIES), opening() + loop, shelf)
+    follow(fitter(4000, summaries=SUMMARIES), opening() + loop, store)
     assert all(counter().prompt(brief).tokens + brief["max_tokens"] <= 4000 for brief in briefs)
     assert "User: Fix the build." in all_text(briefs[0])
     assert "Earlier summary: Note 1.\nCall to search" in all_text(briefs[1])
@@ -60,27 +62,27 @@ def test_each_summary_is_written_from_the_last_and_from_what_fits_the_window():
 
 def test_a_prohibition_outlives_summaries_that_leave_it_out():
     messages = chat(45, lambda n: "Do not touch billing.py." if n == 1 else "Go on.")
-    last = follow(fitter(3000, summaries=SUMMARIES), messages, MemoryShelf())[-1]
+    last = follow(fitter(3000, summaries=SUMMARIES), messages, MemoryStore())[-1]
     assert len(last.step_turns) >= 3
     assert "Never push." in all_text(last.request)
     assert "Do not touch billing.py." in all_text(last.request)
 
 
 def test_a_branch_does_not_get_the_summary_of_turns_that_it_never_had():
-    served, shelf, messages = fitter(50_000, summaries=SUMMARIES), MemoryShelf(), chat(10)
-    follow(served, messages, shelf)
+    served, store, messages = fitter(50_000, summaries=SUMMARIES), MemoryStore(), chat(10)
+    follow(served, messages, store)
     messages[5] = say("user", "Something else.")
     assert OPENING not in all_text(
-        served.fit({"messages": messages}, counter(), shelf=shelf).request
+        served.fit({"messages": messages}, counter(), store=store).request
     )
 
 
 def test_a_damaged_entry_counts_as_none():
-    served, shelf = fitter(50_000, summaries=SUMMARIES), MemoryShelf()
-    follow(served, chat(10), shelf)
-    shelf.entries = dict.fromkeys(shelf.entries, "{")
+    served, store = fitter(50_000, summaries=SUMMARIES), MemoryStore()
+    follow(served, chat(10), store)
+    store.entries = dict.fromkeys(store.entries, "{")
     request = {"messages": chat(10)}
-    assert served.fit(request, counter(), shelf=shelf) == served.fit(request, counter())
+    assert served.fit(request, counter(), store=store) == served.fit(request, counter())
 
 
 def wish(number):
@@ -88,12 +90,12 @@ def wish(number):
 
 
 def test_older_words_become_a_list_and_the_originals_are_stored():
-    shelf, messages = MemoryShelf(), chat(40, wish, words=10)
+    store, messages = MemoryStore(), chat(40, wish, words=10)
     served = fitter(5000, summaries=SUMMARIES, pools={"user_constraints": 800})
-    fits = follow(served, messages, shelf)
+    fits = follow(served, messages, store)
     assert max(fitted.pools()["user_constraints"].tokens for fitted in fits) <= 800
     assert steps_among(fits) <= 10
-    text, stored = all_text(fits[-1].request), json.dumps(shelf.entries)
+    text, stored = all_text(fits[-1].request), json.dumps(store.entries)
     assert text.count("as a list of constraints") == 1
     assert fits[-1].messages[:2] == opening()
     assert wish(39) in text
@@ -103,8 +105,8 @@ def test_older_words_become_a_list_and_the_originals_are_stored():
 
 def test_until_a_list_is_written_every_word_stays():
     served = fitter(5000, summaries=SUMMARIES, pools={"user_constraints": 800})
-    shelf, messages = MemoryShelf(lambda commission: ""), chat(20, wish, words=10)
-    last = follow(served, messages, shelf)[-1]
+    store, messages = MemoryStore(lambda job: ""), chat(20, wish, words=10)
+    last = follow(served, messages, store)[-1]
     assert all(wish(n) in all_text(last.request) for n in range(20))
     assert "user_constraints" in problems(last, last.pools())
 
@@ -112,12 +114,12 @@ def test_until_a_list_is_written_every_word_stays():
 def test_a_wordy_conversation_from_elsewhere_fits_once_its_lists_are_written():
     served = fitter(2000, summaries=SUMMARIES, pools={"user_constraints": 800})
     seen = []
-    shelf = MemoryShelf(lambda commission: seen.append(material(commission)) or "- Wishes.")
+    store = MemoryStore(lambda job: seen.append(material(job)) or "- Wishes.")
     request = {"messages": chat(40, wish, words=10)}
     with pytest.raises(ContextOverflowError):
-        served.fit(request, counter(), shelf=shelf)
-    shelf.write_all()
-    text = all_text(served.fit(request, counter(), shelf=shelf).request)
+        served.fit(request, counter(), store=store)
+    store.write_all()
+    text = all_text(served.fit(request, counter(), store=store).request)
     assert all(wish(n) in text or wish(n) in "".join(seen) for n in range(40))
 
 
@@ -127,34 +129,36 @@ def test_the_message_that_a_tool_loop_works_on_is_never_listed(earlier):
     messages = [*chat(earlier, wish, words=10)[:-1], say("user", task)]
     messages += [m for n in range(8) for m in tool_round(n, "ok")]
     served = fitter(9000, summaries=SUMMARIES, pools={"user_constraints": 800})
-    fits = follow(served, messages, MemoryShelf())
+    fits = follow(served, messages, MemoryStore())
     assert all(task in all_text(fitted.request) for fitted in fits[earlier:])
 
 
 def test_borrowing_does_not_enlarge_the_list():
     sizes = []
-    shelf = MemoryShelf(lambda asked: sizes.append(asked.request()["max_tokens"]) or "- Wishes.")
+    store = MemoryStore(
+        lambda asked: sizes.append(asked.build_request()["max_tokens"]) or "- Wishes."
+    )
     served = fitter(5000, summaries=SUMMARIES, pools={"user_constraints": 800}, borrow=True)
-    assert wish(0) not in all_text(follow(served, chat(45, wish, words=10), shelf)[-1].request)
+    assert wish(0) not in all_text(follow(served, chat(45, wish, words=10), store)[-1].request)
     assert max(sizes) <= 0.3 * 800
 
 
 def test_a_summary_lasts_its_step_though_the_newest_message_is_resent_in_another_form():
-    served, shelf, used = fitter(50_000, summaries=SUMMARIES), MemoryShelf(), []
+    served, store, used = fitter(50_000, summaries=SUMMARIES), MemoryStore(), []
     for request in requests(chat(14)):
         messages = [*request["messages"][:-1], say("user", "Question: Go on.")]
         sent = {"messages": messages} if len(messages) > 2 else request
-        used.append(OPENING in all_text(served.fit(sent, counter(), shelf=shelf).request))
-        shelf.write_all()
+        used.append(OPENING in all_text(served.fit(sent, counter(), store=store).request))
+        store.write_all()
     assert used == [False] * 10 + [True] * 5
 
 
 def summary_form(reply):
-    shelf = MemoryShelf()
+    store = MemoryStore()
     messages = opening() + [say("assistant", reply), say("user", "好")] * 7
-    fitter(50_000, summaries=True).fit({"messages": messages}, counter(), shelf=shelf)
-    (commission,) = shelf.orders.values()
-    return re.compile(commission.request()["structured_outputs"]["regex"])
+    fitter(50_000, summaries=True).fit({"messages": messages}, counter(), store=store)
+    (job,) = store.orders.values()
+    return re.compile(job.build_request()["structured_outputs"]["regex"])
 
 
 def lines(text):

@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from budget.pools import Pool
+from budget import Pool
 from gateway.base.printing import printable
 from gateway.dashboard.pages.charts import lines
 from gateway.diagnostics import wording

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from budget.prompt import Request
+from budget.serving import ChatRequest
 from gateway.diagnostics.causes.fingerprint import Change, Part, first_difference
 from gateway.diagnostics.causes.recent import SeenBlocks
 from gateway.diagnostics.causes.turns import Comparison, Turns
@@ -30,7 +30,7 @@ class Cause(StrEnum):
 class Sent:
     """One prompt, and what became of it."""
 
-    request: Request | None
+    request: ChatRequest | None
     """The chat request before any cut and without moved lines. None for a plain prompt."""
     has_moved_lines: bool
     prefix: Prefix

@@ -9,8 +9,7 @@ from typing import Any, Self
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from budget.messages import system_count, text_of, tool_name
-from budget.prompt import Request
+from budget.serving import ChatRequest, system_message_count, text_of, tool_name
 from gateway.diagnostics.messages import MAX_NAME_CHARS
 
 _OPTIONS = ("tool_choice", "reasoning_effort", "chat_template_kwargs")
@@ -42,9 +41,12 @@ def encoded(values: list[Any]) -> list[bytes]:
         return [json.dumps(value).encode() for value in values]
 
 
-def preamble_parts(request: Request) -> list[bytes]:
+def preamble_parts(request: ChatRequest) -> list[bytes]:
     messages = request["messages"]
-    system, options = messages[: system_count(messages)], [request.get(key) for key in _OPTIONS]
+    system, options = (
+        messages[: system_message_count(messages)],
+        [request.get(key) for key in _OPTIONS],
+    )
     return encoded([request.get("tools"), system, request.get("documents"), options])
 
 
@@ -62,9 +64,9 @@ class Preamble:
     options: int
 
     @classmethod
-    def of(cls, name: int, request: Request, parts: list[bytes], seed: int) -> Self:
+    def of(cls, name: int, request: ChatRequest, parts: list[bytes], seed: int) -> Self:
         tools, messages = request.get("tools") or [], request["messages"]
-        system = messages[: system_count(messages)]
+        system = messages[: system_message_count(messages)]
         lines = "\n".join(map(text_of, system)).encode(errors="replace").split(b"\n", _MAX_LINES)
         return cls(
             name=name,

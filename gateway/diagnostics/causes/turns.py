@@ -9,7 +9,7 @@ from typing import Any
 
 from xxhash import xxh3_64_intdigest
 
-from budget.prompt import Request
+from budget.serving import ChatRequest
 from gateway.diagnostics.causes.fingerprint import Preamble, encoded, preamble_parts
 from gateway.diagnostics.causes.recent import Recent
 from router import Prefix
@@ -64,7 +64,9 @@ class Turns:
         self._turns: Recent[Turn] = Recent(_TURNS_BYTES)
         self._preambles: Recent[Preamble] = Recent(_PREAMBLES_BYTES)
 
-    def add(self, request: Request, prefix: Prefix, original_tokens: int, links: int) -> Comparison:
+    def add(
+        self, request: ChatRequest, prefix: Prefix, original_tokens: int, links: int
+    ) -> Comparison:
         """`links` is how much of the prefix's chain has been seen."""
         seed = prefix.scope_hash ^ self._secret
         before = self._turns.get(prefix.block_hashes[links - 1]) if links else None
@@ -87,7 +89,7 @@ class Turns:
         return comparison
 
     def _search(
-        self, request: Request, prefix: Prefix, original_tokens: int, seed: int
+        self, request: ChatRequest, prefix: Prefix, original_tokens: int, seed: int
     ) -> Comparison:
         preamble, sibling = self._preamble(request, seed)
         messages = request["messages"][preamble.system_messages :]
@@ -100,7 +102,7 @@ class Turns:
                     return Comparison(turn, before, before.starts(prefix), new_share)
         return Comparison(turn, sibling=sibling)
 
-    def _preamble(self, request: Request, seed: int) -> tuple[Preamble, Preamble | None]:
+    def _preamble(self, request: ChatRequest, seed: int) -> tuple[Preamble, Preamble | None]:
         parts = preamble_parts(request)
         name = xxh3_64_intdigest(b"".join(parts), seed)
         if known := self._preambles.get(name):

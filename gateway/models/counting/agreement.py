@@ -3,8 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from budget.counting import ChatTokenizer
-from budget.prompt import Request
+from budget.serving import ChatRequest, ChatTokenizer
 from gateway.models.counting.parity import ZONE_STEP_MINUTES, Parity, check_parity
 from gateway.workers.connections import Connections
 from gateway.workers.worker import Worker
@@ -38,7 +37,7 @@ class Agreement:
     @property
     def dated(self) -> bool:
         tokenizer = self.parity.tokenizer
-        return self.parity.equal and tokenizer is not None and tokenizer.dated
+        return self.parity.equal and tokenizer is not None and tokenizer.prints_date
 
     @property
     def date_in_doubt(self) -> bool:
@@ -61,7 +60,9 @@ class Agreement:
         if not self.parity.answered:
             self.parity = parity
 
-    async def look_into(self, tokenizer: ChatTokenizer, worker: Worker, request: Request) -> None:
+    async def look_into(
+        self, tokenizer: ChatTokenizer, worker: Worker, request: ChatRequest
+    ) -> None:
         """The common requests may agree where a rarer one does not, so try that one too."""
         await self.check(tokenizer, [worker])
         if self.parity.equal:

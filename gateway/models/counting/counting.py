@@ -6,10 +6,8 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, Self
 
-from budget import Fitted
-from budget.counting import ChatTokenizer
-from budget.counting.estimate import SAMPLES, Estimate
-from budget.errors import TokenizerError
+from budget import Fitted, TokenizerError
+from budget.serving import CALIBRATION_TEXTS, ChatTokenizer, TokenEstimator
 from gateway.base.log import log
 from gateway.config import ModelConfig
 from gateway.models.counting.agreement import CLOCK_SKEW_SECONDS, Agreement
@@ -48,7 +46,7 @@ class Counting:
         self._workers, self._tokenizers, self._connections = workers, tokenizers, connections
         self._tokenizer: ChatTokenizer | None = None
         self._load_problem = LOADING
-        self._estimate: Estimate | None = None
+        self._estimate: TokenEstimator | None = None
         self._agreement = Agreement(connections)
         self._drift = Drift(config.media_tokens)
         self._miscount: Miscount | None = None
@@ -148,9 +146,9 @@ class Counting:
 
     async def _calibrate(self, worker: Worker) -> None:
         with suppress(NoAnswerError, RefusedError):
-            bodies = [text_body(sample, add_special_tokens=False) for sample in SAMPLES]
+            bodies = [text_body(sample, add_special_tokens=False) for sample in CALIBRATION_TEXTS]
             counts = [len(await tokenize(self._connections, worker.url, body)) for body in bodies]
-            self._estimate = Estimate(counts)
+            self._estimate = TokenEstimator(counts)
 
     def _seconds_to_next_check(self) -> float | None:
         agreement = self._agreement

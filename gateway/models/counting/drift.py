@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 
 from budget import Fitted
-from budget.prompt import Request
+from budget.serving import ChatRequest
 
 PAUSE_SECONDS = 10
 """Between two enquiries, so that a drift with no cure does not cost calls on every request."""
@@ -13,7 +13,7 @@ PAUSE_SECONDS = 10
 @dataclass(frozen=True, slots=True)
 class Miscount:
     worker: str
-    request: Request
+    request: ChatRequest
 
 
 class Drift:

@@ -5,10 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta, timezone
 
-from budget.counting import ChatTokenizer
-from budget.counting.probes import COMMON_REQUESTS
-from budget.errors import InvalidRequestError
-from budget.prompt import Request
+from budget import InvalidRequestError
+from budget.serving import PROBE_REQUESTS, ChatRequest, ChatTokenizer
 from gateway.models.counting.tokenize import NoAnswerError, RefusedError, chat_body, tokenize
 from gateway.workers.connections import Connections
 
@@ -38,7 +36,7 @@ async def check_parity(
     tokenizer: ChatTokenizer | None,
     connections: Connections,
     worker: str,
-    requests: Mapping[str, Request] = COMMON_REQUESTS,
+    requests: Mapping[str, ChatRequest] = PROBE_REQUESTS,
 ) -> Parity:
     """Makes one call for each request. `requests` are keyed by what to call them in `detail`."""
     try:
@@ -50,7 +48,7 @@ async def check_parity(
     return await asyncio.to_thread(_compare, tokenizer, requests, theirs)
 
 
-async def _theirs(connections: Connections, worker: str, request: Request) -> Ids:
+async def _theirs(connections: Connections, worker: str, request: ChatRequest) -> Ids:
     try:
         return tuple(await tokenize(connections, worker, chat_body(request)))
     except RefusedError:
@@ -58,10 +56,10 @@ async def _theirs(connections: Connections, worker: str, request: Request) -> Id
 
 
 def _compare(
-    tokenizer: ChatTokenizer, requests: Mapping[str, Request], theirs: tuple[Ids, ...]
+    tokenizer: ChatTokenizer, requests: Mapping[str, ChatRequest], theirs: tuple[Ids, ...]
 ) -> Parity:
     pairs = list(zip(requests.values(), theirs, strict=True))
-    for zoned in (tokenizer, *map(tokenizer.in_zone, _ZONES if tokenizer.dated else ())):
+    for zoned in (tokenizer, *map(tokenizer.in_zone, _ZONES if tokenizer.prints_date else ())):
         # What the worker refuses is never generated from, so its count cannot be wrong.
         if all(not ids or _ours(zoned, request) == ids for request, ids in pairs):
             if not any(theirs):
@@ -72,7 +70,7 @@ def _compare(
     return Parity(True, False, _describe(*next(differences)), tokenizer, theirs)
 
 
-def _ours(tokenizer: ChatTokenizer, request: Request) -> Ids:
+def _ours(tokenizer: ChatTokenizer, request: ChatRequest) -> Ids:
     try:
         return tuple(tokenizer.prompt(request).ids)
     except InvalidRequestError:

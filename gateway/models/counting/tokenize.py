@@ -7,7 +7,7 @@ from typing import Any
 import aiohttp
 import msgspec
 
-from budget.prompt import Request
+from budget.serving import ChatRequest
 from gateway.workers.connections import Connections, describe_failure
 
 TOKENIZE_SECONDS = 30
@@ -63,7 +63,7 @@ async def tokenize(connections: Connections, worker: str, body: bytes) -> "array
     raise NoAnswerError(f"/tokenize answered {status} with no tokens")
 
 
-def chat_body(request: Request, *, repeat_in_kwargs: bool = True) -> bytes:
+def chat_body(request: ChatRequest, *, repeat_in_kwargs: bool = True) -> bytes:
     """Has `/tokenize` render a checked request, free of media, as the chat route would.
 
     vLLM 0.32 reads `documents` and `reasoning_effort` only from the template's kwargs here.

@@ -8,12 +8,16 @@ from dataclasses import dataclass, field
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from budget.counting import ChatTokenizer
-from budget.counting.estimate import Estimate
-from budget.counting.media import stand_ins
-from budget.counting.textual import textual
-from budget.errors import InvalidRequestError, TemplateError
-from budget.prompt import Prompt, Request
+from budget import InvalidRequestError
+from budget.serving import (
+    ChatRequest,
+    ChatTokenizer,
+    Prompt,
+    TemplateError,
+    TokenEstimator,
+    placeholder_ids,
+    without_media,
+)
 from gateway.base.errors import unavailable
 from gateway.models.counting.tokenize import (
     TOKENIZE_SECONDS,
@@ -41,7 +45,7 @@ class WorkerCounter:
 
     scope: Hashable
     """Counters with equal scopes give equal answers, and share what is remembered about them."""
-    sizer: ChatTokenizer | Estimate = field(compare=False)
+    sizer: ChatTokenizer | TokenEstimator = field(compare=False)
     media_tokens: int = field(compare=False)
     workers: list[Worker] = field(compare=False)
     connections: Connections = field(compare=False)
@@ -55,7 +59,7 @@ class WorkerCounter:
 
     @property
     def merges_inline_system(self) -> bool:
-        return isinstance(self.sizer, Estimate) or self.sizer.merges_inline_system
+        return isinstance(self.sizer, TokenEstimator) or self.sizer.merges_inline_system
 
     @property
     def has_estimated(self) -> bool:
@@ -64,8 +68,8 @@ class WorkerCounter:
     def count(self, text: str) -> int:
         return self.sizer.count(text)
 
-    def prompt(self, request: Request) -> Prompt:
-        request, media_parts = textual(request, self.media_tokens)
+    def prompt(self, request: ChatRequest) -> Prompt:
+        request, media_parts = without_media(request, self.media_tokens)
         # A conversation keeps to one worker, in case they differ while they are being replaced.
         task = next((m for m in request["messages"] if m["role"] == "user"), None)
         name = xxh3_64_intdigest(msgspec.json.encode(task))
@@ -87,7 +91,7 @@ class WorkerCounter:
     def encode(self, text: str, add_special_tokens: bool = False) -> "array[int]":
         self._text_calls += 1
         if not text or self._text_calls > MAX_TEXT_CALLS:
-            return array("I", stand_ins(text.encode(), self.count(text)))
+            return array("I", placeholder_ids(text.encode(), self.count(text)))
         body = text_body(text, add_special_tokens)
         try:
             return self._ask(body, xxh3_64_intdigest(body))
@@ -100,7 +104,7 @@ class WorkerCounter:
     def _too_long(self, text: str) -> "array[int]":
         """A worker counts only so far past its window. Such a prompt is never served uncut."""
         window = max((w.card.window or 0 for w in self.workers if w.card), default=0)
-        return array("I", stand_ins(b"", max(self.count(text), window + 1)))
+        return array("I", placeholder_ids(b"", max(self.count(text), window + 1)))
 
     def _ask(self, body: bytes, name: int) -> "array[int]":
         order = sorted(self.workers, key=lambda w: xxh3_64_intdigest(w.url.encode(), name))

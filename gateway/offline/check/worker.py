@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import aiohttp
 import msgspec
 
-from budget.errors import TokenizerError
+from budget import TokenizerError
 from gateway.config import Config
 from gateway.models.counting import check_parity
 from gateway.models.tokenizers import Tokenizers

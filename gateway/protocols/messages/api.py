@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from budget.counting.shapes import optional
-from budget.errors import ContextOverflowError, TemplateError
+from budget import ContextOverflowError
+from budget.serving import TemplateError, optional
 from gateway.base.errors import ApiError
 from gateway.protocols.adapter import Adapter, Fields
 from gateway.protocols.messages.dialect import ANTHROPIC

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from budget.counting.messages import BILLING_HEADER
-from budget.counting.shapes import Json, optional, required, wrong
+from budget.serving import BILLING_HEADER, Json, must_be, optional, required
 from gateway.protocols.translation import (
     TOP_LEVEL,
     WANTS_DATA,
@@ -69,7 +68,7 @@ class _Reader:
         if role == "system":
             self._later_system(index, content)
         elif role not in ("user", "assistant"):
-            raise wrong(".role", "user, assistant or system")
+            raise must_be(".role", "user, assistant or system")
         elif isinstance(content, str):
             self._out.add({"role": role, "content": content}, index)
         else:

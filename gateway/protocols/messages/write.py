@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from operator import itemgetter
 from typing import Any
 
-from budget.counting.shapes import Json
+from budget.serving import Json
 from gateway.protocols.messages.read import TOOL_CHANGES, changed_tool_name
 from gateway.protocols.translation import TOP_LEVEL, Piece, Source, ToolEdits, Translation
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from budget.errors import ContextOverflowError
+from budget import ContextOverflowError
 from gateway.base.errors import invalid
 from gateway.pipeline.stored import Held, own_id
 from gateway.protocols.adapter import Adapter, Fields

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from budget.counting.shapes import Json, optional, required, wrong
+from budget.serving import Json, must_be, optional, required
 from gateway.protocols.responses.tools import SEARCH, full_name, read_tools
 from gateway.protocols.translation import (
     TOP_LEVEL,
@@ -47,7 +47,7 @@ def input_items(fields: Mapping[str, Any]) -> list[Json]:
     if isinstance(given, str):
         return [{"role": "user", "content": given}]
     if not isinstance(given, list):
-        raise wrong("input", "a string or an array of items")
+        raise must_be("input", "a string or an array of items")
     return given
 
 
@@ -95,7 +95,7 @@ class _Reader:
         elif kind == "additional_tools":
             self._more_tools(index, item)
         elif kind != "message":
-            raise wrong(".type", "a message, reasoning, a call of a client's tool, or its output")
+            raise must_be(".type", "a message, reasoning, a call of a client's tool, or its output")
         elif item.get("role") == "assistant":
             source = self._reply(index, item, "content")
             source.message["content"] = _first_text(item, "content")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from budget.counting.shapes import Json, required
+from budget.serving import Json, required
 from gateway.protocols.translation import ToolEdits, chat_tool, each
 
 SEARCH = "tool_search"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from budget.counting.shapes import Json
+from budget.serving import Json
 from gateway.protocols.responses.read import CALLS, input_items
 from gateway.protocols.responses.tools import write_tools
 from gateway.protocols.translation import TOP_LEVEL, Source, ToolEdits, Translation

@@ -7,32 +7,32 @@ from hashlib import blake2b
 from typing import Literal, NamedTuple, Protocol
 
 from budget.cutting.spans import Conversation, Kind, Span
-from budget.prompt import Request
+from budget.prompt import ChatRequest
 
 SummaryKind = Literal["history", "constraints"]
 
 
 @dataclass(frozen=True, slots=True)
-class Commission:
+class SummaryJob:
     """A summary that a later turn will want."""
 
     key: str
     kind: SummaryKind
-    request: Callable[[], Request]
+    build_request: Callable[[], ChatRequest]
     """The chat request that asks for it. Making it takes time."""
-    entry: Callable[[str], str | None]
+    to_entry: Callable[[str], str | None]
     """What to store for a model's text, or None if the text will not do."""
 
 
-class Shelf(Protocol):
-    """No method raises: a shelf that fails is an empty one."""
+class SummaryStore(Protocol):
+    """No method raises: a store that fails is an empty one."""
 
     def read(self, keys: Sequence[str]) -> Sequence[str | None]: ...
 
-    def settle(self, key: str, value: str) -> str | None:
+    def set_if_absent(self, key: str, value: str) -> str | None:
         """Stores the value unless the key has one, and returns whichever it has then."""
 
-    def order(self, commission: Commission) -> None:
+    def enqueue(self, job: SummaryJob) -> None:
         """Has it written and stored, without waiting."""
 
 
@@ -49,7 +49,10 @@ def entry(summary: Summary, **more: object) -> str:
     return json.dumps({**summary._asdict(), **more}, ensure_ascii=False)
 
 
-def is_for_list(key: str) -> bool:
+EMPTY_ENTRY = entry(NO_SUMMARY)
+
+
+def is_constraints_key(key: str) -> bool:
     return key.startswith("constraints:")
 
 
@@ -62,9 +65,13 @@ class Series:
     """The summaries of one conversation. A key is a digest of all that its summary covers."""
 
     def __init__(
-        self, kind: SummaryKind, conversation: Conversation, allowance_tokens: int, shelf: Shelf
+        self,
+        kind: SummaryKind,
+        conversation: Conversation,
+        allowance_tokens: int,
+        store: SummaryStore,
     ) -> None:
-        self._shelf = shelf
+        self._store = store
         self.keys: list[str] = []
         digest = blake2b(f"{allowance_tokens}".encode(), digest_size=20)
         for turn in conversation.turns:
@@ -91,7 +98,7 @@ class Series:
         keys = [self.keys[turn] for turn in turns]
         # Not the step's own turn: clients dress up their newest message, and resend it plain.
         step_keys = [f"{self.keys[step[0] - 1]}:step{step[1]}"] if step else []
-        found = self._shelf.read([*keys, *step_keys]) if keys or step_keys else []
+        found = self._store.read([*keys, *step_keys]) if keys or step_keys else []
         written = [summary for value in found[: len(keys)] if (summary := _parse(value)).text]
         self.latest = max(written, default=NO_SUMMARY)
         if not step_keys:
@@ -99,7 +106,7 @@ class Series:
         newest = max((summary for summary in written if summary.turn in usable), default=NO_SUMMARY)
         if newest.turn < least_turn and not found[-1]:
             return newest
-        return _parse(found[-1] or self._shelf.settle(step_keys[0], entry(newest)))
+        return _parse(found[-1] or self._store.set_if_absent(step_keys[0], entry(newest)))
 
 
 def _parse(value: str | None) -> Summary:

@@ -4,13 +4,13 @@ from budget.counting.media import Media, digest
 from budget.counting.messages import conversation
 from budget.counting.shapes import Json, optional
 from budget.counting.variables import variables
-from budget.prompt import Request
+from budget.prompt import ChatRequest
 
 _FILLER = " a"  # one token in any vocabulary
 _NAME_TOKENS = 12
 
 
-def textual(request: Request, media_tokens: int) -> tuple[Request, int]:
+def without_media(request: ChatRequest, media_tokens: int) -> tuple[ChatRequest, int]:
     """Checks the request's shape, and returns it with the number of media parts replaced.
 
     Each becomes a text of about `media_tokens` tokens that opens with a digest of its content.

@@ -1,0 +1,73 @@
+"""This module is everything that the gateway uses of this package beyond its public names.
+
+It is internal: only `budget.__all__` is kept stable from release to release.
+"""
+
+from budget.chat.marks import POOL_MARK
+from budget.chat.read import ORIGIN_KEY
+from budget.config import BudgetConfig, Mode
+from budget.counting import ChatTokenizer
+from budget.counting.estimate import CALIBRATION_TEXTS, TokenEstimator
+from budget.counting.media import placeholder_ids
+from budget.counting.messages import BILLING_HEADER
+from budget.counting.probes import PROBE_REQUESTS
+from budget.counting.shapes import Json, must_be, optional, required, under_path
+from budget.counting.text_only import without_media
+from budget.counting.variables import check_template_kwargs
+from budget.cutting.identifiers import identifiers
+from budget.errors import TemplateError
+from budget.fit import Fitter
+from budget.memo import Memo
+from budget.messages import (
+    Message,
+    PendingCalls,
+    function_of,
+    system_message_count,
+    text_field,
+    text_of,
+    tool_name,
+)
+from budget.prompt import ChatRequest, Prompt, TokenCounter
+from budget.rewrites.search import ALWAYS_SEARCHED_TOKENS
+from budget.rewrites.tools import MANY_TOOLS
+from budget.summaries.store import EMPTY_ENTRY, SummaryJob, SummaryStore, is_constraints_key
+
+__all__ = [
+    "ALWAYS_SEARCHED_TOKENS",
+    "BILLING_HEADER",
+    "CALIBRATION_TEXTS",
+    "EMPTY_ENTRY",
+    "MANY_TOOLS",
+    "ORIGIN_KEY",
+    "POOL_MARK",
+    "PROBE_REQUESTS",
+    "BudgetConfig",
+    "ChatRequest",
+    "ChatTokenizer",
+    "Fitter",
+    "Json",
+    "Memo",
+    "Message",
+    "Mode",
+    "PendingCalls",
+    "Prompt",
+    "SummaryJob",
+    "SummaryStore",
+    "TemplateError",
+    "TokenCounter",
+    "TokenEstimator",
+    "check_template_kwargs",
+    "function_of",
+    "identifiers",
+    "is_constraints_key",
+    "must_be",
+    "optional",
+    "placeholder_ids",
+    "required",
+    "system_message_count",
+    "text_field",
+    "text_of",
+    "tool_name",
+    "under_path",
+    "without_media",
+]
