@@ -15,7 +15,7 @@ from tests.support.process import Served
 
 def wait_until_ready(gateway):
     deadline = time.monotonic() + START_SECONDS
-    while gateway.server.process.poll() is None and time.monotonic() < deadline:
+    while gateway.process.poll() is None and time.monotonic() < deadline:
         with suppress(IndexError):
             if gateway.status()["ready"]:
                 return

@@ -58,7 +58,7 @@ def worker_flags(workers):
 
 def _wait(gateway):
     deadline = time.monotonic() + START_SECONDS
-    while gateway.server.process.poll() is None and time.monotonic() < deadline:
+    while gateway.process.poll() is None and time.monotonic() < deadline:
         with suppress(IndexError):
             status = gateway.status()
             if status["ready"] and all(worker["healthy"] for worker in status["workers"]):
