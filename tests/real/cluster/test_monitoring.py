@@ -17,6 +17,7 @@ from tests.real.programs import free_ports, from_debian, running, wait_for
 from tests.support.process import served, worker_flags
 
 MANUAL = (K8S.parent / "docs" / "monitoring.md").read_text()
+REFERENCE = (K8S.parent / "docs" / "reference" / "metrics.md").read_text()
 DASHBOARD = json.loads((MONITORING / "dashboard.json").read_text())
 VARIABLES = {"$__rate_interval": "1m", "$__range": "1h", "$namespace": ".*", "$model": ".*"}
 SETTINGS = {
@@ -102,6 +103,6 @@ async def test_every_query_has_data_and_every_metric_is_sound(client, prometheus
     # promtool skips a metric that has no series yet.
     padded = re.sub(r"# TYPE (\w+) (counter|gauge)\n(?!\1)", r"\g<0>\1 0\n", page)
     promtool("check", "metrics", given=padded)
-    rows = re.findall(r"^\| (`.*?) \|", MANUAL.partition("## Metrics")[2], re.MULTILINE)
+    rows = re.findall(r"^\| (`.*?) \|", REFERENCE.partition("## Metrics")[2], re.MULTILINE)
     listed = set(re.findall(r"`(\w+)`", " ".join(rows)))
     assert set(re.findall(r"# TYPE warmgate_(\w+)", page)) == listed
