@@ -1,4 +1,4 @@
-"""The `routing` section of the config file."""
+"""This module defines the `routing` section of the config file."""
 
 from typing import Literal
 

@@ -1,80 +1,79 @@
-"""One attempt's claim on a worker, from the choice until the reply ends."""
+"""This module books a routed request on its engine, and releases it when the reply ends."""
 
-from router.lines import Lines
-from router.policy import Request
+from router.conversations.tracker import ConversationTracker
+from router.policies.base import Choice, RoutingContext
 from router.reports import Usage
-from router.worker import Worker
 
-_TIMED_TOKENS = 1024
-"""A shorter prefill is mostly fixed cost, and says little about the worker's speed."""
-_STREAMED_SECONDS = 0.005
+_MIN_TIMED_TOKENS = 1024
+"""A shorter prefill is mostly fixed cost, and says little about the engine's speed."""
+_MIN_STREAM_SECONDS = 0.005
 
 
 class Lease:
-    """Made by the router. It holds the worker itself, so it outlives the worker's removal."""
+    """A lease is one attempt's claim on an engine. It stays valid if the worker is removed.
 
-    def __init__(self, worker: Worker, request: Request, lines: Lines) -> None:
-        prefix, now = request.prefix, request.now
-        self.worker = worker.name
-        self.data_parallel_rank = worker.rank
-        """The data-parallel rank to ask for, if the worker has several."""
-        self.predicted_cached_tokens = worker.cache.tokens(prefix)
-        self.best_cached_tokens = max(request.most_cached_tokens, self.predicted_cached_tokens)
-        """The most that any worker was believed to hold."""
-        self.waited_seconds = request.waited_seconds
-        self.moved = request.line is not None and request.line.worker is not worker
-        self._worker, self._cache, self._lines, self._prefix = worker, worker.cache, lines, prefix
-        self._sent_at, self._first_in_queue = now, not worker.queue_seconds(now)
-        self._begun_at: float | None = None
+    The caller sends the request to `worker`, calls `end_prefill`, and always calls `release`.
+    """
+
+    def __init__(self, choice: Choice, context: RoutingContext, tracker: ConversationTracker):
+        engine, self.reason = choice
+        self.worker = engine.worker
+        self.data_parallel_rank = engine.data_parallel_rank
+        self.predicted_cached_tokens = engine.cache.cached_tokens(context.prefix)
+        self.best_cached_tokens = max(context.best_cached_tokens, self.predicted_cached_tokens)
+        """This is the longest hit that was predicted on any engine."""
+        self.waited_seconds = context.waited_seconds
+        self.moved = context.conversation is not None and context.conversation.engine is not engine
+        self._engine, self._cache, self._tracker = engine, engine.cache, tracker
+        self._prefix, self._sent_at = context.prefix, context.now
+        self._prefill_tokens = context.prefix.tokens - self.predicted_cached_tokens
+        self._was_queued = bool(engine.queue_seconds(context.now))
+        self._first_byte_at: float | None = None
         self._released = False
-        self._prefill_tokens = prefix.tokens - self.predicted_cached_tokens
-        worker.in_flight += 1
-        worker.requests += 1
-        worker.enqueue(self._prefill_tokens, now)
-        worker.totals.moves += self.moved
-        worker.totals.waits += self.waited_seconds > 0
-        worker.totals.wait_seconds += self.waited_seconds
+
+    def book(self, context: RoutingContext) -> None:
+        """Add the request to its engine's load, index and reservations. Only the router does so."""
+        engine, prefix = self._engine, self._prefix
+        engine.start_request(self._prefill_tokens, self._sent_at)
+        engine.moves += self.moved
+        engine.waits += self.waited_seconds > 0
+        engine.wait_seconds += self.waited_seconds
         if prefix.tokens:
-            self._estimated = self._cache.send(self, prefix)
-            self._line = lines.enter(request.line, prefix, worker, now - self.waited_seconds)
+            self._cache.start(self, prefix)
+            known, arrived_at = context.conversation, self._sent_at - self.waited_seconds
+            self._conversation = self._tracker.start_turn(known, prefix, engine, arrived_at)
 
     def end_prefill(self, now: float) -> None:
-        """The reply's first byte came, so the prefill is done."""
-        if self._begun_at is None:
-            self._begun_at = now
-            self._worker.prefill_tokens -= self._prefill_tokens
-            self._cache.begin(self)
+        """Record that the reply's first byte has come."""
+        if self._first_byte_at is None:
+            self._first_byte_at = now
+            self._engine.prefill_tokens -= self._prefill_tokens
+            self._cache.end_prefill(self)
 
     def release(self, now: float, usage: Usage | None = None, *, served: bool = True) -> None:
-        """End the lease; later calls do nothing.
-
-        `served` is false if the worker never ran the prompt.
-        """
+        """End the lease; later calls do nothing. `served` is false if the prompt never ran."""
         if self._released:
             return
         self._released = True
         self.end_prefill(now)
-        self._worker.in_flight -= 1
-        self._worker.requests -= 1
+        self._engine.finish_request()
         if not self._prefix.tokens:
             return
         if not served:
-            self._cache.retract(self, self._estimated, now)
-            self._lines.abandon(self._line)
+            self._cache.retract(self, now)
+            self._tracker.abort_turn(self._conversation)
             return
-        cached_tokens = usage.cached_tokens if usage else None
-        if cached_tokens is not None:
-            self._cache.confirm(self._estimated, self.predicted_cached_tokens, cached_tokens, now)
-        self._cache.finish(self, now)
-        self._lines.leave(self._line, self._prefix, usage.output_tokens if usage else 0, now)
-        self._time(now, cached_tokens)
+        cached, output = (usage.cached_tokens, usage.output_tokens) if usage else (None, 0)
+        self._cache.finish(self, self.predicted_cached_tokens, cached, now)
+        self._tracker.finish_turn(self._conversation, self._prefix, output, now)
+        self._tracker.return_model.record_reply(now - self._sent_at)
+        self._time_prefill(now, cached)
 
-    def _time(self, now: float, cached_tokens: int | None) -> None:
-        self._lines.habits.note_reply(now - self._sent_at)
-        tokens = self._prefill_tokens
-        if cached_tokens is not None:
-            tokens = self._prefix.tokens - cached_tokens
-        begun_at = self._begun_at or now
-        streamed = now - begun_at > _STREAMED_SECONDS
-        if streamed and self._first_in_queue and tokens >= _TIMED_TOKENS:
-            self._worker.note_prefill(tokens, max(begun_at - self._sent_at, _STREAMED_SECONDS))
+    def _time_prefill(self, now: float, cached: int | None) -> None:
+        """Learn the engine's prefill speed from a streamed reply that did not queue."""
+        tokens = self._prefill_tokens if cached is None else self._prefix.tokens - cached
+        first_byte_at = self._first_byte_at or now
+        streamed = now - first_byte_at > _MIN_STREAM_SECONDS
+        if streamed and not self._was_queued and tokens >= _MIN_TIMED_TOKENS:
+            seconds = max(first_byte_at - self._sent_at, _MIN_STREAM_SECONDS)
+            self._engine.record_prefill(tokens, seconds)

@@ -1,15 +1,17 @@
-"""What workers report to the router, and what it reports of them."""
+"""These values pass between the router and its caller to describe workers and requests."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
 class Capacity:
+    """A capacity describes the size of a worker's KV caches."""
+
     block_tokens: int = 16
     cache_tokens: int | None = None
-    """Of each rank. None when the worker does not say; 0 when its prefix caching is off."""
+    """This is one rank's size. It is None if unknown, and 0 if prefix caching is off."""
     ranks: int = 1
-    """Data-parallel engines behind the one address, each with a cache of its own."""
+    """The worker has this many data-parallel engines, each with a cache of its own."""
 
     def __post_init__(self) -> None:
         if self.block_tokens < 1 or (self.cache_tokens or 0) < 0 or self.ranks < 1:
@@ -18,15 +20,15 @@ class Capacity:
 
 @dataclass(frozen=True, slots=True)
 class WorkerLoad:
-    """What a worker reports of itself, other gateways' requests included."""
+    """A worker's load is what its metrics report, including other gateways' requests."""
 
     running: int
     waiting: int
     kv_usage: float | None = None
     ranks: tuple["WorkerLoad", ...] = ()
-    """The same for each rank, if there are several."""
+    """These are the loads of the data-parallel ranks, if there are several."""
     queried_tokens: int | None = None
-    """A counter of prefix cache lookups. It falls only when the engine restarts."""
+    """This counter of prefix cache lookups falls only when the engine restarts."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,23 +42,23 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class WorkerStats:
-    """Summed over a worker's ranks."""
+    """These figures are summed over a worker's ranks. The field names are keys of `/status`."""
 
     available: bool
     in_flight: int
     prefill_tokens: int
-    """Predicted uncached tokens of the requests whose reply has not begun."""
+    """These are the predicted uncached tokens of the requests whose reply has not begun."""
     indexed_tokens: int
     cache_tokens: int
-    """The bound on the index: the worker's cache size, or the size assumed for it."""
+    """This is the worker's cache size, or the size assumed for it. It bounds the index."""
     seats: int
     seated_tokens: int
-    """What the live conversations need. Past `cache_tokens`, they evict each other."""
+    """A seat is a KV reservation. Past `cache_tokens`, live conversations evict each other."""
     kv_events: bool
-    """Whether its KV events, and not the estimate, say what it has cached."""
+    """This is true when KV events alone say what the worker has cached."""
     load_age_seconds: float | None
-    """Since its metrics were last read."""
+    """This is the time since the worker's metrics were last read."""
     moves: int
-    """Conversations that came here from another worker. This and the rest only count up."""
+    """This many conversations migrated here. It and the two fields below only count up."""
     waits: int
     wait_seconds: float

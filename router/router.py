@@ -1,28 +1,23 @@
-"""One model's pool of workers."""
+"""This module is the router's entry point: it keeps one model's workers and routes requests."""
 
 from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 
 from router.config import RoutingConfig
+from router.conversations.tracker import ConversationTracker
+from router.engine import Engine
 from router.hashing import Prefix
 from router.kv.events import KvEventHandler
 from router.lease import Lease
-from router.lines import Lines
-from router.policy import LeastLoaded, Policy, PrefixHash, Request, RoundRobin
+from router.policies import POLICIES
+from router.policies.base import RoutingContext
+from router.policies.baselines import LeastLoaded
 from router.reports import Capacity, WorkerLoad, WorkerStats
-from router.warm import Warm
-from router.worker import Worker
 
 RETRY_SECONDS = 0.05
-"""How soon a request that was told to wait should ask again."""
+"""A request that waits for room is routed again after this long."""
 
-_POLICIES: Mapping[str, Callable[[], Policy]] = {
-    "warm": Warm,
-    "round_robin": RoundRobin,
-    "least_loaded": LeastLoaded,
-    "prefix_hash": PrefixHash,
-}
-_LINES_PER_WORKER, _MOST_LINES = 2048, 65_536
+_CONVERSATIONS_PER_ENGINE, _MAX_CONVERSATIONS = 2048, 65_536
 _SETTLING_SECONDS = 5.0
 """Workers that are found this soon after the first belong to the pool as it was at start-up."""
 _TICK_SECONDS = 0.25
@@ -34,22 +29,23 @@ class NoWorkerError(Exception):
 
 
 @dataclass(slots=True)
-class _Server:
+class _Worker:
     capacity: Capacity
-    ranks: list[Worker]
+    engines: list[Engine]
     queried_tokens: int = 0
 
 
 class Router:
-    """For one thread. `now` is in seconds, on any clock that never goes back.
+    """A router chooses among one model's workers, each of which has one or more engines.
 
-    News of a worker that is not in the pool is ignored, since a probe can outlast a removal.
+    Use it from one thread. `now` is in seconds, on any clock that never goes back. A call about
+    an unknown worker is ignored, since a health check can outlast a removal.
     """
 
     def __init__(self, config: RoutingConfig) -> None:
-        self._servers: dict[str, _Server] = {}
-        self._workers: list[Worker] = []
-        self._lines = Lines()
+        self._workers: dict[str, _Worker] = {}
+        self._engines: list[Engine] = []
+        self._tracker = ConversationTracker()
         self._started_at: float | None = None
         self._now, self._ticked_at = 0.0, float("-inf")
         self._own_requests = self._all_requests = 0.0
@@ -58,57 +54,58 @@ class Router:
     def configure(self, config: RoutingConfig) -> None:
         """Apply new settings, and keep all that is known about the workers."""
         self._config = config
-        self._policy = _POLICIES[config.policy]()
-        self._without_ids = self._policy if config.policy == "round_robin" else LeastLoaded()
-        for server in self._servers.values():
-            self._resize(server)
+        self._policy = POLICIES[config.policy]()
+        is_round_robin = config.policy == "round_robin"
+        self._policy_without_ids = self._policy if is_round_robin else LeastLoaded()
+        for worker in self._workers.values():
+            self._resize(worker)
 
     def add(self, name: str, capacity: Capacity, now: float) -> None:
         """Add an available worker, or update the capacity of a known one."""
-        server = self._servers.get(name)
-        if server is None or server.capacity.ranks != capacity.ranks:
+        worker = self._workers.get(name)
+        if worker is None or worker.capacity.ranks != capacity.ranks:
             numbers = range(capacity.ranks) if capacity.ranks > 1 else [None]
-            server = self._servers[name] = _Server(capacity, [Worker(name, n) for n in numbers])
+            worker = self._workers[name] = _Worker(capacity, [Engine(name, n) for n in numbers])
             self._started_at = now if self._started_at is None else self._started_at
             if now - self._started_at > _SETTLING_SECONDS:
-                for worker in server.ranks:
-                    worker.join(now)
-            self._list_workers()
-        server.capacity = capacity
-        self._resize(server)
+                for engine in worker.engines:
+                    engine.start_ramp(now)
+            self._list_engines()
+        worker.capacity = capacity
+        self._resize(worker)
 
     def remove(self, name: str) -> None:
-        self._servers.pop(name, None)
-        self._list_workers()
+        self._workers.pop(name, None)
+        self._list_engines()
 
     def set_available(self, name: str, available: bool) -> None:
-        """An unavailable worker gets no requests, but keeps its index and its leases."""
-        for worker in self._ranks(name):
-            worker.available = available
+        """Start or stop routing to a worker. It keeps its index and its leases meanwhile."""
+        for engine in self._engines_of(name):
+            engine.available = available
 
     def reset_cache(self, name: str) -> None:
-        """The worker restarted or cleared its cache."""
-        for worker in self._ranks(name):
-            worker.forget()
-            worker.join(self._now)
+        """Forget what a worker had cached, because it has restarted or cleared its cache."""
+        for engine in self._engines_of(name):
+            engine.reset_cache()
+            engine.start_ramp(self._now)
 
     def observe(self, name: str, load: WorkerLoad, now: float) -> None:
-        if not (server := self._servers.get(name)):
+        if not (worker := self._workers.get(name)):
             return
         self._tick(now)
         if load.queried_tokens is not None:
-            if load.queried_tokens < server.queried_tokens:
+            if load.queried_tokens < worker.queried_tokens:
                 self.reset_cache(name)
-            server.queried_tokens = load.queried_tokens
-        for worker, own in zip(server.ranks, load.ranks or [load], strict=False):
-            worker.observe(own, now)
+            worker.queried_tokens = load.queried_tokens
+        for engine, own in zip(worker.engines, load.ranks or [load], strict=False):
+            engine.observe(own, now)
 
     def kv_event_handlers(self, name: str) -> list[KvEventHandler]:
         """Return the function that takes KV events for each of a worker's data-parallel ranks.
 
         After `reset_cache` the old functions have no effect, and the new list compares unequal.
         """
-        return [worker.cache.apply for worker in self._ranks(name)]
+        return [engine.cache.apply for engine in self._engines_of(name)]
 
     async def acquire(
         self,
@@ -129,7 +126,7 @@ class Router:
         return lease
 
     def route(self, prefix: Prefix, now: float, exclude: Container[str] = ()) -> Lease:
-        """Choose a worker, index the prompt there and reserve its load, all in one step."""
+        """Choose an engine without waiting, and book the request on it. Raises NoWorkerError."""
         lease = self._lease(prefix, now, exclude, 0.0, 0.0)
         assert lease is not None
         return lease
@@ -137,70 +134,73 @@ class Router:
     def admit(
         self, prefix: Prefix, now: float, exclude: Container[str] = (), *, waited_seconds: float = 0
     ) -> Lease | None:
-        """As `route`, but None says to wait for room, and to ask again after `RETRY_SECONDS`.
-
-        A waiting request holds nothing, so it can be dropped at any time.
-        """
+        """Make one try of `acquire`. Return None, booking nothing, if the request should wait."""
         last_ask_seconds = self._config.max_wait_seconds - RETRY_SECONDS
         return self._lease(prefix, now, exclude, waited_seconds, last_ask_seconds)
 
     def stats(self, now: float | None = None) -> Mapping[str, WorkerStats]:
         if now is not None:
             self._tick(now)
-        return {name: _stats(server.ranks, self._now) for name, server in self._servers.items()}
+        return {name: _stats(worker.engines, self._now) for name, worker in self._workers.items()}
 
     def _lease(
         self, prefix: Prefix, now: float, exclude: Container[str], waited: float, max_wait: float
     ) -> Lease | None:
-        workers = [w for w in self._workers if w.available and w.name not in exclude]
-        if not workers:
-            raise NoWorkerError(f"none of {len(self._servers)} workers can take the request")
+        engines = [e for e in self._engines if e.available and e.worker not in exclude]
+        if not engines:
+            raise NoWorkerError(f"none of {len(self._workers)} workers can take the request")
         self._tick(now)
-        lines = self._lines
-        line = lines.find(prefix) if prefix.tokens else None
+        conversation = self._tracker.find(prefix) if prefix.tokens else None
         share = (self._own_requests + 1) / (self._all_requests + 1)
-        request = Request(prefix, line, workers, lines.habits, share, now, waited, max_wait)
-        worker = (self._policy if prefix.tokens else self._without_ids).choose(request)
-        return Lease(worker, request, lines) if worker else None
+        context = RoutingContext(
+            prefix, conversation, engines, self._tracker.return_model, share, now, waited, max_wait
+        )
+        policy = self._policy if prefix.tokens else self._policy_without_ids
+        if (choice := policy.choose(context)) is None:
+            return None
+        lease = Lease(choice, context, self._tracker)
+        lease.book(context)
+        return lease
 
     def _tick(self, now: float) -> None:
         self._now = now
-        self._lines.expire(now)
+        self._tracker.expire(now)
         if now - self._ticked_at < _TICK_SECONDS:
             return
         self._ticked_at = now
         self._own_requests *= _SHARE_DECAY
         self._all_requests *= _SHARE_DECAY
-        for worker in self._workers:
-            worker.age(now)
-            self._own_requests += worker.in_flight
-            self._all_requests += worker.requests
+        for engine in self._engines:
+            engine.tick(now)
+            self._own_requests += engine.in_flight
+            self._all_requests += engine.requests
 
-    def _ranks(self, name: str) -> Sequence[Worker]:
-        return self._servers[name].ranks if name in self._servers else ()
+    def _engines_of(self, name: str) -> Sequence[Engine]:
+        return self._workers[name].engines if name in self._workers else ()
 
-    def _resize(self, server: _Server) -> None:
-        for worker in server.ranks:
-            worker.resize(server.capacity, self._config.offload_tokens)
+    def _resize(self, worker: _Worker) -> None:
+        for engine in worker.engines:
+            engine.resize(worker.capacity, self._config.offload_tokens)
 
-    def _list_workers(self) -> None:
-        self._workers = [worker for server in self._servers.values() for worker in server.ranks]
-        self._lines.max_lines = min(_MOST_LINES, _LINES_PER_WORKER * len(self._workers))
+    def _list_engines(self) -> None:
+        self._engines = [engine for worker in self._workers.values() for engine in worker.engines]
+        limit = _CONVERSATIONS_PER_ENGINE * len(self._engines)
+        self._tracker.max_conversations = min(_MAX_CONVERSATIONS, limit)
 
 
-def _stats(ranks: Sequence[Worker], now: float) -> WorkerStats:
-    observed_at = ranks[0].observed_at
+def _stats(engines: Sequence[Engine], now: float) -> WorkerStats:
+    observed_at = engines[0].observed_at
     return WorkerStats(
-        available=ranks[0].available,
-        in_flight=sum(worker.in_flight for worker in ranks),
-        prefill_tokens=sum(worker.prefill_tokens for worker in ranks),
-        indexed_tokens=sum(worker.cache.index.tokens for worker in ranks),
-        cache_tokens=sum(worker.cache_tokens for worker in ranks),
-        seats=sum(len(worker.seats) for worker in ranks),
-        seated_tokens=sum(worker.seats.tokens for worker in ranks),
-        kv_events=all(worker.cache.exact for worker in ranks),
+        available=engines[0].available,
+        in_flight=sum(engine.in_flight for engine in engines),
+        prefill_tokens=sum(engine.prefill_tokens for engine in engines),
+        indexed_tokens=sum(engine.cache.approximate.tokens for engine in engines),
+        cache_tokens=sum(engine.cache_tokens for engine in engines),
+        seats=sum(len(engine.reservations.owners) for engine in engines),
+        seated_tokens=sum(engine.reservations.tokens for engine in engines),
+        kv_events=all(engine.cache.is_precise for engine in engines),
         load_age_seconds=None if observed_at is None else now - observed_at,
-        moves=sum(worker.totals.moves for worker in ranks),
-        waits=sum(worker.totals.waits for worker in ranks),
-        wait_seconds=sum(worker.totals.wait_seconds for worker in ranks),
+        moves=sum(engine.moves for engine in engines),
+        waits=sum(engine.waits for engine in engines),
+        wait_seconds=sum(engine.wait_seconds for engine in engines),
     )

@@ -1,4 +1,4 @@
-"""Prompts made of runs of token ids, and a pool to route them over."""
+"""These functions make prompts from runs of token ids, and a pool to route them over."""
 
 from array import array
 from random import Random
@@ -11,8 +11,8 @@ def text(name, tokens):
     return array("I", Random(str(name)).randbytes(4 * tokens))
 
 
-def prompt(*parts, head="", scope="model"):
-    return Prefix.of(sum(parts, array("I")), scope=scope, session_id=str(head).encode())
+def prompt(*parts, session="", scope="model"):
+    return Prefix.of(sum(parts, array("I")), scope=scope, session_id=str(session).encode())
 
 
 def pool(workers=4, cache_tokens=1 << 20, block_tokens=16, **settings):
@@ -23,7 +23,7 @@ def pool(workers=4, cache_tokens=1 << 20, block_tokens=16, **settings):
 
 
 def serve(router, prefix, now=0, cached_tokens=None, output_tokens=0, served=True):
-    """One whole request."""
+    """Route and finish one request."""
     lease = router.route(prefix, now)
     lease.end_prefill(now)
     lease.release(now, Usage(prefix.tokens, cached_tokens, output_tokens), served=served)

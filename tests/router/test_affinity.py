@@ -15,7 +15,7 @@ def test_a_popular_system_prompt_spreads_while_each_conversation_stays(at_once):
     for turn in range(1, 5):
         leases = []
         for user in range(100):
-            leases.append(router.route(prompt(SYSTEM, text(user, 200 * turn), head=user), turn))
+            leases.append(router.route(prompt(SYSTEM, text(user, 200 * turn), session=user), turn))
             assert homes.setdefault(user, leases[-1].worker) == leases[-1].worker
             if not at_once:
                 leases[-1].release(turn)
@@ -26,7 +26,9 @@ def test_a_popular_system_prompt_spreads_while_each_conversation_stays(at_once):
 
 def test_a_popular_system_prompt_spreads_over_very_many_idle_workers():
     router = pool(workers=64)
-    leases = [serve(router, prompt(SYSTEM, text(user, 50), head=user), user) for user in range(640)]
+    leases = [
+        serve(router, prompt(SYSTEM, text(user, 50), session=user), user) for user in range(640)
+    ]
     counts = Counter(lease.worker for lease in leases)
     assert len(counts) > 56
     assert max(counts.values()) < 30
@@ -44,10 +46,10 @@ def test_conversations_that_open_alike_each_return_to_their_own_worker():
     router, homes = pool(), {}
     for user, home in enumerate(["w0", "w1", "w2", "w3"]):
         others = set(router.stats()) - {home}
-        router.route(prompt(SYSTEM, text(user, 4000), head="hi"), 0, others).release(0)
+        router.route(prompt(SYSTEM, text(user, 4000), session="hi"), 0, others).release(0)
         homes[user] = home
     for user, home in homes.items():
-        assert serve(router, prompt(SYSTEM, text(user, 4500), head="hi"), 1).worker == home
+        assert serve(router, prompt(SYSTEM, text(user, 4500), session="hi"), 1).worker == home
 
 
 def test_scopes_share_no_cache():
@@ -60,15 +62,15 @@ def test_scopes_share_no_cache():
 @pytest.mark.parametrize("policy", ["warm", "round_robin", "least_loaded", "prefix_hash"])
 def test_a_miss_is_recorded_at_dispatch_under_every_policy(policy):
     router = pool(policy=policy)
-    first = router.route(prompt(text("a", 1024), head="a"), 0)
+    first = router.route(prompt(text("a", 1024), session="a"), 0)
     others = set(router.stats()) - {first.worker}
-    second = router.route(prompt(text("a", 2000), head="a"), 0, others)
+    second = router.route(prompt(text("a", 2000), session="a"), 0, others)
     assert (first.predicted_cached_tokens, second.predicted_cached_tokens) == (0, 1024)
 
 
 @pytest.mark.parametrize("start", [130, 400, 512, 3000])
 @pytest.mark.parametrize("step", [3, 200, 5000])
-def test_a_prompt_that_extends_an_earlier_one_follows_it_whatever_its_head(start, step):
+def test_a_prompt_that_extends_an_earlier_one_follows_it_whatever_its_key(start, step):
     router = pool()
     for story in range(12):
         turns = [prompt(text(story, start + step * turn)) for turn in range(4)]
@@ -78,6 +80,6 @@ def test_a_prompt_that_extends_an_earlier_one_follows_it_whatever_its_head(start
 def test_a_conversation_stays_when_a_cut_changes_its_tokens():
     router = pool()
     for user in range(12):
-        before = serve(router, prompt(SYSTEM, text(user, 9000), head=user), user)
-        after = serve(router, prompt(SYSTEM, text(("cut", user), 4000), head=user), user)
+        before = serve(router, prompt(SYSTEM, text(user, 9000), session=user), user)
+        after = serve(router, prompt(SYSTEM, text(("cut", user), 4000), session=user), user)
         assert before.worker == after.worker

@@ -19,7 +19,7 @@ def test_counts_are_never_negative_and_zero_at_rest(steps):
     for now, (action, number) in enumerate(steps):
         name, lease = f"w{number % 2}", leases[number % len(leases)] if leases else None
         if action == "route":
-            leases.append(router.route(prompt(text(number, 40 * now), head=number), now))
+            leases.append(router.route(prompt(text(number, 40 * now), session=number), now))
         elif action == "begin" and lease:
             lease.end_prefill(now)
         elif action in ("release", "abandon") and lease:
@@ -53,9 +53,9 @@ def test_a_health_check_leaves_the_leases_alone():
 
 def test_a_prompt_that_never_ran_is_not_taken_for_cached():
     router = pool(workers=1)
-    serve(router, prompt(text("a", 1024), head="a"))
-    serve(router, prompt(text("a", 4096), head="a"), served=False)
-    assert serve(router, prompt(text("a", 4096), head="a")).predicted_cached_tokens == 1024
+    serve(router, prompt(text("a", 1024), session="a"))
+    serve(router, prompt(text("a", 4096), session="a"), served=False)
+    assert serve(router, prompt(text("a", 4096), session="a")).predicted_cached_tokens == 1024
 
 
 def test_no_worker_is_an_error_of_its_own():
@@ -67,10 +67,10 @@ def test_no_worker_is_an_error_of_its_own():
 
 def test_the_index_is_as_large_as_the_cache_and_evicts_tails_first():
     router = pool(workers=1, cache_tokens=8192)
-    serve(router, prompt(text("old", 6144), head="old"))
-    serve(router, prompt(text("new", 4096), head="new"))
+    serve(router, prompt(text("old", 6144), session="old"))
+    serve(router, prompt(text("new", 4096), session="new"))
     assert router.stats()["w0"].indexed_tokens == 8192
-    again = serve(router, prompt(text("old", 6144), head="old"))
+    again = serve(router, prompt(text("old", 6144), session="old"))
     assert 4096 <= again.predicted_cached_tokens < 4096 + 128
 
 
@@ -79,7 +79,7 @@ def test_memory_stays_flat_under_distinct_prompts():
 
     def used_after(numbers):
         for number in numbers:
-            serve(router, prompt(text(number, 200), head=number), number / 100)
+            serve(router, prompt(text(number, 200), session=number), number / 100)
         gc.collect()
         return tracemalloc.get_traced_memory()[0]
 

@@ -1,4 +1,4 @@
-"""Load, new workers, restarts, and what workers say of themselves."""
+"""These tests cover load, new workers, restarts, and what workers report."""
 
 from collections import Counter
 
@@ -9,8 +9,10 @@ from tests.router.prompts import pool, prompt, serve, text
 
 
 def burst(router, count, now=0, tokens=300):
-    """Where newcomers go when none of them ends."""
-    prompts = (prompt(text((now, number), tokens), head=(now, number)) for number in range(count))
+    """Count where new conversations go when none of them ends."""
+    prompts = (
+        prompt(text((now, number), tokens), session=(now, number)) for number in range(count)
+    )
     return Counter(router.route(prefix, now).worker for prefix in prompts)
 
 
@@ -35,7 +37,7 @@ def test_a_worker_that_others_keep_busy_is_avoided_until_its_report_is_stale(loa
     assert router.stats()["w0"].load_age_seconds == 20
 
 
-def test_a_newcomer_does_not_queue_behind_a_long_prefill():
+def test_a_new_conversation_does_not_queue_behind_a_long_prefill():
     router = pool()
     busy = router.route(prompt(text("long", 100_000)), 0).worker
     assert busy not in {serve(router, prompt(text(n, 300)), 0.1).worker for n in range(20)}
@@ -53,7 +55,7 @@ def test_a_larger_cache_gets_more_conversations():
     router = pool(workers=3, cache_tokens=50_000)
     router.add("large", Capacity(16, 200_000), 0)
     for user in range(60):
-        serve(router, prompt(text(user, 5000), head=user))
+        serve(router, prompt(text(user, 5000), session=user))
     seats = {name: stats.seats for name, stats in router.stats().items()}
     assert seats.pop("large") > 2 * max(seats.values())
 
@@ -61,10 +63,10 @@ def test_a_larger_cache_gets_more_conversations():
 def test_an_overloaded_worker_sheds_a_short_conversation_and_keeps_a_long_one():
     router = pool()
     for tokens in (1000, 60_000):
-        router.route(prompt(text(tokens, tokens), head=tokens), 0, {"w1", "w2", "w3"}).release(0)
+        router.route(prompt(text(tokens, tokens), session=tokens), 0, {"w1", "w2", "w3"}).release(0)
     router.observe("w0", WorkerLoad(30, 0), 0)
-    assert serve(router, prompt(text(1000, 1100), head=1000)).moved
-    lease = serve(router, prompt(text(60_000, 60_100), head=60_000))
+    assert serve(router, prompt(text(1000, 1100), session=1000)).moved
+    lease = serve(router, prompt(text(60_000, 60_100), session=60_000))
     assert (lease.worker, lease.best_cached_tokens) == ("w0", 60_000)
 
 
@@ -87,9 +89,9 @@ def test_a_counter_that_falls_means_a_restart():
 def test_one_miss_reveals_a_cache_that_was_cleared_in_silence():
     router = pool(workers=1)
     for user in "abc":
-        serve(router, prompt(text(user, 1024), head=user))
-    serve(router, prompt(text("c", 2000), head="c"), cached_tokens=0)
-    assert serve(router, prompt(text("a", 2000), head="a")).predicted_cached_tokens < 128
+        serve(router, prompt(text(user, 1024), session=user))
+    serve(router, prompt(text("c", 2000), session="c"), cached_tokens=0)
+    assert serve(router, prompt(text("a", 2000), session="a")).predicted_cached_tokens < 128
 
 
 def test_no_hit_is_expected_short_of_a_hybrid_models_large_block():
@@ -102,7 +104,7 @@ def test_no_hit_is_expected_short_of_a_hybrid_models_large_block():
 def test_hits_that_a_worker_never_confirms_stop_holding_conversations_to_it():
     router = pool()
     for turn in range(5):
-        prefix = prompt(text("a", 60_000 + turn), head="a")
+        prefix = prompt(text("a", 60_000 + turn), session="a")
         home = serve(router, prefix, cached_tokens=0).worker
     router.observe(home, WorkerLoad(30, 0), 0)
-    assert serve(router, prompt(text("a", 61_000), head="a")).worker != home
+    assert serve(router, prompt(text("a", 61_000), session="a")).worker != home

@@ -1,4 +1,4 @@
-"""Whole runs of generated traffic over simulated engines, in simulated time."""
+"""These tests play generated traffic over simulated engines, in simulated time."""
 
 from statistics import fmean
 
@@ -12,7 +12,7 @@ from tests.router.prompts import pool, prompt, serve, text
 
 
 def run(shape="agents", cache_tokens=1 << 20, replicas=1, clients=24, **settings):
-    """Uncached tokens a request, the mean wait for the first token, and the share saved."""
+    """Return the mean uncached tokens, the mean time to first token, and the share saved."""
     spec = EngineSpec(cache_tokens=cache_tokens, block_tokens=128)
     asks, config = traffic.clients([shape], clients, 0), RoutingConfig(**settings)
     results = simulate(asks, config, spec, 4, replicas=replicas, until=60)
@@ -46,6 +46,6 @@ def test_most_prefill_is_saved(shape):
 
 def test_a_restarted_gateway_finds_conversations_where_they_were():
     before, after = pool(), pool()
-    homes = [serve(before, prompt(text(user, 2000), head=user)).worker for user in range(50)]
-    found = [serve(after, prompt(text(u, 2500), head=u)).worker for u in reversed(range(50))]
+    homes = [serve(before, prompt(text(user, 2000), session=user)).worker for user in range(50)]
+    found = [serve(after, prompt(text(u, 2500), session=u)).worker for u in reversed(range(50))]
     assert homes == found[::-1]

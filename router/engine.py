@@ -1,49 +1,40 @@
-"""What the router knows of one engine: its cache, its seats and its load."""
-
-from dataclasses import dataclass
+"""This module holds the router's view of one vLLM engine: its cache, reservations and load."""
 
 from xxhash import xxh3_64_intdigest
 
-from router.cache import Cache
+from router.kv.cache import CacheState
 from router.reports import Capacity, WorkerLoad
-from router.seats import Seats
+from router.reservations import Reservations
 
 _ASSUMED_CACHE_TOKENS = 1 << 19
 _STALE_SECONDS = 10.0
 _RAMP_SECONDS = 30.0
-_DECAY = 0.9
+_SPEED_DECAY = 0.9
 
 
-@dataclass(slots=True)
-class Totals:
-    moves: int = 0
-    waits: int = 0
-    wait_seconds: float = 0.0
+class Engine:
+    """An engine is one data-parallel rank of a worker, or the whole worker if it has only one."""
 
-
-class Worker:
-    """A server, or one data-parallel rank of it."""
-
-    def __init__(self, name: str, rank: int | None) -> None:
-        self.name, self.rank = name, rank
-        self.seed = xxh3_64_intdigest(name.encode(), rank or 0)
+    def __init__(self, worker: str, data_parallel_rank: int | None) -> None:
+        self.worker, self.data_parallel_rank = worker, data_parallel_rank
+        self.seed = xxh3_64_intdigest(worker.encode(), data_parallel_rank or 0)
         self.available = True
         self.ramp = 1.0
-        """The share of a full load that it should have by now."""
+        """A new engine should have only this share of a full load, which rises to 1."""
         self._joined_at = float("-inf")
         self.in_flight = self.prefill_tokens = self.cache_tokens = 0
-        self.totals = Totals()
+        self.moves, self.waits, self.wait_seconds = 0, 0, 0.0
         self._block_tokens = Capacity().block_tokens
         self._prefill_ends_at = float("-inf")
         self._timed_tokens, self._timed_seconds = 1000.0, 0.1  # a guess, soon outweighed
-        self.forget()
+        self.reset_cache()
 
     @property
-    def fill(self) -> float:
-        """Seats over cache size. The engine's own figure also covers requests that we never saw."""
+    def utilization(self) -> float:
+        """This is the reserved share of the cache, or the reported KV usage if that is higher."""
         if not self.cache_tokens:
             return 0.0
-        return max(self.seats.tokens / self.cache_tokens, self._kv_usage)
+        return max(self.reservations.tokens / self.cache_tokens, self._kv_usage)
 
     @property
     def prefill_tokens_per_second(self) -> float:
@@ -57,12 +48,12 @@ class Worker:
         self._block_tokens = capacity.block_tokens
         self.cache.resize(self.cache_tokens, capacity.block_tokens)
 
-    def forget(self) -> None:
+    def reset_cache(self) -> None:
         # New objects, so that a lease from before the restart writes to the old ones.
-        self.cache = Cache(self.cache_tokens, self._block_tokens)
-        self.seats = Seats()
+        self.cache = CacheState(self.cache_tokens, self._block_tokens)
+        self.reservations = Reservations()
         self.requests = self.in_flight
-        """Our own leases, plus what a recent report showed beyond them."""
+        """This counts our own requests in flight, plus any others in a recent load report."""
         self.observed_at: float | None = None
         self._kv_usage = 0.0
 
@@ -71,28 +62,34 @@ class Worker:
         self._kv_usage = (load.kv_usage or 0.0) * self._gpu_share
         self.observed_at = now
 
-    def age(self, now: float) -> None:
-        """Let go of a report that is too old to act on, and advance the ramp."""
+    def tick(self, now: float) -> None:
+        """Discard a load report that is too old to act on, and advance the ramp."""
         if self.observed_at is not None and now - self.observed_at > _STALE_SECONDS:
             self.requests, self._kv_usage = self.in_flight, 0.0
         self.ramp = min(1.0, (now - self._joined_at) / _RAMP_SECONDS)
 
-    def join(self, now: float) -> None:
-        """It comes, empty, into a pool that is already serving."""
+    def start_ramp(self, now: float) -> None:
+        """Start the ramp of an engine that comes, empty, into a pool that is already serving."""
         self._joined_at, self.ramp = now, 0.0
 
     def queue_seconds(self, now: float) -> float:
-        """Prefill that is still to be done. An unstreamed reply never says when its own ended."""
+        """Estimate the queued prefill. It also runs down by the clock, for unstreamed replies."""
         if not self.prefill_tokens or now >= self._prefill_ends_at:
             return 0.0
         left = self.prefill_tokens / self.prefill_tokens_per_second
         return min(left, self._prefill_ends_at - now)
 
-    def enqueue(self, tokens: int, now: float) -> None:
-        seconds = self.queue_seconds(now) + tokens / self.prefill_tokens_per_second
+    def start_request(self, prefill_tokens: int, now: float) -> None:
+        seconds = self.queue_seconds(now) + prefill_tokens / self.prefill_tokens_per_second
         self._prefill_ends_at = now + seconds
-        self.prefill_tokens += tokens
+        self.prefill_tokens += prefill_tokens
+        self.in_flight += 1
+        self.requests += 1
 
-    def note_prefill(self, tokens: int, seconds: float) -> None:
-        self._timed_tokens = self._timed_tokens * _DECAY + tokens
-        self._timed_seconds = self._timed_seconds * _DECAY + seconds
+    def finish_request(self) -> None:
+        self.in_flight -= 1
+        self.requests -= 1
+
+    def record_prefill(self, tokens: int, seconds: float) -> None:
+        self._timed_tokens = self._timed_tokens * _SPEED_DECAY + tokens
+        self._timed_seconds = self._timed_seconds * _SPEED_DECAY + seconds

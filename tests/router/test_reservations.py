@@ -1,4 +1,4 @@
-"""Who has room booked, and what happens when it runs out."""
+"""These tests cover who has KV room reserved, and what happens when it runs out."""
 
 from itertools import count
 
@@ -17,10 +17,10 @@ def booked(router, now=None):
 
 
 def turn(user, tokens):
-    return prompt(SYSTEM, text(user, tokens), head=user)
+    return prompt(SYSTEM, text(user, tokens), session=user)
 
 
-def test_a_seat_covers_prompt_and_output_and_shared_blocks_count_once():
+def test_a_reservation_covers_prompt_and_output_and_shared_blocks_count_once():
     router = pool(workers=1)
     for tokens in (500, 1000):
         for user in "ab":
@@ -28,23 +28,23 @@ def test_a_seat_covers_prompt_and_output_and_shared_blocks_count_once():
     assert booked(router) == (2, 2048 + 2 * 1050)
 
 
-def test_a_cut_shrinks_the_seat():
+def test_a_cut_shrinks_the_reservation():
     router = pool(workers=1)
     serve(router, turn("a", 9000))
-    serve(router, prompt(SYSTEM, text("cut", 3000), head="a"))
+    serve(router, prompt(SYSTEM, text("cut", 3000), session="a"))
     assert booked(router) == (1, 2048 + 3000)
 
 
-def test_conversations_that_open_alike_have_a_seat_each():
+def test_conversations_that_open_alike_have_a_reservation_each():
     router = pool(workers=1)
     for tokens in (500, 1000, 1500):
         for user in "abc":
-            serve(router, prompt(SYSTEM, text(user, tokens), head="hi"))
+            serve(router, prompt(SYSTEM, text(user, tokens), session="hi"))
     assert booked(router) == (3, 2048 + 3 * 1500)
 
 
 @pytest.mark.parametrize("gap", [0.5, 120])
-def test_a_seat_lasts_as_long_as_conversations_stay_away(gap):
+def test_a_reservation_lasts_as_long_as_conversations_stay_away(gap):
     router = pool()
     for number in range(10):
         for user in range(8):
@@ -53,10 +53,10 @@ def test_a_seat_lasts_as_long_as_conversations_stay_away(gap):
     assert booked(router, 11 * gap) == (0, 0)
 
 
-def test_an_application_that_never_returns_holds_no_seats_while_another_does():
+def test_an_application_that_never_returns_holds_no_reservations_while_another_does():
     router = pool()
     for now in range(40):
-        serve(router, prompt(text("batch", 500), text(now, 500), head=now), now)
+        serve(router, prompt(text("batch", 500), text(now, 500), session=now), now)
         for tokens in (100, 200) * (now < 10):
             serve(router, turn(("chat", now), tokens), now)
     assert booked(router, 39) == (0, 0)
@@ -94,14 +94,14 @@ def test_an_evicted_conversation_waits_one_round_at_most(most, expected):
     assert router.stats()["w0"].waits == (most > 0)
 
 
-def test_a_reload_turns_waiting_off_and_keeps_the_seats():
+def test_a_reload_turns_waiting_off_and_keeps_the_reservations():
     router, now = crowded()
     router.configure(RoutingConfig(max_wait_seconds=0))
     assert booked(router)[0] == 5
     assert waited(router, turn(0, 8100), now) == 0
 
 
-def test_neither_a_cached_conversation_nor_a_stranger_waits():
+def test_neither_a_cached_conversation_nor_a_new_one_waits():
     router, now = crowded()
     assert waited(router, turn(4, 8100), now) == 0
     assert waited(router, turn("stranger", 8100), now) == 0

@@ -1,0 +1,1 @@
+"""This package recognises conversations and learns when they return."""

@@ -1,0 +1,1 @@
+"""This package is the default routing policy. Start at `policy`."""

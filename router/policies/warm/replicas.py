@@ -1,0 +1,55 @@
+"""This module lets gateway replicas agree, without talking, on who migrates and who waits.
+
+A replica sees only some turns, so it cannot know what a full cache has evicted. It does learn
+which conversations each engine serves. Every replica orders those by conversation key, and the
+last ones in that order migrate or wait.
+"""
+
+from router.conversations.tracker import Conversation
+from router.engine import Engine
+from router.policies.base import RoutingContext, rendezvous
+from router.policies.warm import migration
+from router.policies.warm.params import WarmParams
+
+
+def needs_priority(context: RoutingContext, params: WarmParams, engine: Engine) -> bool:
+    """Tell whether replicas share a nearly full cache that sends no KV events."""
+    if not context.has_other_replicas or engine.cache.is_precise:
+        return False
+    needed_tokens = engine.reservations.tokens + context.prefix.tokens
+    return 0 < params.replica_min_utilization * engine.cache_tokens < needed_tokens
+
+
+class EvictionPriority:
+    """An eviction priority is where a conversation would lie in a cache filled in key order."""
+
+    def __init__(self, context: RoutingContext, conversation: Conversation) -> None:
+        self._context, self._engine = context, conversation.engine
+        reservations, prefix = self._engine.reservations, context.prefix
+        others = [o for o in reservations.owners - {conversation} if isinstance(o, Conversation)]
+        # Shared blocks are reserved once, so each conversation takes less room than its length.
+        scale = reservations.tokens_with(prefix) / (sum(o.tokens for o in others) + prefix.tokens)
+        self._tokens_ahead = scale * sum(o.tokens for o in others if o.key < conversation.key)
+        self._own_tokens = scale * prefix.tokens
+
+    def migration_target(self, params: WarmParams) -> Engine | None:
+        """Return an emptier engine, if the conversation's midpoint lies past a fair utilization."""
+        source, engines, half_tokens = self._engine, self._context.engines, self._own_tokens / 2
+        mean = sum(e.reservations.tokens for e in engines) / sum(e.cache_tokens for e in engines)
+        fair = max(params.replica_min_utilization, mean * params.replica_imbalance)
+        if self._tokens_ahead + half_tokens <= source.cache_tokens * fair:
+            return None
+        emptier = [
+            engine
+            for engine in engines
+            if engine.reservations.tokens + half_tokens < mean * engine.cache_tokens
+            and migration.accepts_migration(engine, source, params)
+        ]
+        return rendezvous(self._context.prefix.conversation_key, emptier) if emptier else None
+
+    def should_wait(self) -> bool:
+        context, engine = self._context, self._engine
+        if self._tokens_ahead + self._own_tokens <= engine.cache_tokens:
+            return False
+        age_seconds = engine.cache.approximate.eviction_age_seconds(context.prefix, context.now)
+        return migration.should_wait(context, engine, self._own_tokens, age_seconds or 0.0)
