@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from enum import Enum
+from enum import StrEnum
 
 EngineHash = int | bytes
 """This is vLLM's own hash of a block. The router never computes one, so any algorithm will do."""
 
 
-class Tier(Enum):
+class Tier(StrEnum):
     """A tier is the memory that holds a block. The CPU tier holds offloaded blocks."""
 
     GPU = "GPU"
