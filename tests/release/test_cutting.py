@@ -25,11 +25,20 @@ async def test_a_cut_that_renders_too_large_is_made_again_and_deeper(rig, tmp_pa
         assert int(reply.headers["x-warmgate-prompt-tokens"]) <= 1792
 
 
-async def test_a_small_quota_makes_at_most_five_steps_in_twelve_turns(rig):
+async def most_steps_in_twelve_turns(rig, quota):
     worker = await rig.stub(window=16_384)
-    gateway = await rig.gateway(worker, context_budget={"pools": {"history": 200}})
-    for turns in range(30):
+    gateway = await rig.gateway(worker, context_budget={"pools": {"history": quota}})
+    for turns in range(20):
         assert (await gateway.post(chat(turns))).status == 200
     sent = [request.body["messages"] for request in worker.received]
     is_step = [later[: len(earlier)] != earlier for earlier, later in pairwise(sent)]
-    assert 0 < max(sum(is_step[start : start + 12]) for start in range(len(is_step))) <= 5
+    return max(sum(is_step[start : start + 12]) for start in range(len(is_step)))
+
+
+async def test_a_quota_that_fills_on_every_turn_makes_five_steps_in_twelve_turns(rig):
+    """These quotas hold little more than the recent turns, which a step keeps."""
+    assert max([await most_steps_in_twelve_turns(rig, quota) for quota in (400, 450)]) == 5
+
+
+async def test_a_quota_that_no_cut_can_meet_makes_fewer_steps_still(rig):
+    assert 0 < await most_steps_in_twelve_turns(rig, 200) < 5
