@@ -1,4 +1,7 @@
-"""Counts chat requests exactly and fits them to a token budget. Only these names are public."""
+"""This package counts chat requests exactly and fits them to a token budget.
+
+Only these names are public. To read the code, start at `Fitter.fit` in `fit.py`.
+"""
 
 from budget.errors import (
     BudgetError,

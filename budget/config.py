@@ -1,4 +1,4 @@
-"""The `context_budget` section of the config file."""
+"""These classes are the `context_budget` section of the config file."""
 
 from enum import StrEnum
 from typing import Annotated, Any, Literal
@@ -15,10 +15,10 @@ class Mode(StrEnum):
     OFF = "off"
 
 
-StepName = Literal[
+CutName = Literal[
     "shrink_retrieval", "clear_tool_results", "compress_history", "ask_user", "refuse", "tiers"
 ]
-DEFAULT_ORDER: tuple[StepName, ...] = (
+DEFAULT_ORDER: tuple[CutName, ...] = (
     "shrink_retrieval",
     "clear_tool_results",
     "compress_history",
@@ -27,11 +27,11 @@ DEFAULT_ORDER: tuple[StepName, ...] = (
 )
 
 
-def _steps(given: Any) -> Any:
+def _split_order(given: Any) -> Any:
     items = [given] if isinstance(given, str) else given
     if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
         return given
-    return [step for item in items for step in item.split("_then_")]
+    return [cut for item in items for cut in item.split("_then_")]
 
 
 def _share(given: Any) -> Any:
@@ -94,7 +94,7 @@ class BudgetConfig(_Section):
     ] = 1
     """The share of the budget at which cutting starts, such as 0.7 or `70%`."""
     on_overflow: Annotated[
-        list[StepName], BeforeValidator(_steps, json_schema_input_type=str | list[str])
+        list[CutName], BeforeValidator(_split_order, json_schema_input_type=str | list[str])
     ] = []
     """What gives way first: a list of steps, steps joined by `_then_`, or `tiers`. Those not named
     follow in the order shrink_retrieval, clear_tool_results, compress_history, ask_user, refuse."""
@@ -120,15 +120,15 @@ class BudgetConfig(_Section):
 
     @field_validator("on_overflow")
     @classmethod
-    def _each_once(cls, steps: list[StepName]) -> list[StepName]:
-        if len(set(steps)) < len(steps):
+    def _each_once(cls, cuts: list[CutName]) -> list[CutName]:
+        if len(set(cuts)) < len(cuts):
             raise ValueError("a step is named twice")
-        if "tiers" in steps and len(steps) > 1:
+        if "tiers" in cuts and len(cuts) > 1:
             raise ValueError("tiers is a whole order, and takes no other step")
-        return steps
+        return cuts
 
     @property
-    def order(self) -> tuple[StepName, ...]:
-        """The steps that are switched on, up to the refusal."""
-        steps = list(dict.fromkeys((*self.on_overflow, *DEFAULT_ORDER)))
-        return tuple(s for s in steps[: steps.index("refuse")] if s != "ask_user" or self.ask_user)
+    def order(self) -> tuple[CutName, ...]:
+        """Returns the cuts that are switched on, in order, up to `refuse`."""
+        cuts = list(dict.fromkeys((*self.on_overflow, *DEFAULT_ORDER)))
+        return tuple(s for s in cuts[: cuts.index("refuse")] if s != "ask_user" or self.ask_user)

@@ -1,8 +1,8 @@
-"""What can go wrong while counting and fitting. No message holds prompt text."""
+"""These are the errors of counting and fitting. No error message holds prompt text."""
 
 
 class BudgetError(Exception):
-    """The base of every error that this package raises."""
+    """This is the base of every error that this package raises."""
 
 
 class TokenizerError(BudgetError):

@@ -1,37 +1,43 @@
-"""Fits a chat request to the budget."""
+"""The fitter is this package's entry point: it counts a request, rewrites it, then trims it."""
 
 from collections.abc import Collection
 from dataclasses import replace
 
+from budget.ask_user import trim_or_ask
 from budget.config import BudgetConfig, Mode
-from budget.draft import Draft
+from budget.context import FitContext
 from budget.errors import ContextOverflowError
 from budget.fitted import Fitted
-from budget.ledger import Ledger
 from budget.memo import Memo
 from budget.prompt import ChatRequest, TokenCounter
+from budget.rewrite import RewritePipeline
 from budget.rules import Rules, output_limit
+from budget.summaries.history import HistorySummaries
 from budget.summaries.store import SummaryStore
+from budget.trim import Trimmer
 
 
 class Fitter:
-    """Safe to call from several threads. Its output depends only on its arguments and config."""
+    """A fitter fits chat requests to one budget, and is safe to call from several threads.
+
+    Its output depends only on its arguments and its config.
+    """
 
     def __init__(
         self, config: BudgetConfig, model_window: int, *, expects_passages: bool = False
     ) -> None:
-        """`expects_passages` where any request may bring some, though the config does not tell."""
+        """`expects_passages` says that any request may bring retrieved text."""
         self._rules = rules = Rules(config, model_window, expects_passages)
         self._memo = Memo()
-        self.config = config
-        self.window, self.reserve_tokens, self.budget = rules.window, rules.reserve, rules.budget
+        self.config, self.window = config, rules.window
+        self.budget, self.reserve_tokens = rules.budget, rules.reserve_tokens
         self.warnings = rules.warnings()
-        """What is doubtful about the config in this window."""
+        """These sentences say what is doubtful about the config in this window."""
         self.may_block = bool(config.summaries or config.search_documents)
-        """Whether even a small request may wait for a store, or take long."""
+        """This is true if even a small request may wait for a store, or take long."""
 
     def admits(self, prompt_tokens: int, output_tokens: int | None) -> bool:
-        """A prompt over the budget passes if the window has room for the reply that it asks for."""
+        """Returns whether a prompt is within the budget, or leaves room for the asked reply."""
         return self._rules.admits(prompt_tokens, output_tokens)
 
     def fit(
@@ -44,25 +50,44 @@ class Fitter:
         store: SummaryStore | None = None,
         suffix: str = "",
     ) -> Fitted:
-        """Raises `ContextOverflowError` or `InvalidRequestError`.
+        """Returns what to forward, or raises `ContextOverflowError` or `InvalidRequestError`.
 
-        A `suffix`, such as a clock, ends the last message of this request alone. It is added
-        after the cut, which so reads each message as the next request will hold it.
+        A `suffix`, such as a clock, ends the last message of this request alone. It is added after
+        the cut, so that the cut sees each message as the next request will hold it.
         """
         rules, mode = self._rules, Mode(mode or self.config.mode)
-        ledger = Ledger(rules, counter, self._memo, suffix)
-        fitted = sent = ledger.uncut(request)
-        has_options = rules.cuts_within_budget or rules.rewrites
-        if mode is Mode.OFF or (sent.prompt.tokens <= self.budget and not has_options):
-            return sent
+        context = FitContext(rules, counter, self._memo, suffix)
+        original = context.measure(request)
+        has_options = rules.cuts_within_budget or rules.has_rewrites
+        if mode is Mode.OFF or (original.prompt.tokens <= self.budget and not has_options):
+            return original
+        fitted = original
         if mode is not Mode.REJECT:
-            draft = Draft(ledger, request, sent)
-            draft.rewrite(tool_groups)
-            if store and self.config.summaries and mode is Mode.TRIM:
-                draft.use_summaries(store)
-            fitted = draft.cut(may_ask=mode is Mode.TRIM)
+            pipeline = RewritePipeline(context, request, original)
+            pipeline.run(tool_groups)
+            fitted = pipeline.add_savings(_trim(context, pipeline, mode, store))
         if mode is Mode.OBSERVE:
-            return replace(sent, cuts=fitted.cuts, step_turns=fitted.step_turns)
+            return replace(original, cuts=fitted.cuts, step_turns=fitted.step_turns)
         if not rules.admits(tokens := fitted.prompt.tokens, output_limit(request)):
-            raise ContextOverflowError(sent.prompt.tokens, tokens, self.budget, self.window)
+            raise ContextOverflowError(original.prompt.tokens, tokens, self.budget, self.window)
         return fitted
+
+
+def _trim(
+    context: FitContext, pipeline: RewritePipeline, mode: Mode, store: SummaryStore | None
+) -> Fitted:
+    """Cuts the rewritten request. The result may still be over the budget."""
+    rules, summaries = context.rules, None
+    if store and rules.config.summaries and mode is Mode.TRIM:
+        # Summary keys hash the conversation as it is before the constraint list enters.
+        conversation, count = context.parse(pipeline.request), context.counter.count
+        prefix_is_new = pipeline.list_constraints(conversation, store)
+        summaries = HistorySummaries(
+            conversation, rules.summary_tokens, rules.budget, store, count, prefix_is_new
+        )
+    if pipeline.measured.prompt.tokens <= rules.budget and not rules.cuts_within_budget:
+        return pipeline.measured
+    trimmer = Trimmer(context, pipeline.request, pipeline.measured, summaries)
+    if mode is Mode.TRIM and "ask_user" in rules.order:
+        return trim_or_ask(context, trimmer, pipeline.original.original_tokens)
+    return trimmer.run(rules.order)

@@ -1,4 +1,4 @@
-"""The result of fitting a request."""
+"""These classes are the result of fitting a request."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from budget.prompt import ChatRequest, Prompt
 
 @dataclass(frozen=True, slots=True)
 class Cut:
-    """What one kind of cut saves in this request, whichever turn it was first made at."""
+    """This reports what one kind of cut saves in this request. `step` is the cut's name."""
 
     step: str
     saved_tokens: int
@@ -18,17 +18,19 @@ class Cut:
 
 @dataclass(frozen=True, slots=True)
 class Fitted:
+    """A fitted request is what to forward, with its count and a report of what was cut."""
+
     request: ChatRequest
-    """What to forward: the very object that was given, if nothing changed."""
+    """This is the very object that was given, if nothing changed."""
     prompt: Prompt
     original_tokens: int
     pools: Callable[[], dict[Pool, PoolUse]] = field(repr=False, compare=False)
-    """Works out each pool's share of both totals. Lazy, so that it need not delay a request."""
+    """This computes each pool's usage. It is lazy, so that it need not delay a request."""
     message_costs: Callable[[], list[MessageCost]] = field(repr=False, compare=False)
-    """Estimates for each message that was given."""
+    """This estimates the cost of each message that was given."""
     cuts: tuple[Cut, ...] = ()
     step_turns: tuple[int, ...] = ()
-    """The turns at which the cut moved. Every other turn only extended the prompt."""
+    """The cut moved at these turns. Every other turn only extended the prompt."""
 
     @property
     def messages(self) -> list[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""The gateway's budget, for a program that has no gateway."""
+"""The manager is the library's interface, for a program that runs without the gateway."""
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
@@ -17,7 +17,7 @@ _logger = logging.getLogger("budget")
 
 
 class TokenBudgetManager:
-    """Fits conversations to one model's window. Safe to share between threads and conversations.
+    """A manager fits conversations to one model's window. Threads and conversations can share it.
 
     `model` is a hub name or a folder. `settings` are the other keys of `context_budget`.
     """
@@ -36,7 +36,7 @@ class TokenBudgetManager:
 
     @property
     def budget(self) -> int:
-        """The most tokens that a prompt may have."""
+        """Returns the most tokens that a prompt may have."""
         return self._fitter.budget
 
     def fit(
@@ -47,8 +47,11 @@ class TokenBudgetManager:
         tool_groups: Collection[str] = (),
         **fields: Any,
     ) -> Fitted:
-        """Pass the whole history every time. `fields` are those of a chat request that change
-        its prompt, such as `documents` or `chat_template_kwargs`."""
+        """Returns the messages and tools to send. Pass the whole history every time.
+
+        `fields` are those of a chat request that change its prompt, such as `documents` or
+        `chat_template_kwargs`.
+        """
         request = {"messages": list(messages), **fields} | ({"tools": list(tools)} if tools else {})
         return self._fitter.fit(request, self._tokenizer, tool_groups=tool_groups)
 
@@ -59,7 +62,7 @@ class TokenBudgetManager:
         history: Sequence[Mapping[str, Any]] = (),
         retrieved_docs: Sequence[str | Mapping[str, Any]] = (),
     ) -> list[dict[str, Any]]:
-        """Messages with what is stable first: system, history, documents (best first), query."""
+        """Returns messages that fit: system, history, documents (best first), then the query."""
         if isinstance(retrieved_docs, str | Mapping):
             retrieved_docs = [retrieved_docs]
         parts = [_passage(document) for document in retrieved_docs or ()]

@@ -1,4 +1,4 @@
-"""Remembers the results of pure functions, within a bound on memory."""
+"""The memo caches the results of pure functions, within a bound on memory."""
 
 import json
 import secrets
@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from threading import Lock
 from typing import Any, TypeVar
 
-import orjson
+import msgspec
 from xxhash import xxh3_128, xxh3_128_digest
 
 T = TypeVar("T")
@@ -15,9 +15,9 @@ _SLOT_BYTES = 130  # a digest and its place in the table
 
 
 class Memo:
-    """Two generations: a hit in the old one moves to the young one, which replaces it when full.
+    """A memo is an approximate LRU cache in two generations, in which a usual hit takes no lock.
 
-    So the least recently used entries leave first, and a usual hit is one read with no lock.
+    A hit in the old generation moves to the young one, which replaces the old one when it is full.
     """
 
     def __init__(self, max_bytes: int = 12 << 20) -> None:
@@ -29,11 +29,12 @@ class Memo:
         self._seed = secrets.randbits(64)
 
     def get(self, owner: Hashable, purpose: Hashable, data: object, make: Callable[[], T]) -> T:
-        """`make()`, which must depend on the other arguments alone and return a flat value.
+        """Returns the cached `make()`, which must be a flat value that the other arguments
+        determine.
 
         The owner is a tenant's counter, so that no tenant learns from timing what another has sent.
         """
-        key = (owner, purpose, xxh3_128_digest(_bytes(data), self._seed))
+        key = (owner, purpose, xxh3_128_digest(_serialize(data), self._seed))
         value: T | None = self.find(key)
         if value is None:
             self.put(key, value := make())
@@ -47,18 +48,19 @@ class Memo:
         known: int,
         make: Callable[[T | None], T],
     ) -> T:
-        """For a list that grows: `make` gets its own result for the first `known` items, or None.
+        """Caches and returns a result for a list that grows from call to call.
 
-        Either way it must return the same.
+        `make` gets its cached result for the first `known` items, or None, and must return the same
+        value either way.
         """
-        hasher = xxh3_128(memoryview(_bytes(items[:known]))[:-1], self._seed)
+        hasher = xxh3_128(memoryview(_serialize(items[:known]))[:-1], self._seed)
         before = self.find((owner, purpose, hasher.digest()))
-        hasher.update(b"," * (known > 0) + _bytes(items[known:])[1:-1])
+        hasher.update(b"," * (known > 0) + _serialize(items[known:])[1:-1])
         self.put((owner, purpose, hasher.digest()), value := make(before))
         return value
 
     def find(self, key: Hashable) -> Any:
-        """What was put under a key, or None."""
+        """Returns the value that was put under a key, or None."""
         value = self._young.get(key)
         if value is None and (value := self._old.get(key)) is not None:
             self.put(key, value)
@@ -75,8 +77,8 @@ class Memo:
             self._young_bytes += size
 
 
-def _bytes(data: object) -> bytes:
+def _serialize(data: object) -> bytes:
     try:
-        return orjson.dumps(data)
-    except TypeError:  # half a surrogate pair, a huge integer or deep nesting
+        return msgspec.json.encode(data)
+    except UnicodeEncodeError:  # only the standard library encodes half a surrogate pair
         return json.dumps(data).encode()

@@ -1,4 +1,4 @@
-"""Reads the parts of a chat request. What is malformed reads as empty: the counter names it."""
+"""These functions read parts of chat messages. A malformed part reads as empty."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,18 +11,18 @@ TEXT_FIELDS = {
     "refusal": "refusal",
     "thinking": "thinking",
 }
-"""The key that holds a part's text, by the part's type."""
+"""This maps the type of a content part to the key that holds its text."""
 _SEARCHED_CALLS = 64
 
 
 class PendingCalls:
-    """The calls of one reply that have no result yet. Call ids repeat, so rounds stand apart."""
+    """Pending calls are those of one reply that have no result yet. Other replies may reuse ids."""
 
     def __init__(self, calls: Sequence[Any] = ()) -> None:
         self._last_first = list(reversed(calls))
 
     def resolve(self, call_id: object) -> str:
-        """The tool of the first open call with this id, or else of the first open call."""
+        """Removes the first call with this id, or else the first call, and returns its tool."""
         calls = self._last_first
         for place in reversed(range(len(calls))[-_SEARCHED_CALLS:]):
             if calls[place].get("id") == call_id:
@@ -31,7 +31,7 @@ class PendingCalls:
 
 
 def system_message_count(messages: Sequence[Any]) -> int:
-    """How many messages the system prompt takes."""
+    """Returns the number of system and developer messages that open a conversation."""
     for index, message in enumerate(messages):
         if not isinstance(message, dict) or message.get("role") not in SYSTEM_ROLES:
             return index

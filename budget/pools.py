@@ -1,4 +1,4 @@
-"""The five pools that a prompt's tokens are booked to."""
+"""A pool is one of the five categories to which a prompt's tokens are attributed."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -14,7 +14,7 @@ class Pool(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class PoolUse:
-    """A pool's tokens as the client sent them and as they are forwarded."""
+    """This gives a pool's tokens as the client sent them and as they are forwarded."""
 
     original_tokens: int
     tokens: int
@@ -25,6 +25,6 @@ class PoolUse:
 class MessageCost:
     turn: int
     pool: Pool
-    """That of most of its tokens."""
+    """This is the pool of the message's largest span."""
     original_tokens: int
     tokens: int

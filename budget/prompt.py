@@ -1,4 +1,4 @@
-"""A counted prompt, and what the cut needs from whatever counts it."""
+"""These types describe a request, its token ids, and the counter that gives one from the other."""
 
 from array import array
 from collections.abc import Mapping
@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 ChatRequest = Mapping[str, Any]
-"""A chat completion request, as parsed from JSON. Nothing in this package mutates one."""
+"""A chat request is a parsed Chat Completions body. Nothing in this package mutates one."""
 
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
-    """The token ids that the worker will see, as an array of type `I`.
+    """A prompt is the token ids that the worker will see, as an array of type `I`.
 
-    Where they cannot be known, as for an image, stand-in ids derived from the content take their
-    place, so that the length is the estimate and equal content still hashes alike.
+    Where they cannot be known, as for an image, placeholder ids derived from the content are used,
+    so that the length is the estimate and equal content still hashes alike.
     """
 
     ids: "array[int]"
@@ -27,17 +27,17 @@ class Prompt:
 
 
 class TokenCounter(Protocol):
-    """Safe to call from several threads."""
+    """A token counter tokenizes requests and texts, and is safe to call from several threads."""
 
     def __hash__(self) -> int:
-        """What is remembered about a request is kept apart by counter."""
+        """Returns the key under which cached results are kept apart from other counters'."""
 
     @property
     def media_tokens(self) -> int:
-        """What one image, audio or video part is charged."""
+        """Returns the tokens that one image, audio or video part is charged."""
 
     def prompt(self, request: ChatRequest) -> Prompt:
-        """Check the request's shape, render it and encode it."""
+        """Checks the request's shape, renders it and encodes it."""
 
     def count(self, text: str) -> int:
-        """The tokens of a text by itself. Repeats are cheap."""
+        """Returns the number of tokens in a text by itself. Repeated calls are cheap."""

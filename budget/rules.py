@@ -1,10 +1,10 @@
-"""A config as it applies to one model's window."""
+"""The rules are a `BudgetConfig` with its defaults resolved for one model's window."""
 
-from budget.chat.retrieved import Signs
+from budget.chat.retrieved import RetrievalMarkers
 from budget.config import BudgetConfig
 from budget.pools import Pool
 from budget.prompt import ChatRequest
-from budget.rewrites.search import TAG
+from budget.rewrites.search import EXCERPTS_TAG
 from budget.rewrites.tools import ToolGroups
 
 _MAX_DEFAULT_RESERVE_TOKENS = 16_384
@@ -18,24 +18,24 @@ class Rules:
         self.config = config
         self.window = min(config.window or model_window, model_window)
         default = min(self.window // 8, _MAX_DEFAULT_RESERVE_TOKENS)
-        self.reserve = default if config.reserve_output is None else config.reserve_output
-        self.budget = self.window - self.reserve
+        self.reserve_tokens = default if config.reserve_output is None else config.reserve_output
+        self.budget = self.window - self.reserve_tokens
         if self.budget <= 0:
             raise ValueError(
-                f"context_budget.reserve_output ({self.reserve}) leaves no room for a prompt "
-                f"in a window of {self.window} tokens"
+                f"context_budget.reserve_output ({self.reserve_tokens}) leaves no room for a "
+                f"prompt in a window of {self.window} tokens"
             )
         self.order = config.order
         self.quotas = {Pool(pool): quota for pool, quota in config.pools if quota}
         self.tool_groups = ToolGroups(config.tool_groups)
-        tags = (*config.retrieval_tags, *([TAG] if config.search_documents else []))
-        self.signs = Signs(frozenset(config.retrieval_tools), tags)
+        tags = (*config.retrieval_tags, *([EXCERPTS_TAG] if config.search_documents else []))
+        self.markers = RetrievalMarkers(frozenset(config.retrieval_tools), tags)
         has_own_room = Pool.RETRIEVAL in self.quotas and not config.borrow
         self.expects_passages = expects_passages or bool(tags) or has_own_room
         summaries = config.summaries
         self.summary_tokens = min(summaries.max_tokens, self.budget // 8) if summaries else 0
         self.cuts_within_budget = bool(self.quotas or summaries or config.trigger < 1)
-        self.rewrites = bool(
+        self.has_rewrites = bool(
             config.ask_user
             or config.tool_groups
             or config.tool_descriptions
@@ -48,9 +48,12 @@ class Rules:
 
     def warnings(self) -> list[str]:
         found = []
-        if self.config.reserve_output is not None and self.reserve < _LEAST_USEFUL_RESERVE_TOKENS:
+        if (
+            self.config.reserve_output is not None
+            and self.reserve_tokens < _LEAST_USEFUL_RESERVE_TOKENS
+        ):
             found.append(
-                f"context_budget.reserve_output is {self.reserve}: under "
+                f"context_budget.reserve_output is {self.reserve_tokens}: under "
                 f"{_LEAST_USEFUL_RESERVE_TOKENS} tokens, replies to long prompts may be cut short."
             )
         if (total := sum(self.quotas.values())) > self.budget:

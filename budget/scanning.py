@@ -1,4 +1,4 @@
-"""Moves through a text without copying it."""
+"""This module moves through a text without copying it."""
 
 import re
 
@@ -6,6 +6,6 @@ _SPACE = re.compile(r"[\s\ufeff]*")
 
 
 def skip(text: str, start: int, pattern: re.Pattern[str] = _SPACE) -> int:
-    """Where the pattern ends. By default that is white space, and any byte order mark."""
+    """Returns the end of the pattern at `start`: by default, white space and byte order marks."""
     match = pattern.match(text, start)
     return match.end() if match else start

@@ -1,1 +1,1 @@
-"""The adapter for chat completions: messages into spans, and edits back into messages."""
+"""This package turns Chat Completions messages into spans, and edits back into messages."""

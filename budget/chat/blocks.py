@@ -1,4 +1,4 @@
-"""Finds the tagged and fenced blocks in a user's text."""
+"""This module finds the tagged and fenced blocks in a user's text."""
 
 import re
 from typing import NamedTuple
@@ -18,7 +18,7 @@ class Piece(NamedTuple):
 
 
 def split_blocks(text: str) -> list[Piece]:
-    """Pieces that cover the text. Neighbouring blocks are one piece.
+    """Returns pieces that cover the text. Neighbouring blocks are one piece.
 
     A block opens a line or follows another block. One that is never closed is prose.
     """
@@ -47,7 +47,7 @@ def split_blocks(text: str) -> list[Piece]:
 
 
 def _block_end(text: str, opening: re.Match[str]) -> tuple[int, bool]:
-    """Where the block ends, or -1, and whether its tags or fences all pair up."""
+    """Returns where the block ends, or -1, and whether its tags or fences all pair up."""
     tag, fence = opening.groups()
     closing = f"</{tag}>" if tag else f"\n{fence}"
     scanned, first, depth = opening.end(), -1, 1

@@ -1,4 +1,4 @@
-"""The `x-warmgate-pool` key, by which a client books a message or a part to a pool."""
+"""A pool mark is the `x-warmgate-pool` key, by which a client assigns text to a pool."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ POOL_MARK = "x-warmgate-pool"
 
 
 def without_marks(request: ChatRequest) -> ChatRequest:
-    """The request as a worker gets it. Its shape has not been checked yet."""
+    """Returns the request without its pool marks. Its shape has not been checked yet."""
     try:
         if not _has_marks(request["messages"]):
             return request

@@ -1,4 +1,4 @@
-"""Tells retrieved text from the rest of a message."""
+"""This module tells retrieved text from the rest of a message."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -8,15 +8,15 @@ from budget.scanning import skip
 
 
 @dataclass(frozen=True, slots=True)
-class Signs:
-    """What makes text retrieved, besides a mark and the `documents` field."""
+class RetrievalMarkers:
+    """Retrieval markers are the tool names and tags that the config declares as retrieved text."""
 
     tools: frozenset[str] = frozenset()
     tags: tuple[str, ...] = ()
 
 
 def split_tagged(span: Span, tags: tuple[str, ...], count: Callable[[str], int]) -> list[Span]:
-    """The span in pieces, of which those inside a tag are passages."""
+    """Splits a span into pieces, of which those inside one of the tags are passages."""
     text, done = span.text, 0
     pieces = []
     for start, stop in sorted(block for tag in tags for block in _blocks(text, tag)):
@@ -49,7 +49,7 @@ def is_tagged(text: str, tags: tuple[str, ...]) -> bool:
 
 
 def rank_siblings(spans: list[Span]) -> None:
-    """Retrieved pieces that stand side by side are one passage each, best first."""
+    """Ranks adjacent passages by their order, since clients put the best first."""
     passages = [span for span in spans if span.kind is Kind.PASSAGE]
     if len(passages) > 1:
         for rank, span in enumerate(passages):
@@ -57,7 +57,7 @@ def rank_siblings(spans: list[Span]) -> None:
 
 
 def _blocks(text: str, tag: str) -> Iterator[tuple[int, int]]:
-    """A closing tag pairs with the nearest opening one, since prose may name the tag as well."""
+    """Yields each element's range. Prose may name the tag too, so the nearest opening counts."""
     closing, done = f"</{tag}>", 0
     while (end := text.find(closing, done)) >= 0:
         start = max(text.rfind(f"<{tag}>", done, end), text.rfind(f"<{tag} ", done, end))

@@ -1,4 +1,4 @@
-"""A message's text, for the steps that read or write whole messages."""
+"""These functions read and write the text of whole messages."""
 
 from budget.chat.marks import POOL_MARK
 from budget.chat.retrieved import without_tagged
@@ -8,7 +8,7 @@ from budget.prompt import ChatRequest
 
 
 def own_text(message: Message, retrieval_tags: tuple[str, ...]) -> str:
-    """Without retrieved text, which the user did not say and the next request may not hold."""
+    """Returns a message's text without retrieved text, which the user did not write."""
     content, pool = message.get("content"), message.get(POOL_MARK)
     if isinstance(content, list):
         marks = (part.get(POOL_MARK, pool) if isinstance(part, dict) else pool for part in content)
@@ -18,13 +18,13 @@ def own_text(message: Message, retrieval_tags: tuple[str, ...]) -> str:
     return without_tagged(text_of({"content": content}), retrieval_tags)
 
 
-def stand_in(message: Message, text: str) -> Message:
-    """A user message that only keeps the roles alternating, and so may go with its turn."""
+def placeholder_message(message: Message, text: str) -> Message:
+    """Returns a user message that only keeps the roles alternating, and can be folded."""
     return {**message, "content": text, POOL_MARK: Pool.HISTORY}
 
 
 def with_suffix(request: ChatRequest, text: str) -> ChatRequest:
-    """Appends to the last message that is not the assistant's. The shape is still unchecked."""
+    """Appends a text to the last message that is not the assistant's. Any shape is tolerated."""
     messages = list(request["messages"])
     # A last message of the assistant's is one that the model is to continue.
     for index in reversed(range(len(messages))):

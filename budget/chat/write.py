@@ -1,4 +1,4 @@
-"""Applies edits to a chat request. What they do not touch keeps its keys and their order."""
+"""This module applies edits to a chat request. Whatever they do not touch stays as it is."""
 
 from collections.abc import Iterator, Mapping
 from itertools import groupby
@@ -50,7 +50,7 @@ def _whole(turn: Turn, original: list[Message], texts: Mapping[Span, str]) -> It
 
 
 def _pinned(turn: Turn, original: list[Message], texts: Mapping[Span, str]) -> Iterator[Message]:
-    """What a folded turn leaves behind."""
+    """Yields the messages that a folded turn leaves behind, with only their pinned spans."""
     for message, spans in _by_message(turn, original):
         if any(span.kind in PINNED for span in spans):
             removed = {span: "" for span in spans if span.kind not in PINNED}

@@ -1,4 +1,4 @@
-"""Turn a chat request into the token ids that vLLM will see."""
+"""This package turns a chat request into the token ids that vLLM will see."""
 
 from budget.counting.tokenizer import ChatTokenizer
 

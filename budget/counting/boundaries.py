@@ -1,4 +1,4 @@
-"""Where a text can be split so that its pieces encode to the same ids as the whole.
+"""Boundaries are where a text can be split so that its pieces encode to the ids of the whole.
 
 A tokenizer finds its added tokens first and encodes what lies between them separately. So the place
 just before an added token is safe, if the token is sure to be matched there and takes nothing from
@@ -20,7 +20,7 @@ class AddedToken(Protocol):
 
 
 class Boundaries:
-    """Splits before those safe tokens that occur in `sample`, as fewer are quicker to look for."""
+    """This splits only before the safe tokens in `sample`, as fewer are quicker to find."""
 
     def __init__(self, added: Collection[AddedToken] = (), sample: str = "") -> None:
         used = {token.content for token in added if token.content in sample}

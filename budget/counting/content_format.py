@@ -1,10 +1,10 @@
-"""Whether a chat template reads a message's content as a list of parts, as vLLM judges it."""
+"""This module judges, as vLLM does, whether a chat template reads content as a list of parts."""
 
 from jinja2 import nodes
 
 
 def loops_over_content(tree: nodes.Template) -> bool:
-    lists = names_for_messages(tree)
+    lists = _names_for_messages(tree)
     loops = list(tree.find_all(nodes.For))
     contents = {(_path(loop.target), "content") for loop in loops if _source(loop.iter) in lists}
     if any(_field(loop.iter) in contents for loop in loops):
@@ -22,8 +22,8 @@ def loops_over_content(tree: nodes.Template) -> bool:
     return any(id(loop) not in in_macros and _path(loop.iter) == "content" for loop in loops)
 
 
-def names_for_messages(tree: nodes.Template) -> set[str]:
-    """`messages`, and every variable or namespace field that is set from it."""
+def _names_for_messages(tree: nodes.Template) -> set[str]:
+    """Returns `messages`, and every variable or namespace field that is set from it."""
     assigned = []
     for assignment in tree.find_all(nodes.Assign):
         target, value = _path(assignment.target), assignment.node
@@ -37,7 +37,7 @@ def names_for_messages(tree: nodes.Template) -> set[str]:
 
 
 def _arguments(tree: nodes.Template, macro: nodes.Macro) -> list[tuple[str, nodes.Node]]:
-    """What each parameter of a macro is given, over all its calls."""
+    """Returns what each parameter of a macro is given, over all its calls."""
     names = [parameter.name for parameter in macro.args]
     given: list[tuple[str, nodes.Node]] = []
     for call in tree.find_all(nodes.Call):
@@ -48,7 +48,7 @@ def _arguments(tree: nodes.Template, macro: nodes.Macro) -> list[tuple[str, node
 
 
 def _path(node: nodes.Node) -> str:
-    """A variable's dotted name. Any other expression has an empty one."""
+    """Returns a variable's dotted name, and an empty string for any other expression."""
     match node:
         case nodes.Name(name=name):
             return name
@@ -60,7 +60,7 @@ def _path(node: nodes.Node) -> str:
 
 
 def _bare(node: nodes.Node) -> nodes.Node:
-    """An expression without the filters, tests and slices applied to it."""
+    """Returns an expression without the filters, tests and slices applied to it."""
     match node:
         case nodes.Filter(node=inner) | nodes.Test(node=inner) if inner is not None:
             return _bare(inner)

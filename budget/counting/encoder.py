@@ -1,4 +1,4 @@
-"""Text to token ids, by the quickest way that agrees with the model's own tokenizer."""
+"""The encoder turns text into ids, in the quickest way that agrees with the model's tokenizer."""
 
 from array import array
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ import fastokens
 from budget.counting.boundaries import Boundaries
 
 Batch = Callable[[list[str]], list[bytes]]
-"""Encodes each text by itself, to the bytes of an array of type `I`, and releases the GIL."""
+"""A batch function encodes each text to the bytes of an array of type `I`, without the GIL."""
 
 _HARD_TEXTS = (
     "",
@@ -32,14 +32,16 @@ class Encoder:
     fast: bool
     before: bytes
     after: bytes
-    """What `add_special_tokens` puts around a text."""
+    """`add_special_tokens` puts these two around a text."""
 
 
 def choose_encoder(tokenizer: Any, prompts: Sequence[str]) -> Encoder:
-    """`prompts` are samples of what the chat template writes."""
+    """Returns the quickest encoder that is right on hard texts and on these sample prompts."""
     backend = getattr(tokenizer, "backend_tokenizer", None)
     if backend is None or tokenizer.split_special_tokens:
-        return Encoder(_by_transformers(tokenizer), Boundaries(), False, *_frame(tokenizer))
+        return Encoder(
+            _by_transformers(tokenizer), Boundaries(), False, *_special_affixes(tokenizer)
+        )
     backend.no_truncation()
     backend.no_padding()
     added = list(backend.get_added_tokens_decoder().values())
@@ -59,15 +61,15 @@ def choose_encoder(tokenizer: Any, prompts: Sequence[str]) -> Encoder:
     pieces = [[piece.decode() for piece in boundaries.split(text.encode())] for text in texts]
     if [b"".join(batch(parts)) for parts in pieces] != expected:
         boundaries = Boundaries()
-    return Encoder(batch, boundaries, fast, *_frame(tokenizer))
+    return Encoder(batch, boundaries, fast, *_special_affixes(tokenizer))
 
 
-def _frame(tokenizer: Any) -> tuple[bytes, bytes]:
-    bare, framed = (
+def _special_affixes(tokenizer: Any) -> tuple[bytes, bytes]:
+    bare, wrapped = (
         array("I", tokenizer.encode("a", add_special_tokens=flag)).tobytes()
         for flag in (False, True)
     )
-    before, _, after = framed.partition(bare)
+    before, _, after = wrapped.partition(bare)
     return before, after
 
 
@@ -85,7 +87,7 @@ def _by_tokenizers(backend: Any) -> Batch:
 
 
 def _by_fastokens(definition: str, reference: Batch) -> Batch:
-    """Some vocabularies lack a few rare bytes, which `reference` drops and fastokens refuses."""
+    """Returns fastokens' encoder, with `reference` for texts whose bytes the vocabulary lacks."""
     encode = fastokens.Tokenizer.from_json_str(definition).encode_batch_flat
 
     def ids(text: str) -> bytes:

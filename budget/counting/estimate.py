@@ -1,4 +1,4 @@
-"""Sizes a text without a tokenizer, from the kinds of bytes in it."""
+"""This module estimates a text's tokens without a tokenizer, from the kinds of bytes in it."""
 
 import math
 import string
@@ -11,20 +11,10 @@ _WORDS = (
 _DIGITS = "31415926535897932384626433832795028841971693993751"
 _NOT_ASCII = "请帮我查一下明天下午从北京出发的航班，并预订一家离机场比较近的酒店。"
 CALIBRATION_TEXTS = (_WORDS, _DIGITS, _NOT_ASCII)
-"""Vocabularies differ most on these, so their true counts set the rates."""
+"""Vocabularies differ most on these texts, so their true counts set the rates."""
 
-_KINDS = bytes(
-    ord(
-        "a"
-        if c in string.ascii_letters
-        else "0"
-        if c in string.digits
-        else " "
-        if c == " "
-        else "."
-    )
-    for c in map(chr, range(128))
-).ljust(256, b"u")
+_KIND_OF = dict.fromkeys(string.ascii_letters, "a") | dict.fromkeys(string.digits, "0") | {" ": " "}
+_KINDS = bytes(ord(_KIND_OF.get(chr(code), ".")) for code in range(128)).ljust(256, b"u")
 # Names, paths and hashes split more finely than prose does.
 _LETTER_MARGIN = 1.2
 _MARK_TOKENS = 0.75
@@ -32,9 +22,9 @@ _MARGIN = 1.12
 
 
 class TokenEstimator:
-    """Errs a little on the high side, where the cost is a cut that is deeper than it need be.
+    """An estimator counts a little high, which at worst makes a cut deeper than it need be.
 
-    It depends on nothing but the counts of `SAMPLES`, so every replica plans the same cuts.
+    It depends only on the counts of `CALIBRATION_TEXTS`, so every replica plans the same cuts.
     """
 
     def __init__(self, sample_counts: Sequence[int]) -> None:

@@ -1,4 +1,4 @@
-"""Read a model's tokenizer, chat templates and context length from the hub or a folder."""
+"""This module loads a model's tokenizer, chat templates and context length."""
 
 import ctypes
 import gc
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from budget.counting.encoder import Encoder, choose_encoder
-from budget.counting.probes import checked
+from budget.counting.probes import compile_checked
 from budget.counting.template import ChatTemplate
 from budget.errors import TokenizerError
 
@@ -19,13 +19,13 @@ _UNSET_LENGTH = 10**9  # tokenizers write a huge number for "no limit"
 
 
 @dataclass(frozen=True, slots=True)
-class Model:
+class LoadedTokenizer:
     encoder: Encoder
     templates: Mapping[str, ChatTemplate]
     window: int | None
 
 
-def load_model(source: str, template: str | None) -> Model:
+def load_tokenizer(source: str, template: str | None) -> LoadedTokenizer:
     if source.startswith(("/", ".", "~")) and not Path(source).expanduser().is_dir():
         raise TokenizerError(f"Cannot load the tokenizer {source}: there is no such folder.")
     try:
@@ -40,7 +40,7 @@ def load_model(source: str, template: str | None) -> Model:
     return model
 
 
-def _read(source: str, template: str | None) -> Model:
+def _read(source: str, template: str | None) -> LoadedTokenizer:
     # Importing takes seconds, so it waits until here. It also warns that torch is missing.
     logging.getLogger("transformers").addFilter(_is_error)
     from transformers import AutoTokenizer
@@ -57,9 +57,11 @@ def _read(source: str, template: str | None) -> Model:
     templates, prompts = {}, []
     for name, text in ({"default": sources} if isinstance(sources, str) else sources).items():
         if name in ("default", "tool_use"):
-            templates[name], rendered = checked(text, tokenizer)
+            templates[name], rendered = compile_checked(text, tokenizer)
             prompts += rendered
-    return Model(choose_encoder(tokenizer, prompts), templates, _window(source, tokenizer))
+    return LoadedTokenizer(
+        choose_encoder(tokenizer, prompts), templates, _window(source, tokenizer)
+    )
 
 
 def _is_error(record: logging.LogRecord) -> bool:
@@ -67,7 +69,7 @@ def _is_error(record: logging.LogRecord) -> bool:
 
 
 def _processor_template(source: str) -> str | None:
-    """Older vision models keep their template here, where the tokenizer does not look."""
+    """Returns the template of an older vision model, which the tokenizer does not look for."""
     return _json_file(source, "chat_template.json").get("chat_template")
 
 

@@ -1,4 +1,4 @@
-"""Images, audio and video, whose tokens only the worker knows."""
+"""Images, audio and video get placeholder ids here, since only a worker knows their tokens."""
 
 import re
 import secrets
@@ -7,16 +7,15 @@ from array import array
 from xxhash import xxh3_128, xxh3_128_digest
 
 from budget.counting.shapes import Json, must_be
-from budget.counting.stretches import Runs
 
 MAX_PARTS = 4096
 # The model never sees these, and clients move their cache marks from turn to turn.
 _NOT_CONTENT = ("type", "detail", "uuid", "cache_control")
-_STAND_IN_BIT = 1 << 31  # above every vocabulary
+_PLACEHOLDER_BIT = 1 << 31  # above every vocabulary
 
 
-class Media:
-    """One request's media parts.
+class MediaParts:
+    """This collects one request's media parts while it is rendered.
 
     Each crosses the template as a text marker, so it keeps its place even where the template knows
     only text. The marker is random, so that no message can imitate it.
@@ -33,26 +32,21 @@ class Media:
         self.parts.append(part)
         return f"{self._nonce}{len(self.parts) - 1:04x}"
 
-    def splice(self, runs: Runs, tokens_each: int) -> Runs:
-        """Puts stand-ins where the markers are."""
+    def splice(self, prompt: str, tokens_each: int) -> list[str | bytes]:
+        """Splits a rendered prompt at the markers, and puts placeholder ids where they were."""
         each = [placeholder_ids(digest(part), tokens_each) for part in self.parts]
         dropped = dict(enumerate(each))
-        spliced: Runs = []
-        for run in runs:
-            if isinstance(run, bytes):
-                spliced.append(run)
-                continue
-            first, *rest = re.split(self._nonce + "([0-9a-f]{4})", run)
-            spliced.append(first)
-            for number, following in zip(rest[::2], rest[1::2], strict=True):
-                spliced += each[int(number, 16)], following
-                dropped.pop(int(number, 16), None)
+        first, *rest = re.split(self._nonce + "([0-9a-f]{4})", prompt)
+        spliced: list[str | bytes] = [first]
+        for number, following in zip(rest[::2], rest[1::2], strict=True):
+            spliced += each[int(number, 16)], following
+            dropped.pop(int(number, 16), None)
         # The worker's template may render a part in a place where it drops text.
         return [*spliced, *dropped.values()]
 
 
 def digest(part: Json) -> bytes:
-    """Names a part as vLLM does: by the client's `uuid` if there is one, and else by content."""
+    """Hashes a part as vLLM does: by the client's `uuid` if there is one, and else by content."""
     hasher = xxh3_128()
     pending: list[object] = [part.get("uuid") or part]
     while pending:
@@ -65,6 +59,6 @@ def digest(part: Json) -> bytes:
 
 
 def placeholder_ids(name: bytes, tokens: int) -> bytes:
-    """Ids that no vocabulary has, and that are equal for equal names."""
-    words = array("I", [word | _STAND_IN_BIT for word in array("I", xxh3_128_digest(name))])
+    """Returns ids that no vocabulary has, and that are equal for equal names."""
+    words = array("I", [word | _PLACEHOLDER_BIT for word in array("I", xxh3_128_digest(name))])
     return (words * (tokens // len(words) + 1))[:tokens].tobytes()

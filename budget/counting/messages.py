@@ -1,12 +1,11 @@
-"""Check messages and rebuild them as a chat template receives them inside vLLM."""
+"""This module checks messages and rebuilds them as a chat template receives them in vLLM."""
 
-import gc
 import json
 from typing import Any
 
 import msgspec
 
-from budget.counting.media import Media
+from budget.counting.media import MediaParts
 from budget.counting.shapes import Json, must_be, optional, required, under_path
 from budget.errors import InvalidRequestError
 from budget.messages import SYSTEM_ROLES, TEXT_FIELDS
@@ -24,26 +23,26 @@ _PART_FIELDS = _MEDIA_FIELDS.union(
 _RARE_FIELDS = frozenset({"name", "task", "refusal", "reasoning", "reasoning_content"})
 
 
-def conversation(messages: object, media: Media, *, as_parts: bool) -> list[Json]:
-    """`as_parts` keeps content as a list of parts, for a template that loops over it."""
+def template_messages(messages: object, media: MediaParts, *, as_parts: bool) -> list[Json]:
+    """Returns the rebuilt messages. `as_parts` keeps content as a list, for templates that loop."""
     if not isinstance(messages, list) or not messages:
         raise must_be("messages", "an array of at least one message")
-    # The values of every message in one call, at a fraction of the cost of a loop.
-    lists = filter(list.__instancecheck__, gc.get_referents(*messages[:MAX_ITEMS]))
-    if len(messages) + sum(map(len, lists)) > MAX_ITEMS:
+    objects = [message for message in messages[:MAX_ITEMS] if isinstance(message, dict)]
+    lengths = [len(value) for m in objects for value in m.values() if isinstance(value, list)]
+    if len(messages) + sum(lengths) > MAX_ITEMS:
         raise must_be("messages", f"within the limit of {MAX_ITEMS} messages, parts and tool calls")
     rebuilt: list[Json] = []
     try:
         for message in messages:
-            usual = type(message) is dict and _usual(message, as_parts)
-            rebuilt.append(usual or _message(message, media, as_parts))
+            common = type(message) is dict and _common_message(message, as_parts)
+            rebuilt.append(common or _message(message, media, as_parts))
     except InvalidRequestError as error:
         raise under_path(f"messages[{len(rebuilt)}]", error) from None
     return rebuilt
 
 
 def without_developer(messages: list[Json]) -> list[Json]:
-    """For a template that lacks the developer role: all instructions become one system message."""
+    """Merges all instructions into one system message, for a template with no developer role."""
     if "developer" not in [message["role"] for message in messages]:
         return messages
     instructions = [m for m in messages if m["role"] in SYSTEM_ROLES]
@@ -61,8 +60,8 @@ def _joined(content: str | list[Json]) -> str:
     return "\n".join([part["text"] for part in content if "text" in part])
 
 
-def _usual(message: Json, as_parts: bool) -> Json | None:
-    """What `_message` gives for the shapes that make up most of a history, only sooner."""
+def _common_message(message: Json, as_parts: bool) -> Json | None:
+    """Returns what `_message` would for the most common shapes, only faster, and else None."""
     role, content = message.get("role"), message.get("content")
     if type(content) is not str or not _RARE_FIELDS.isdisjoint(message):
         return None
@@ -71,15 +70,15 @@ def _usual(message: Json, as_parts: bool) -> Json | None:
         return {"role": role, "content": content, "tool_call_id": call_id}
     if call_id is not None or role not in ("user", "assistant"):
         return None
-    shown = [{"type": "text", "text": content}] if as_parts else content
+    rebuilt_content = [{"type": "text", "text": content}] if as_parts else content
     if calls is None:
-        return {"role": role, "content": shown}
+        return {"role": role, "content": rebuilt_content}
     if role == "assistant" and type(calls) is list and calls:
-        return {"role": role, "content": shown, "tool_calls": _tool_calls(calls)}
+        return {"role": role, "content": rebuilt_content, "tool_calls": _tool_calls(calls)}
     return None
 
 
-def _message(message: object, media: Media, as_parts: bool) -> Json:
+def _message(message: object, media: MediaParts, as_parts: bool) -> Json:
     if not isinstance(message, dict):
         raise must_be("", "an object")
     role, content = message.get("role"), message.get("content")
@@ -94,9 +93,9 @@ def _message(message: object, media: Media, as_parts: bool) -> Json:
         return rebuilt
 
     if calls := optional(message, "tool_calls", list, "."):
-        checked = _tool_calls(calls)
+        compile_checked = _tool_calls(calls)
         if role == "assistant":
-            rebuilt["tool_calls"] = checked
+            rebuilt["tool_calls"] = compile_checked
     call_id = optional(message, "tool_call_id", str, ".")
     if role == "tool":
         if call_id is not None:
@@ -115,7 +114,7 @@ def _message(message: object, media: Media, as_parts: bool) -> Json:
     return rebuilt
 
 
-def _content(content: object, role: str, media: Media, as_parts: bool) -> str | list[Json]:
+def _content(content: object, role: str, media: MediaParts, as_parts: bool) -> str | list[Json]:
     if content is None:
         content = []
     elif isinstance(content, str):
@@ -146,7 +145,7 @@ def _without_billing_header(part: Json | None) -> Json | None:
     return part | {"text": rest} if rest else None
 
 
-def _part(part: object, media: Media) -> Json | None:
+def _part(part: object, media: MediaParts) -> Json | None:
     if isinstance(part, str):
         return {"type": "text", "text": part}
     if not isinstance(part, dict):
@@ -190,7 +189,7 @@ def _tool_call(call: object) -> Json:
 
 
 def _arguments(arguments: object) -> Json:
-    """A call that the model cut short must not fail every later turn."""
+    """Parses a call's arguments. Broken ones become empty, so that they do not fail later turns."""
     if isinstance(arguments, str):
         try:
             try:

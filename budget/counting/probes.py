@@ -1,10 +1,10 @@
-"""Check at load that the quick renderer writes what transformers writes."""
+"""These probes check at load that the fast renderer writes what transformers writes."""
 
 from typing import Any
 
 from jinja2 import TemplateSyntaxError
 
-from budget.counting.media import Media
+from budget.counting.media import MediaParts
 from budget.counting.shapes import Json
 from budget.counting.template import ChatTemplate, ReferenceTemplate
 from budget.counting.variables import variables
@@ -26,7 +26,7 @@ PROBE_REQUESTS: dict[str, Json] = {
     "a conversation": {"messages": [_SYSTEM, _USER, _REPLY, _USER]},
     "a tool call": {"messages": [_SYSTEM, _USER, _CALLING, _RESULT], "tools": [_TOOL]},
 }
-"""Between them, these show most of what a template and its default kwargs do."""
+"""These requests show most of what a template and its default kwargs do."""
 _REQUESTS: tuple[Json, ...] = (
     *PROBE_REQUESTS.values(),
     {"messages": [_SYSTEM, _USER, _REPLY, _USER], "reasoning_effort": "low"},
@@ -35,24 +35,25 @@ _REQUESTS: tuple[Json, ...] = (
 )
 
 
-def checked(source: str, tokenizer: Any) -> tuple[ChatTemplate, list[str]]:
-    """The template, rendered by transformers if the two differ, and the prompts that it wrote."""
+def compile_checked(source: str, tokenizer: Any) -> tuple[ChatTemplate, list[str]]:
+    """Returns the fast template if it passes the probes, else the reference, and their prompts."""
     try:
-        quick = ChatTemplate(source, tokenizer)
+        fast = ChatTemplate(source, tokenizer)
     except TemplateSyntaxError as error:
         raise ValueError(f"line {error.lineno} of its chat template: {error.message}") from error
     reference = ReferenceTemplate(source, tokenizer)
-    expected = _outcomes(reference)
-    agree = _outcomes(quick) == expected
-    return quick if agree else reference, [text for text in expected if text]
+    expected = _render_probes(reference)
+    agree = _render_probes(fast) == expected
+    return fast if agree else reference, [text for text in expected if text]
 
 
-def _outcomes(template: ChatTemplate) -> list[str | None]:
-    outcomes: list[str | None] = []
+def _render_probes(template: ChatTemplate) -> list[str | None]:
+    prompts: list[str | None] = []
     for request in _REQUESTS:
         try:
-            (text,) = template.render(request["messages"], variables(request, {}), Media())
-            outcomes.append(str(text))
+            prompts.append(
+                template.render(request["messages"], variables(request, {}), MediaParts())
+            )
         except TemplateError:
-            outcomes.append(None)
-    return outcomes
+            prompts.append(None)
+    return prompts

@@ -1,4 +1,4 @@
-"""Checks on the JSON types in a request. An error names the field and never quotes its value."""
+"""These functions check the JSON types in a request. An error never quotes a field's value."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -29,5 +29,5 @@ def optional(parent: Mapping[str, Any], key: str, kind: type[T], prefix: str = "
 
 
 def under_path(param: str, error: InvalidRequestError) -> InvalidRequestError:
-    """The same error with `param` before its path, so that valid input never pays for paths."""
+    """Returns the error with `param` before its path, so that valid input never builds paths."""
     return InvalidRequestError(f"{param}{error}", f"{param}{error.param}")

@@ -1,4 +1,4 @@
-"""One chat template, compiled, with what vLLM concludes from its source."""
+"""A chat template is compiled here, together with what vLLM concludes from its source."""
 
 from datetime import datetime, tzinfo
 from typing import Any
@@ -8,11 +8,10 @@ from jinja2 import meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from budget.counting.content_format import loops_over_content
-from budget.counting.media import Media
-from budget.counting.messages import conversation, without_developer
-from budget.counting.sandbox import STRETCHES, environment
+from budget.counting.media import MediaParts
+from budget.counting.messages import template_messages, without_developer
+from budget.counting.sandbox import Sandbox
 from budget.counting.shapes import Json
-from budget.counting.stretches import Runs, Stretches
 from budget.errors import InvalidRequestError, TemplateError
 
 _END_TAG = "CONTINUE_FINAL_MESSAGE_TAG"
@@ -21,7 +20,7 @@ _ARGUMENTS = ("tools", "documents", "add_generation_prompt", "continue_final_mes
 
 class ChatTemplate:
     def __init__(self, source: str, tokenizer: Any) -> None:
-        sandbox = environment()
+        sandbox = Sandbox()
         tree = sandbox.parse(source)
         self._as_parts = loops_over_content(tree)
         self._knows_developer = '"developer"' in source or "'developer'" in source
@@ -32,24 +31,17 @@ class ChatTemplate:
         self._compiled = sandbox.from_string(source)
 
     def render(
-        self,
-        messages: object,
-        variables: Json,
-        media: Media,
-        zone: tzinfo | None = None,
-        stretches: Stretches | None = None,
-    ) -> Runs:
-        """The prompt, from a request's unchecked `messages`."""
-        rebuilt = conversation(messages, media, as_parts=self._as_parts)
+        self, messages: object, variables: Json, media: MediaParts, zone: tzinfo | None = None
+    ) -> str:
+        """Checks a request's `messages` and returns the text of its prompt."""
+        rebuilt = template_messages(messages, media, as_parts=self._as_parts)
         if not self._knows_developer:
             rebuilt = without_developer(rebuilt)
         known = {name: variables[name] for name in self._names.intersection(variables)}
         if zone:
             known["strftime_now"] = datetime.now(zone).replace(tzinfo=None).strftime
         try:
-            if stretches and not known["continue_final_message"]:
-                return self._runs(rebuilt, known, stretches)
-            return [self._text(rebuilt, known)]
+            return self._text(rebuilt, known)
         except InvalidRequestError:
             raise
         except Exception as error:  # a template is a program, and can fail in any way
@@ -58,14 +50,6 @@ class ChatTemplate:
             raise TemplateError(
                 f"The model's chat template refuses this request: {str(cause)[:300]}", "messages"
             ) from error
-
-    def _runs(self, messages: list[Json], variables: Json, stretches: Stretches) -> Runs:
-        scope = self._special_tokens | variables | {"messages": messages, STRETCHES: stretches}
-        del scope["continue_final_message"]
-        write = stretches.runs.append
-        for text in self._compiled.root_render_func(self._compiled.new_context(scope)):
-            write(text)
-        return stretches.runs
 
     def _text(self, messages: list[Json], variables: Json) -> str:
         scope = self._special_tokens | variables
@@ -82,14 +66,11 @@ class ChatTemplate:
 
 
 class ReferenceTemplate(ChatTemplate):
-    """Leaves the rendering to transformers, which is several times slower."""
+    """This template leaves the rendering to transformers, which is several times slower."""
 
     def __init__(self, source: str, tokenizer: Any) -> None:
         super().__init__(source, tokenizer)
         self._source, self._tokenizer = source, tokenizer
-
-    def _runs(self, messages: list[Json], variables: Json, stretches: Stretches) -> Runs:
-        return [self._text(messages, variables)]
 
     def _text(self, messages: list[Json], variables: Json) -> str:
         options = {"chat_template": self._source, "tokenize": False}
@@ -97,7 +78,7 @@ class ReferenceTemplate(ChatTemplate):
 
 
 def _refuses_later_system(source: str) -> bool:
-    """vLLM tries this without the functions of transformers, so using one is a refusal too."""
+    """Returns whether a second system message fails, in the bare sandbox that vLLM tries it in."""
     bare = ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
     )
@@ -110,7 +91,7 @@ def _refuses_later_system(source: str) -> bool:
 
 
 def _tagged(content: str | list[Json]) -> tuple[str, str | list[Json]]:
-    """The last text of some content, and the content with the tag after that text."""
+    """Returns the last text of some content, and the content with the end tag after that text."""
     if isinstance(content, str):
         return content, f"{content}{_END_TAG} "
     for index, part in reversed(list(enumerate(content))):

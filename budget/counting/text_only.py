@@ -1,7 +1,7 @@
-"""A request as text alone, for someone else to count without opening or fetching its media."""
+"""This module makes a request text-only, so that a worker can count it without fetching media."""
 
-from budget.counting.media import Media, digest
-from budget.counting.messages import conversation
+from budget.counting.media import MediaParts, digest
+from budget.counting.messages import template_messages
 from budget.counting.shapes import Json, optional
 from budget.counting.variables import variables
 from budget.prompt import ChatRequest
@@ -17,8 +17,8 @@ def without_media(request: ChatRequest, media_tokens: int) -> tuple[ChatRequest,
     """
     variables(request, {})
     optional(request, "add_special_tokens", bool)
-    media = Media()
-    conversation(request.get("messages"), media, as_parts=False)
+    media = MediaParts()
+    template_messages(request.get("messages"), media, as_parts=False)
     if not media.parts:
         return request, 0
     filler = _FILLER * (media_tokens - _NAME_TOKENS)

@@ -1,20 +1,18 @@
-"""The counter: a model's tokenizer and chat template behind one small interface."""
+"""The chat tokenizer joins a model's tokenizer and its chat template into one `TokenCounter`."""
 
 import secrets
 from array import array
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from datetime import tzinfo
 from functools import lru_cache
-from itertools import groupby
 from typing import Any, Self
 
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
-from budget.counting.loading import Model, load_model
-from budget.counting.media import Media
+from budget.counting.loading import LoadedTokenizer, load_tokenizer
+from budget.counting.media import MediaParts
 from budget.counting.shapes import optional
-from budget.counting.stretches import Runs, Stretches
 from budget.counting.variables import check_template_kwargs, variables
 from budget.errors import InvalidRequestError, TemplateError, TokenizerError
 from budget.memo import Memo
@@ -26,14 +24,14 @@ _MAX_VIEWS = 4096
 _ID_BYTES = array("I").itemsize
 MAX_CHARACTERS = 16_000_000
 MAX_EXACT_BYTES = 4 << 20
-"""An encoder takes many times a text's size in memory, so a longer piece is encoded in slices."""
+"""A longer piece is encoded in slices, as an encoder takes many times a text's size in memory."""
 _SLICE_CHARACTERS = 1 << 18
 
 
 class ChatTokenizer:
-    """Gives the token ids that vLLM will see. Safe to call from several threads."""
+    """A chat tokenizer gives the token ids that vLLM will see. Threads can share it."""
 
-    _model: Model
+    _loaded: LoadedTokenizer
     _defaults: Mapping[str, Any]
     _media_tokens: int
     _ids: Memo
@@ -51,7 +49,7 @@ class ChatTokenizer:
         template_kwargs: Mapping[str, Any] | None = None,
         media_tokens: int = 1024,
     ) -> Self:
-        """Load a hub model or a folder. No code of the model's is run.
+        """Loads a hub model or a folder. No code of the model's is run.
 
         `chat_template` (its text) and `template_kwargs` mirror the worker's `--chat-template` and
         `--default-chat-template-kwargs`.
@@ -64,7 +62,7 @@ class ChatTokenizer:
             check_template_kwargs(self._defaults)
         except InvalidRequestError as error:
             raise TokenizerError(str(error)) from None
-        self._model = load_model(source, chat_template)
+        self._loaded = load_tokenizer(source, chat_template)
         self._media_tokens = media_tokens
         self._ids, self._counts = Memo(_IDS_BYTES), Memo(_COUNTS_BYTES)
         self._seed = secrets.randbits(64)
@@ -73,60 +71,58 @@ class ChatTokenizer:
 
     @property
     def media_tokens(self) -> int:
-        """What one image, audio or video part is charged."""
+        """Returns the tokens that one image, audio or video part is charged."""
         return self._media_tokens
 
     @property
     def fast(self) -> bool:
-        """Whether the fast encoder agreed with the model's tokenizer at load, and so is in use."""
-        return self._model.encoder.fast
+        """Returns whether fastokens is in use, having agreed with the model's tokenizer at load."""
+        return self._loaded.encoder.fast
 
     @property
     def window(self) -> int | None:
-        """The context length that the model's own files state. A worker may serve another."""
-        return self._model.window
+        """Returns the context length in the model's own files. A worker may serve another."""
+        return self._loaded.window
 
     @property
     def prints_date(self) -> bool:
-        """Whether the chat template may print the date."""
-        return any(template.prints_date for template in self._model.templates.values())
+        """Returns whether the chat template may print the date."""
+        return any(template.prints_date for template in self._loaded.templates.values())
 
     @property
     def merges_inline_system(self) -> bool:
-        """Whether vLLM's `/v1/messages` moves later system messages into the first."""
-        template = self._model.templates.get("default")
+        """Returns whether vLLM's `/v1/messages` moves later system messages into the first."""
+        template = self._loaded.templates.get("default")
         return template is None or template.merges_inline_system
 
     def scoped(self, salt: str) -> Self:
-        """A view that remembers texts apart from other salts' views, within the same bound."""
+        """Returns a view whose cached texts are apart from other salts', within the same bound."""
         seed = xxh3_64_intdigest(salt.encode(errors="surrogatepass"), self._seed)
         return self._view(seed, self._zone)
 
     def in_zone(self, zone: tzinfo) -> Self:
-        """A view whose template prints the date of that time zone, and not this machine's."""
+        """Returns a view whose template prints the date of that time zone, not this machine's."""
         return self._view(self._seed, zone)
 
     def prompt(self, request: ChatRequest) -> Prompt:
-        """Raises `InvalidRequestError`, or its subclass `TemplateError` if the template fails."""
+        """Returns a request's ids, or raises `InvalidRequestError` (or `TemplateError`)."""
         if not isinstance(request, Mapping):
             raise InvalidRequestError("The request must be an object.")
         values = variables(request, self._defaults)
-        framed = optional(request, "add_special_tokens", bool)
-        templates = self._model.templates
+        with_special = optional(request, "add_special_tokens", bool)
+        templates = self._loaded.templates
         template = (request.get("tools") and templates.get("tool_use")) or templates.get("default")
         if not template:
             raise TemplateError("This model has no chat template.", "messages")
-        media = Media()
-        # Another seed keeps a stretch's key from ever being the key of a text.
-        stretches = Stretches(self._ids, self._seed ^ 1, self._settle)
-        runs = _joined(
-            template.render(request.get("messages"), values, media, self._zone, stretches)
+        media = MediaParts()
+        text = template.render(request.get("messages"), values, media, self._zone)
+        ids, exact = self._encode(media.splice(text, self._media_tokens) if media.parts else [text])
+        return Prompt(
+            self._array(ids, bool(with_special)), exact and not media.parts, len(media.parts)
         )
-        ids, exact = self._encode(media.splice(runs, self._media_tokens) if media.parts else runs)
-        return Prompt(self._array(ids, bool(framed)), exact and not media.parts, len(media.parts))
 
     def count(self, text: str) -> int:
-        """The tokens of a text by itself. Repeats are cheap."""
+        """Returns the number of tokens in a text by itself. Repeated calls are cheap."""
         # Text parsed out of a JSON result can hold half a surrogate pair; it still has a size.
         data = text.encode(errors="replace")
         key = xxh3_128_digest(data, self._seed)
@@ -137,7 +133,7 @@ class ChatTokenizer:
         return tokens
 
     def encode(self, text: str, add_special_tokens: bool = False) -> "array[int]":
-        """The ids of a text, with no template around it."""
+        """Returns the ids of a text, with no template around it."""
         return self._array(self._encode([text])[0], add_special_tokens)
 
     def _new_view(self, seed: int, zone: tzinfo | None) -> Self:
@@ -145,34 +141,27 @@ class ChatTokenizer:
         view._seed, view._zone = seed, zone
         return view
 
-    def _array(self, ids: bytes, framed: bool) -> "array[int]":
-        encoder = self._model.encoder
-        return array("I", encoder.before + ids + encoder.after if framed else ids)
+    def _array(self, ids: bytes, with_special: bool) -> "array[int]":
+        encoder = self._loaded.encoder
+        return array("I", encoder.before + ids + encoder.after if with_special else ids)
 
-    def _encode(self, runs: Runs) -> tuple[bytes, bool]:
-        """The ids, and whether they are sure to be the tokenizer's own."""
-        if sum(len(run) for run in runs if isinstance(run, str)) > MAX_CHARACTERS:
+    def _encode(self, segments: Sequence[str | bytes]) -> tuple[bytes, bool]:
+        """Joins texts and placeholder ids into ids, and says whether the texts' are exact."""
+        if sum(len(segment) for segment in segments if isinstance(segment, str)) > MAX_CHARACTERS:
             message = f"The prompt is longer than the limit of {MAX_CHARACTERS} characters."
             raise InvalidRequestError(message)
         ids, exact = [], True
-        for run in runs:
-            if isinstance(run, str):
-                pieces = self._split(run)
+        for segment in segments:
+            if isinstance(segment, str):
+                pieces = self._split(segment)
                 exact &= max(map(len, pieces)) <= MAX_EXACT_BYTES
-                run = self._ids_of(pieces)
-            ids.append(run)
+                segment = self._ids_of(pieces)
+            ids.append(segment)
         return b"".join(ids), exact
-
-    def _settle(self, text: str) -> Runs:
-        """Between its first and last boundary, a text encodes alike wherever it stands."""
-        first, *rest = self._split(text)
-        if not rest or max(map(len, rest)) > MAX_EXACT_BYTES:
-            return [text]
-        return [first.decode(), self._ids_of(rest[:-1]), rest[-1].decode()]
 
     def _split(self, text: str) -> list[bytes]:
         try:
-            return self._model.encoder.boundaries.split(text.encode())
+            return self._loaded.encoder.boundaries.split(text.encode())
         except UnicodeEncodeError:
             raise InvalidRequestError("The prompt holds an unpaired Unicode surrogate.") from None
 
@@ -187,15 +176,8 @@ class ChatTokenizer:
         return b"".join(found)
 
     def _fresh_ids(self, piece: bytes) -> bytes:
-        batch, text = self._model.encoder.batch, piece.decode()
+        batch, text = self._loaded.encoder.batch, piece.decode()
         if len(piece) <= MAX_EXACT_BYTES:
             return batch([text])[0]
         starts = range(0, len(text), _SLICE_CHARACTERS)
         return b"".join([batch([text[at : at + _SLICE_CHARACTERS]])[0] for at in starts])
-
-
-def _joined(runs: Runs) -> Runs:
-    joined: Runs = []
-    for is_ids, group in groupby(runs, bytes.__instancecheck__):  # a lambda costs more
-        joined.append((b"" if is_ids else "").join(group))  # type: ignore[arg-type]
-    return joined

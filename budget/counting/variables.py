@@ -1,4 +1,4 @@
-"""What a chat template receives besides the messages: tools, documents and settings."""
+"""Template variables are what a chat template receives besides the messages."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -19,7 +19,7 @@ _UNSET = (None, "auto")
 
 
 def variables(request: ChatRequest, defaults: Mapping[str, Any]) -> Json:
-    """Later sources win: the server's defaults, `tools`, the request's kwargs, its own fields."""
+    """Merges the server's defaults, `tools`, the request's kwargs and its fields, in order."""
     if request.get("chat_template") is not None:
         raise InvalidRequestError("A request may not bring its own chat_template.", "chat_template")
     kwargs = optional(request, "chat_template_kwargs", dict) or {}

@@ -1,11 +1,11 @@
-"""Finds what a later turn may need from a text: ids, paths, names and error lines."""
+"""Identifiers are what a later turn may need from a text: ids, paths, names and error lines."""
 
 import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-import orjson
+import msgspec
 
 MAX_SCANNED_CHARS = 65_536
 _MAX_NAME_CHARS = 120
@@ -26,7 +26,7 @@ _ERROR_WEIGHT, _ID_WEIGHT, _VALUE_WEIGHT, _NUMBER_WEIGHT = 3.0, 1.0, 0.5, 0.2
 
 
 def identifiers(text: str) -> dict[str, float]:
-    """Each identifier, in order of appearance, with how much it looks like one."""
+    """Returns the identifiers in order of appearance, each scored by how much it looks like one."""
     found: dict[str, float] = {}
     for name, weight in _in_json(text) or _in_text(text):
         if weight > found.get(name, 0):
@@ -57,8 +57,8 @@ def _in_json(text: str) -> list[tuple[str, float]]:
     if not text.lstrip().startswith(("{", "[")):
         return []
     try:
-        stack: list[tuple[str, Any]] = [("", orjson.loads(text))]
-    except orjson.JSONDecodeError:
+        stack: list[tuple[str, Any]] = [("", msgspec.json.decode(text))]
+    except (ValueError, RecursionError):
         return []
     found: list[tuple[str, float]] = []
     for _ in range(_MAX_JSON_VALUES):

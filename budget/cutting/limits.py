@@ -1,9 +1,9 @@
-"""What one walk must keep to."""
+"""The limits are what one plan must keep to."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from budget.config import StepName
+from budget.config import CutName
 from budget.cutting.spans import Conversation, Kind
 from budget.pools import Pool
 
@@ -13,28 +13,28 @@ _SMALL_RESULT_TOKENS = 500
 
 
 @dataclass(frozen=True, slots=True)
-class Limits:
+class PlanLimits:
     tokens: int
-    order: tuple[StepName, ...]
-    """The cuts that may be made when the total is over."""
+    order: tuple[CutName, ...]
+    """These cuts may be made when the total is over, in this order."""
     trigger_share: float = 1
     quotas: Mapping[Pool, int] = field(default_factory=dict)
     borrow: bool = False
     summary_tokens: int = 0
-    """The fixed allowance for a summary, whether or not one has been written."""
+    """This much is set aside for a summary, whether or not one has been written."""
     summary_turns: int = 0
     exempt_turns: int = 0
-    """This many turns, from turn 0, answer to `tokens` alone, until they pass it."""
+    """Quotas, the trigger and summaries skip this many turns, unless `tokens` forces a step."""
     expects_passages: bool = False
-    """Room is held for passages even if this request has none, since the next may."""
+    """If true, room is reserved for passages even in a request that has none."""
 
 
 def exempt_turns(conversation: Conversation, tools: int) -> int:
-    """A short conversation, or one with few tools and small results, is not worth managing."""
+    """Returns how many opening turns are too few, or too light, to be worth an optional cut."""
     if not 1 <= tools <= _FEW_TOOLS:
         return _EXEMPT_TURNS + 1
     for number, turn in enumerate(conversation.turns):
-        results = (s for s in turn.spans if s.kind is not Kind.CALL and s.tool)
+        results = (s for s in turn.spans if s.kind is not Kind.TOOL_CALL and s.tool)
         if any(span.tokens >= _SMALL_RESULT_TOKENS for span in results):
             return max(number, _EXEMPT_TURNS + 1)
     return max(len(conversation.turns), _EXEMPT_TURNS + 1)

@@ -1,4 +1,4 @@
-"""Finds where the passages of a retrieved text end, so that only whole ones are dropped."""
+"""This module finds the passages of a retrieved text, so that only whole ones are dropped."""
 
 import json
 import re
@@ -20,7 +20,7 @@ Range = tuple[int, int]
 
 
 def first_passages(text: str, number: int) -> str:
-    """The text with only this many passages. JSON stays JSON, and tags stay closed."""
+    """Returns the text with only this many passages. JSON stays JSON, and tags stay closed."""
     passages = (listed := items(text)) or _paragraphs(text)
     if len(passages) <= number:
         return text
@@ -30,12 +30,12 @@ def first_passages(text: str, number: int) -> str:
 
 
 def paragraphs_within(text: str, chars: int) -> int:
-    """How many passages of a prose text end within so many characters. A list has none."""
+    """Returns how many paragraphs end within so many characters. A list has none."""
     return 0 if items(text) else sum(stop <= chars for _, stop in _paragraphs(text))
 
 
 def items(text: str) -> list[Range]:
-    """The items of a JSON list or a row of elements. Other JSON is one item, and prose none."""
+    """Returns the items of a JSON list or a row of elements. Other JSON is one, and prose none."""
     start, stop = inside_tags(text)
     if text.startswith(("[", "{"), start):
         try:
@@ -47,7 +47,7 @@ def items(text: str) -> list[Range]:
 
 
 def inside_tags(text: str) -> Range:
-    """What is left without the space and the single elements around it."""
+    """Returns the range of the text inside the white space and the single elements around it."""
     start, stop = 0, len(text)
     for _ in range(_MAX_DEPTH):
         start, stop = skip(text, start), len(text[:stop].rstrip())
@@ -72,7 +72,7 @@ def _elements(text: str, start: int, stop: int) -> list[Range]:
 
 
 def _json_items(text: str, start: int, depth: int) -> list[Range]:
-    """In an object, the list that takes up most of it."""
+    """Returns the items of a list or, for an object, those of its largest member."""
     if text[start] == "[":
         return list(_values(text, start))
     if text[start] != "{" or depth == 0:

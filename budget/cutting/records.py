@@ -1,4 +1,4 @@
-"""Chooses which identifiers the records keep, under the allowance that they share."""
+"""This module chooses which identifiers the records keep, within their shared allowance."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -14,8 +14,8 @@ _OWN_WORDS_WEIGHT = 3
 _MAX_MISSES = 32
 
 
-class Source(NamedTuple):
-    """A text that was cut."""
+class CutText(NamedTuple):
+    """This is a text that was cut, with the number of the record that replaces it."""
 
     record: int
     age_turns: int
@@ -23,11 +23,11 @@ class Source(NamedTuple):
     text: str
 
 
-def choose_names(
-    sources: Sequence[Source], kept_text: str, allowance_tokens: int, count: Callable[[str], int]
+def choose_identifiers(
+    sources: Sequence[CutText], kept_text: str, allowance_tokens: int, count: Callable[[str], int]
 ) -> dict[int, str]:
-    """The identifiers for each record. None appears twice, or is in the text that stays."""
-    scores, homes = _score(sources, allowance_tokens)
+    """Returns the identifiers for each record. None appears twice, or in the text that stays."""
+    scores, locations = _score(sources, allowance_tokens)
     chosen: dict[int, list[str]] = defaultdict(list)
     left, misses = allowance_tokens, 0
     for name in sorted(
@@ -35,7 +35,7 @@ def choose_names(
     ):
         if _mentions(kept_text, name):
             continue
-        record = homes[name][0]
+        record = locations[name][0]
         tokens = count(f", {name}") + (0 if record in chosen else count(wording.MENTIONED))
         if tokens <= left:
             left -= tokens
@@ -44,19 +44,19 @@ def choose_names(
         elif (misses := misses + 1) == _MAX_MISSES:
             break
     # In their first order, which keeps the fields of one item side by side.
-    return {r: ", ".join(sorted(names, key=homes.__getitem__)) for r, names in chosen.items()}
+    return {r: ", ".join(sorted(names, key=locations.__getitem__)) for r, names in chosen.items()}
 
 
 def _score(
-    sources: Sequence[Source], allowance_tokens: int
+    sources: Sequence[CutText], allowance_tokens: int
 ) -> tuple[dict[str, float], dict[str, tuple[int, int]]]:
-    """How likely each identifier is to be needed, and its record and place there.
+    """Returns how likely each identifier is to be needed, and its record and position there.
 
     Each mention counts: more if it is recent, if the model itself wrote it, and if it is one of
     few, as on a receipt, rather than one of many, as in a listing.
     """
     scores: dict[str, float] = defaultdict(float)
-    homes: dict[str, tuple[int, int]] = {}
+    locations: dict[str, tuple[int, int]] = {}
     unread_chars = allowance_tokens * _CHARS_READ_PER_TOKEN
     place = 0
     for source in reversed(sources):
@@ -67,15 +67,15 @@ def _score(
         recency = 1 / (1 + source.age_turns / _HALF_WEIGHT_AGE_TURNS)
         weight = recency * (_OWN_WORDS_WEIGHT if source.by_model else 1) / (4 + len(found)) ** 0.5
         place -= len(found)
-        for offset, (name, likeness) in enumerate(found.items()):
-            scores[name] += weight * likeness
+        for offset, (name, likelihood) in enumerate(found.items()):
+            scores[name] += weight * likelihood
             # The call or result that first brought it up says most about what it is.
-            homes[name] = (source.record, place + offset)
-    return scores, homes
+            locations[name] = (source.record, place + offset)
+    return scores, locations
 
 
 def _mentions(text: str, name: str) -> bool:
-    """Whether the name stands in the text, other than as a piece of a longer word or number."""
+    """Returns whether the name is in the text, other than as a piece of a longer word or number."""
     end = 0
     for _ in range(8):
         if (start := text.find(name, end)) < 0:

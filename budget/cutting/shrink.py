@@ -1,4 +1,4 @@
-"""Shortens one text by its structure, keeping its head and its tail."""
+"""This module shortens one text by its structure, and keeps its head and its tail."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ _dumps = partial(json.dumps, ensure_ascii=False)
 
 
 def shrink(text: str, tokens: int, count: Callable[[str], int]) -> str:
-    """A notice on one line, then as much of the text as fits. JSON stays JSON."""
+    """Returns a notice on one line, then as much of the text as fits. JSON stays JSON."""
     shorten = _json_shortener(text) or partial(_shorten_lines, text)
     chars = len(text) * tokens // max(1, count(text))
     for attempt in range(1, _ATTEMPTS + 1):
@@ -26,7 +26,7 @@ def shrink(text: str, tokens: int, count: Callable[[str], int]) -> str:
 
 
 def _ends(sizes: Sequence[int], chars: int) -> tuple[int, int]:
-    """How many items to keep from the head and from the tail, taking from both evenly."""
+    """Returns how many items to keep from the head and from the tail, taking from both evenly."""
     head = tail = head_chars = tail_chars = 0
     while head + tail < len(sizes):
         left = chars - head_chars - tail_chars
@@ -63,7 +63,7 @@ def _json_shortener(text: str) -> Callable[[int], str] | None:
     if not text.lstrip().startswith(("{", "[", '"')):
         return None
     try:
-        # Not orjson, which would round an id of more than 64 bits.
+        # The standard library also accepts NaN, and its spacing is the one that prompts get.
         value = json.loads(text)
         whole = _dumps(value)
         whole.encode()  # an escaped half of a surrogate pair parses, but cannot be sent
@@ -98,7 +98,7 @@ def _prune(value: Any, chars: int, depth: int) -> Any:
 
 
 def _prune_object(value: dict[str, Any], chars: int, depth: int) -> dict[str, Any]:
-    """Small members stay whole and large ones share the rest. Of too many, the ends stay."""
+    """Keeps small members whole and shrinks large ones. If they are too many, the middle goes."""
     sizes = {key: len(key) + len(_dumps(item)) + 6 for key, item in value.items()}
     keys = list(value)
     if sum(min(size, _MIN_VALUE_CHARS) for size in sizes.values()) > chars:

@@ -1,4 +1,4 @@
-"""What an adapter hands to the cut, and what it gets back."""
+"""Spans are the input of the cut, and edits are its output."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,79 +9,83 @@ from budget.pools import Pool
 
 
 class Kind(IntEnum):
+    """A kind says what a span holds, and so which cuts may touch it."""
+
     SYSTEM = auto()
-    WORDS = auto()  # the user's own, and all of the task
+    USER_TEXT = auto()  # what the user typed, and all of the first user message
     PASTED = auto()  # a block inside the user's prose
     OPAQUE = auto()  # an unknown role, or a reply that is to be continued
     PASSAGE = auto()
-    RESULT = auto()
+    TOOL_RESULT = auto()
     MEDIA = auto()
-    REFERENCE = auto()  # names a tool that a search found, and goes only with its turn
+    TOOL_REFERENCE = auto()  # names a tool that a search found, and goes only with its turn
     REASONING = auto()
     REPLY = auto()
-    CALL = auto()
+    TOOL_CALL = auto()
 
 
 NO_TURN = -1
-"""The turn of a passage that stands outside the messages."""
+"""This is the turn of a passage that stands outside the messages."""
 
-PINNED = frozenset({Kind.SYSTEM, Kind.WORDS, Kind.PASTED, Kind.OPAQUE})
-"""The kinds that stay when their turn is folded."""
+PINNED = frozenset({Kind.SYSTEM, Kind.USER_TEXT, Kind.PASTED, Kind.OPAQUE})
+"""Spans of these kinds stay when their turn is folded."""
 
 POOLS = {
     Kind.SYSTEM: Pool.SYSTEM_SCHEMA,
-    Kind.WORDS: Pool.USER_CONSTRAINTS,
+    Kind.USER_TEXT: Pool.USER_CONSTRAINTS,
     Kind.PASTED: Pool.USER_CONSTRAINTS,
     Kind.OPAQUE: Pool.HISTORY,
     Kind.PASSAGE: Pool.RETRIEVAL,
-    Kind.RESULT: Pool.TOOL_RESULTS,
+    Kind.TOOL_RESULT: Pool.TOOL_RESULTS,
     Kind.MEDIA: Pool.TOOL_RESULTS,
-    Kind.REFERENCE: Pool.TOOL_RESULTS,
+    Kind.TOOL_REFERENCE: Pool.TOOL_RESULTS,
     Kind.REASONING: Pool.HISTORY,
     Kind.REPLY: Pool.HISTORY,
-    Kind.CALL: Pool.HISTORY,
+    Kind.TOOL_CALL: Pool.HISTORY,
 }
 
 
 @dataclass(slots=True, eq=False)
 class Span:
-    """A piece of a request that is kept or cut as one."""
+    """A span is a piece of a request that is kept or cut as a unit."""
 
     kind: Kind
     turn: int
     address: Any
-    """Where it stands. Only the adapter reads this."""
+    """The address locates the span in the request. No cut reads it."""
     text: str
     tokens: int
-    """What the template makes of the text: nothing, if it does not render it."""
-    frame_tokens: int = 0
-    """The template's markup around it, which stays when the text is replaced."""
+    """This is what the text costs once rendered, and 0 if the template omits it."""
+    markup_tokens: int = 0
+    """This is the template's markup around the text, which stays when the text is replaced."""
     tool: str = ""
-    fleeting: bool = False
-    """The template stops rendering it at the next user message."""
+    template_drops: bool = False
+    """This is true if the template stops rendering the span at the next user message."""
     rank: int | None = None
-    """Its place in a list of passages, best first. Without one, a passage span is a whole list."""
+    """This is a passage's place in its list, best first. None means that it is a whole list."""
 
 
 @dataclass(slots=True)
 class Turn:
-    """One assistant reply with what follows it. Turn 0 is what precedes the first reply."""
+    """A turn is one assistant reply with what follows it. Turn 0 precedes the first reply."""
 
     spans: list[Span] = field(default_factory=list)
     has_user_message: bool = False
     joinable: bool = True
-    """What is pinned here can share a message with what is pinned in a neighbouring turn."""
+    """This is true if its pinned text can share a message with that of a neighbouring turn."""
 
 
 @dataclass(frozen=True, slots=True)
 class Conversation:
+    """A conversation is a whole request as spans, grouped into turns."""
+
     turns: Sequence[Turn]
     passages: Sequence[Span]
-    """Retrieved for this request alone, and in no turn."""
-    head_tokens: int
-    """Tool schemas, and whatever else the template writes once."""
+    """These passages were retrieved for this request alone, and belong to no turn."""
+    fixed_tokens: int
+    """This covers the tool schemas and whatever else the template writes once."""
     message_tokens: int
-    """The markup of one message that the cut adds."""
+    """This is the markup of one message that the cut adds."""
 
     def spans(self) -> Iterator[Span]:
         for turn in self.turns:
@@ -91,20 +95,20 @@ class Conversation:
 
 @dataclass(frozen=True, slots=True)
 class Fold:
-    """Consecutive turns that give way to one reply, the record, and then their pinned spans."""
+    """A fold replaces consecutive turns with one reply, the record, and then their pinned spans."""
 
     turns: range
     record: str
     bridge: str
-    """A user message to follow the record where nothing is pinned, so that roles alternate."""
+    """This user message follows the record if nothing is pinned, so that roles alternate."""
 
 
 @dataclass(frozen=True, slots=True)
 class Edits:
     texts: Mapping[Span, str]
-    """New text by span. An empty one removes the span."""
+    """This maps a span to its new text. An empty text removes the span."""
     folds: Sequence[Fold]
-    """In order, from turn 1 on, with no gaps."""
+    """The folds are in order, from turn 1 on, with no gaps."""
 
     def __bool__(self) -> bool:
         return bool(self.texts or self.folds)

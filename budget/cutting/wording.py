@@ -1,4 +1,4 @@
-"""Every word that the cut puts into a prompt. Each states a fact; none gives an instruction."""
+"""This is all the text that a cut puts into a prompt. It states facts, and never instructs."""
 
 from collections.abc import Mapping
 
@@ -11,8 +11,8 @@ FOLD_OPENING = "[Earlier replies were removed."
 SUMMARY_OPENING = "\n[Summary of the conversation so far:\n"
 
 
-def span_record(span: Span, names: str = "") -> str:
-    """What stands in place of a cleared span."""
+def span_record(span: Span, identifiers: str = "") -> str:
+    """Returns the text that replaces a cleared span."""
     if span.kind is Kind.REASONING or span.rank or span.turn == NO_TURN:
         return ""
     if span.kind is Kind.PASSAGE and not span.tool:
@@ -23,18 +23,21 @@ def span_record(span: Span, names: str = "") -> str:
         fact = "Pasted text was removed."
     else:
         fact = f"{span.tool or 'The command'} ran; its result was removed."
-    return f"[{fact}{MENTIONED}{names}]" if names else f"[{fact}]"
+    return f"[{fact}{MENTIONED}{identifiers}]" if identifiers else f"[{fact}]"
 
 
 def call_line(tool: str, times: int) -> str:
     return f"\n{tool} ran {'once' if times == 1 else f'{times} times'}."
 
 
-def fold_record(calls: Mapping[str, int], names: Mapping[str, str]) -> str:
-    """What stands in place of folded turns. `names` is by tool, with "" for everything else."""
+def fold_record(calls: Mapping[str, int], identifiers: Mapping[str, str]) -> str:
+    """Returns the record of folded turns. `identifiers` is by tool, with "" for the rest."""
     lines = {"": FOLD_OPENING} | {tool: call_line(tool, times) for tool, times in calls.items()}
-    told = (line + MENTIONED + names[k] if names.get(k) else line for k, line in lines.items())
-    return "".join(told) + "]"
+    parts = (
+        line + MENTIONED + identifiers[k] if identifiers.get(k) else line
+        for k, line in lines.items()
+    )
+    return "".join(parts) + "]"
 
 
 def summary_record(summary: str) -> str:

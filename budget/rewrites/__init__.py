@@ -1,1 +1,1 @@
-"""Opt-in changes to a request, which are made before the cut and whether or not it fits."""
+"""Rewrites are opt-in changes to a request, made before the cut and whether or not it fits."""

@@ -1,7 +1,7 @@
-"""Replaces a long retrieved document with the passages that match each question.
+"""This rewrite replaces a long retrieved document with the passages that match each question.
 
-The first question's passages stand where the document did, and a later question's are added at
-that question. So no new question changes what comes before it.
+The first question's passages stand where the document did, and a later question's are added at that
+question. So no new question changes what comes before it.
 """
 
 from collections import deque
@@ -14,10 +14,10 @@ from budget.cutting.passages import inside_tags, items
 from budget.cutting.spans import Conversation, Edits, Kind, Span
 from budget.memo import Memo
 from budget.prompt import ChatRequest, TokenCounter
-from budget.rewrites.ranking import Index, split_evenly
+from budget.rewrites.bm25 import Bm25Index, split_evenly
 
-TAG = "excerpts"
-"""Encloses what is found, so that the cut knows it as retrieved text."""
+EXCERPTS_TAG = "excerpts"
+"""This tag encloses what is found, so that the cut knows it as retrieved text."""
 
 NEVER_SEARCHED_TOKENS = 5000
 ALWAYS_SEARCHED_TOKENS = 12_000
@@ -34,12 +34,12 @@ class _Document:
         self._shown: deque[Iterable[int]] = deque(maxlen=_REMEMBERED_QUESTIONS)
 
     def first(self, question: str) -> list[str]:
-        """A question that matches nothing, such as a request for a summary, gets a sample."""
+        """Returns the passages for the first question, or an even sample if it matches nothing."""
         spread = range(0, len(self._passages), -(-len(self._passages) // _FIRST_PASSAGES))
         return self._show(self._best(question) or spread)
 
     def later(self, question: str) -> list[str]:
-        """The best passage is always repeated, since the cut may have taken its earlier copy."""
+        """Returns matches not shown lately, and always the best, whose earlier copy may be cut."""
         best = self._best(question)[:_LATER_PASSAGES]
         new = (place for place in best[1:] if not any(place in shown for shown in self._shown))
         return self._show([*best[:1], *new])
@@ -55,8 +55,8 @@ class _Document:
         return self._memo.get(self._counter, self._digest, question, rank)
 
     @cached_property
-    def _index(self) -> Index:
-        return Index(self._passages)
+    def _index(self) -> Bm25Index:
+        return Bm25Index(self._passages)
 
 
 def search_documents(
@@ -66,26 +66,28 @@ def search_documents(
     counter: TokenCounter,
     memo: Memo,
 ) -> ChatRequest:
-    """Documents of up to `whole_tokens` stay as they are."""
+    """Returns the request with excerpts in place of each document over `whole_tokens`."""
     texts: dict[Span, str] = {}
     documents: deque[_Document] = deque(maxlen=_SEARCHED_DOCUMENTS)
     question = ""
     for number, turn in enumerate(conversation.turns):
-        words = [span for span in turn.spans if span.kind is Kind.WORDS and span.text.strip()]
+        words = [span for span in turn.spans if span.kind is Kind.USER_TEXT and span.text.strip()]
         if words:
             question = " ".join(span.text for span in words)
             if found := [passage for document in documents for passage in document.later(question)]:
                 texts[words[-1]] = f"{words[-1].text}\n\n{_excerpts(found)}"
         for span in turn.spans if number else (*conversation.passages, *turn.spans):
             if span.kind is Kind.PASSAGE and (passages := _passages(span, whole_tokens)):
-                calls = (s.text for s in turn.spans if s.kind is Kind.CALL and s.tool == span.tool)
+                calls = (
+                    s.text for s in turn.spans if s.kind is Kind.TOOL_CALL and s.tool == span.tool
+                )
                 documents.append(_Document(passages, counter, memo))
                 texts[span] = _excerpts(documents[-1].first(" ".join([question, *calls])))
     return apply_edits(request, conversation, Edits(texts, ())) if texts else request
 
 
 def _passages(span: Span, whole_tokens: int) -> list[str]:
-    """Empty unless the span holds a long document. A short one beside it is one passage."""
+    """Returns the passages of a span that holds a long document. A short one beside it is one."""
     if span.tokens <= whole_tokens:
         return []
     text, chars_per_token = span.text, len(span.text) / span.tokens
@@ -102,4 +104,10 @@ def _passages(span: Span, whole_tokens: int) -> list[str]:
 
 def _excerpts(passages: list[str]) -> str:
     inner = (passage.replace("</excerpt", "< /excerpt") for passage in passages)
-    return "".join([f"<{TAG}>\n", *(f"<excerpt>{p}</excerpt>\n" for p in inner), f"</{TAG}>\n"])
+    return "".join(
+        [
+            f"<{EXCERPTS_TAG}>\n",
+            *(f"<excerpt>{p}</excerpt>\n" for p in inner),
+            f"</{EXCERPTS_TAG}>\n",
+        ]
+    )

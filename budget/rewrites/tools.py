@@ -1,4 +1,4 @@
-"""Offers fewer tools, or describes them in fewer words."""
+"""These rewrites offer the model fewer tools, or describe them in fewer words."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -11,7 +11,7 @@ from budget.messages import tool_name
 from budget.prompt import ChatRequest
 
 MANY_TOOLS = 8
-"""Models choose worse among more than these."""
+"""Models choose worse among more tools than this."""
 _NEED_TOOLS = ("tools", "tool_choice", "parallel_tool_calls")
 
 
@@ -48,7 +48,7 @@ class ToolGroups:
         asked: Collection[str],
         retrieval_tags: tuple[str, ...],
     ) -> set[str]:
-        """Each message can only add to the set, so the schemas change as seldom as possible."""
+        """Returns the chosen tools. Messages only add to them, so the schemas seldom change."""
         chosen = {tool for group in asked for tool in self._tools[group]}
         unmatched = dict(self._keywords)
         for message in messages:
@@ -86,6 +86,6 @@ def _forced(choice: object) -> set[str]:
 
 
 def _pattern(keywords: Sequence[str]) -> re.Pattern[str]:
-    """A keyword begins a word, in the scripts that put spaces between words."""
+    """Returns a pattern for the keywords, in which an ASCII keyword must begin a word."""
     words = (keyword.casefold() for keyword in keywords)
     return re.compile("|".join("(?<![a-z0-9])" * w[0].isascii() + re.escape(w) for w in words))

@@ -1,1 +1,1 @@
-"""Summaries of older turns, and lists of the user's constraints. Others write and store them."""
+"""This package uses summaries of older turns and lists of constraints. The gateway writes them."""

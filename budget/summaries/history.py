@@ -1,4 +1,4 @@
-"""The summary that stands beside the records of folded turns."""
+"""A history summary is a model's summary of the folded turns, which follows their record."""
 
 from collections.abc import Callable
 
@@ -7,8 +7,15 @@ from budget.cutting.plan import Plan
 from budget.cutting.shrink import shrink
 from budget.cutting.spans import Conversation, Kind, Span
 from budget.prompt import ChatRequest
-from budget.summaries import briefs
-from budget.summaries.store import Series, Summary, SummaryJob, SummaryStore, entry, is_summarised
+from budget.summaries import prompts
+from budget.summaries.store import (
+    Summary,
+    SummaryJob,
+    SummarySeries,
+    SummaryStore,
+    encode_entry,
+    is_summarised,
+)
 
 _CANDIDATES = 6
 _LEAST_SPAN_TOKENS = 48
@@ -27,41 +34,47 @@ class HistorySummaries:
     ) -> None:
         self._prefix_is_new = prefix_is_new
         self._turns, self._store, self._count = conversation.turns, store, count
-        self._series = Series("history", conversation, allowance_tokens, store)
+        self._series = SummarySeries("history", conversation, allowance_tokens, store)
         self._text_tokens = allowance_tokens - count(wording.summary_record(""))
-        self._input_tokens = briefs.input_tokens(budget)
+        self._input_tokens = prompts.input_tokens(budget)
 
-    def recall(self, plan: Plan) -> str:
-        """The text for the plan's last step. Orders the summary that the next step will want."""
+    def text_for(self, plan: Plan) -> str:
+        """Returns the summary for the plan's last step, and asks for the next step's."""
         due = plan.summary_turns[-_CANDIDATES:]
-        step = (plan.stepped_at, plan.first_whole_turn) if plan.first_whole_turn > 1 else None
-        may_enter = self._prefix_is_new or plan.stepped_at == plan.turn
-        used = self._series.used(due, step, range(plan.stepped_at if may_enter else 0))
+        step = (
+            (plan.last_step_turn, plan.first_unfolded_turn)
+            if plan.first_unfolded_turn > 1
+            else None
+        )
+        may_enter = self._prefix_is_new or plan.last_step_turn == plan.turn
+        used = self._series.choose(due, step, range(plan.last_step_turn if may_enter else 0))
         if due and self._series.latest.turn < due[-1]:
-            self._order(self._series.latest, due[-1])
+            self._enqueue(self._series.latest, due[-1])
         return used.text
 
-    def _order(self, earlier: Summary, turn: int) -> None:
+    def _enqueue(self, earlier: Summary, turn: int) -> None:
         turns = self._turns[earlier.turn + 1 : turn + 1]
         spans = [span for t in turns for span in t.spans if span.text and is_summarised(span)]
         source_tokens = sum(span.tokens for span in spans) + self._count(earlier.text)
         if source_tokens <= self._text_tokens:
             return
 
-        def request() -> ChatRequest:
+        def build_request() -> ChatRequest:
             lines = [f"Earlier summary: {earlier.text}"] if earlier.text else []
-            material = "\n".join([*lines, *self._transcript(spans)])
-            form = briefs.history_form(self._text_tokens, len(material) / self._count(material))
-            return briefs.brief(material, briefs.HISTORY, form, self._text_tokens)
+            transcript = "\n".join([*lines, *self._transcript(spans)])
+            regex = prompts.history_regex(
+                self._text_tokens, len(transcript) / self._count(transcript)
+            )
+            return prompts.build_request(transcript, prompts.HISTORY, regex, self._text_tokens)
 
-        def stored(text: str) -> str | None:
-            summary = briefs.accepted(text, self._text_tokens, self._count)
-            return summary and entry(Summary(turn, summary))
+        def to_entry(text: str) -> str | None:
+            summary = prompts.accept(text, self._text_tokens, self._count)
+            return summary and encode_entry(Summary(turn, summary))
 
-        self._store.enqueue(SummaryJob(self._series.keys[turn], "history", request, stored))
+        self._store.enqueue(SummaryJob(self._series.keys[turn], "history", build_request, to_entry))
 
     def _transcript(self, spans: list[Span]) -> list[str]:
-        """Long texts are shortened evenly until all fit. Of too many, the newest stay."""
+        """Returns a line a span. Long texts shrink evenly, and of too many the newest stay."""
         left = self._input_tokens - self._text_tokens
         spans = spans[-max(1, left // (_LEAST_SPAN_TOKENS + _LABEL_TOKENS)) :]
         sizes = {span: self._count(span.text) for span in spans}
@@ -75,8 +88,8 @@ class HistorySummaries:
 
 
 def _label(span: Span) -> str:
-    if span.kind is Kind.CALL:
+    if span.kind is Kind.TOOL_CALL:
         return f"Call to {span.tool}"
-    if span.kind is Kind.RESULT:
+    if span.kind is Kind.TOOL_RESULT:
         return f"Result of {span.tool or 'the command'}"
-    return "User" if span.kind in (Kind.WORDS, Kind.PASTED) else "Assistant"
+    return "User" if span.kind in (Kind.USER_TEXT, Kind.PASTED) else "Assistant"

@@ -1,7 +1,7 @@
-"""What the cut needs from whatever stores and writes summaries."""
+"""This module defines the summary store's interface, its keys and its entries."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Literal, NamedTuple, Protocol
@@ -11,45 +11,61 @@ from budget.prompt import ChatRequest
 
 SummaryKind = Literal["history", "constraints"]
 
+KEY_LABELS: Mapping[Kind, str | None] = {
+    Kind.USER_TEXT: "WORDS",
+    Kind.PASTED: "PASTED",
+    Kind.OPAQUE: "OPAQUE",
+    Kind.TOOL_RESULT: "RESULT",
+    Kind.MEDIA: "MEDIA",
+    Kind.TOOL_REFERENCE: "REFERENCE",
+    Kind.REPLY: "REPLY",
+    Kind.TOOL_CALL: "CALL",
+    Kind.SYSTEM: None,  # always in the prompt
+    Kind.PASSAGE: None,  # can be retrieved again
+    Kind.REASONING: None,
+}
+"""These labels are hashed into summary keys, so changing one loses every stored summary. A kind
+with None is left out of summaries and of their keys."""
+
 
 @dataclass(frozen=True, slots=True)
 class SummaryJob:
-    """A summary that a later turn will want."""
+    """A summary job asks for a summary that a later turn will want."""
 
     key: str
     kind: SummaryKind
     build_request: Callable[[], ChatRequest]
-    """The chat request that asks for it. Making it takes time."""
+    """This builds the chat request for the summariser, which takes time."""
     to_entry: Callable[[str], str | None]
-    """What to store for a model's text, or None if the text will not do."""
+    """This turns a model's reply into the entry to store, or None if it is unusable."""
 
 
 class SummaryStore(Protocol):
-    """No method raises: a store that fails is an empty one."""
+    """A summary store holds summaries and has them written. One that fails reads as empty."""
 
     def read(self, keys: Sequence[str]) -> Sequence[str | None]: ...
 
     def set_if_absent(self, key: str, value: str) -> str | None:
-        """Stores the value unless the key has one, and returns whichever it has then."""
+        """Stores the value unless the key has one, and returns the value that it has then."""
 
     def enqueue(self, job: SummaryJob) -> None:
-        """Has it written and stored, without waiting."""
+        """Has the summary written and stored, without waiting."""
 
 
 class Summary(NamedTuple):
     turn: int
-    """The last turn that it covers."""
+    """This is the last turn that the summary covers."""
     text: str
 
 
 NO_SUMMARY = Summary(-1, "")
 
 
-def entry(summary: Summary, **more: object) -> str:
-    return json.dumps({**summary._asdict(), **more}, ensure_ascii=False)
+def encode_entry(summary: Summary, **more: object) -> str:
+    return json.dumps({"turn": summary.turn, "text": summary.text, **more}, ensure_ascii=False)
 
 
-EMPTY_ENTRY = entry(NO_SUMMARY)
+EMPTY_ENTRY = encode_entry(NO_SUMMARY)
 
 
 def is_constraints_key(key: str) -> bool:
@@ -57,12 +73,11 @@ def is_constraints_key(key: str) -> bool:
 
 
 def is_summarised(span: Span) -> bool:
-    """The system prompt is always there, and the rest can be had again."""
-    return span.kind not in (Kind.SYSTEM, Kind.PASSAGE, Kind.REASONING)
+    return KEY_LABELS[span.kind] is not None
 
 
-class Series:
-    """The summaries of one conversation. A key is a digest of all that its summary covers."""
+class SummarySeries:
+    """A series is one conversation's summaries. Each key hashes all that its summary covers."""
 
     def __init__(
         self,
@@ -76,27 +91,27 @@ class Series:
         digest = blake2b(f"{allowance_tokens}".encode(), digest_size=20)
         for turn in conversation.turns:
             for span in filter(is_summarised, turn.spans):
-                told = f"{span.turn} {span.kind.name} {span.tool!r} {len(span.text)} {span.text}"
-                digest.update(told.encode(errors="surrogatepass"))
+                header = f"{span.turn} {KEY_LABELS[span.kind]} {span.tool!r} {len(span.text)} "
+                digest.update((header + span.text).encode(errors="surrogatepass"))
             self.keys.append(f"{kind}:{digest.hexdigest()}")
         self.latest = NO_SUMMARY
-        """The newest that `used` found."""
+        """This is the newest summary that `choose` found."""
 
-    def used(
+    def choose(
         self,
         turns: Sequence[int],
         step: tuple[int, int] | None,
         usable: range,
         least_turn: int = -1,
     ) -> Summary:
-        """The summary that a step uses, of those that cover up to one of these turns.
+        """Returns the summary that a step uses, of those that end at one of these turns.
 
         The step's first request takes the newest that is written and `usable`, and stores that
         choice. So one that is written later cannot change a prefix in use. A choice short of
         `least_turn` is not stored, since no prompt can be made with it.
         """
         keys = [self.keys[turn] for turn in turns]
-        # Not the step's own turn: clients dress up their newest message, and resend it plain.
+        # Not the step's own turn: clients add text to their newest message, and later drop it.
         step_keys = [f"{self.keys[step[0] - 1]}:step{step[1]}"] if step else []
         found = self._store.read([*keys, *step_keys]) if keys or step_keys else []
         written = [summary for value in found[: len(keys)] if (summary := _parse(value)).text]
@@ -106,7 +121,7 @@ class Series:
         newest = max((summary for summary in written if summary.turn in usable), default=NO_SUMMARY)
         if newest.turn < least_turn and not found[-1]:
             return newest
-        return _parse(found[-1] or self._store.set_if_absent(step_keys[0], entry(newest)))
+        return _parse(found[-1] or self._store.set_if_absent(step_keys[0], encode_entry(newest)))
 
 
 def _parse(value: str | None) -> Summary:

@@ -7,6 +7,8 @@ from itertools import pairwise
 import pytest
 
 from budget import ContextOverflowError
+from budget.cutting.spans import Kind
+from budget.summaries.store import KEY_LABELS
 from gateway.metrics.warnings import problems
 from tests.budget.chats import counter, fitter, log, opening, prose, requests, say, tool_round
 from tests.budget.checks import all_text, assert_sound, steps_among
@@ -49,15 +51,15 @@ def test_a_summary_is_ready_for_a_step_that_the_budget_forces():
 
 
 def test_each_summary_is_written_from_the_last_and_from_what_fits_the_window():
-    briefs = []
+    prompts = []
     store = MemoryStore(
-        lambda asked: briefs.append(asked.build_request()) or f"Note {len(briefs)}."
+        lambda asked: prompts.append(asked.build_request()) or f"Note {len(prompts)}."
     )
     loop = [m for n in range(20) for m in tool_round(n, log(100, n))]
     follow(fitter(4000, summaries=SUMMARIES), opening() + loop, store)
-    assert all(counter().prompt(brief).tokens + brief["max_tokens"] <= 4000 for brief in briefs)
-    assert "User: Fix the build." in all_text(briefs[0])
-    assert "Earlier summary: Note 1.\nCall to search" in all_text(briefs[1])
+    assert all(counter().prompt(asked).tokens + asked["max_tokens"] <= 4000 for asked in prompts)
+    assert "User: Fix the build." in all_text(prompts[0])
+    assert "Earlier summary: Note 1.\nCall to search" in all_text(prompts[1])
 
 
 def test_a_prohibition_outlives_summaries_that_leave_it_out():
@@ -171,3 +173,24 @@ def test_a_long_line_of_a_summary_may_finish_its_sentence_in_any_script():
     chinese = summary_form(sentence * 8)
     assert chinese.fullmatch(lines(sentence * 4 + "好" * 900 + "。"))
     assert not chinese.fullmatch(lines(sentence * 25))
+
+
+def test_every_kind_of_span_has_a_stored_label():
+    assert KEY_LABELS.keys() == set(Kind)
+
+
+def test_a_summary_key_is_the_one_that_release_3dcb65a_made():
+    picture = {"type": "image_url", "image_url": {"url": "data:,a"}}
+    messages = [
+        *opening(),
+        *tool_round(1, "A result.", text="<think>Hm.</think>Looking."),
+        *tool_round(2, [{"type": "tool_reference", "name": "run"}]),
+        say("user", [{"type": "text", "text": "See:\n```\na paste\n```"}, picture]),
+        say("user", "A passage.", **{"x-warmgate-pool": "retrieval"}),
+        say("narrator", "An unknown role."),
+        *(say(role, "Go on.") for _ in range(8) for role in ("assistant", "user")),
+    ]
+    store, keys = MemoryStore(), []
+    store.read = lambda asked: keys.extend(asked) or [None] * len(asked)
+    fitter(50_000, summaries=True).fit({"messages": messages}, counter(), store=store)
+    assert keys == ["history:4a846458ebe619cc656e846af5471895b2eb45f5"]

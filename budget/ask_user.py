@@ -1,16 +1,21 @@
-"""Asks the user which earlier messages may go, and acts on the answer.
+"""`ask_user` asks the user which earlier messages may go, and acts on the answer.
 
-Both travel in the history that the client resends, so nothing is stored.
+The question and the answer travel in the history that the client resends, so nothing is stored.
 """
 
 import re
 import unicodedata
 from collections import Counter
 
-from budget.chat.text import own_text, stand_in
+from budget.chat.text import own_text, placeholder_message
+from budget.context import FitContext
 from budget.cutting.spans import Conversation, Kind
+from budget.errors import ContextOverflowError, QuestionForUser
+from budget.fitted import Fitted
 from budget.messages import Message, text_of
 from budget.prompt import ChatRequest
+from budget.rules import output_limit
+from budget.trim import Trimmer
 
 _OPENING = "This conversation no longer fits my memory. Which of your earlier messages may go?"
 _WITHDRAWN = "[The user withdrew this message.]"
@@ -27,18 +32,34 @@ _FILLER = re.compile(
 _FIXES_THE_REPLY = ("structured_outputs", "guided_json", "guided_regex", "guided_choice")
 
 
-def question(request: ChatRequest, conversation: Conversation, excess_tokens: int) -> str | None:
-    """None where a question would break the client, or no answer could make the request fit."""
+def trim_or_ask(context: FitContext, trimmer: Trimmer, original_tokens: int) -> Fitted:
+    """Makes the cuts that precede `ask_user`, and raises `QuestionForUser` if they are not enough.
+
+    If no question can be asked, the cuts that follow `ask_user` are made as well.
+    """
+    rules, request = context.rules, trimmer.request
+    fitted = trimmer.run(rules.order[: rules.order.index("ask_user")])
+    tokens = fitted.prompt.tokens
+    if rules.admits(tokens, output_limit(request)):
+        return fitted
+    if text := _question(request, context.parse(request), tokens - rules.budget):
+        overflow = ContextOverflowError(original_tokens, tokens, rules.budget, rules.window)
+        raise QuestionForUser(text, overflow)
+    return fitted if rules.order[-1] == "ask_user" else trimmer.run(rules.order)
+
+
+def _question(request: ChatRequest, conversation: Conversation, excess_tokens: int) -> str | None:
+    """Returns the question, or None if it would break the client or no answer could help."""
     messages = request["messages"]
     newest = conversation.turns[-1].spans
     if messages[-1]["role"] != "user" or _expects_data(request):
         return None
-    if any(span.kind in (Kind.CALL, Kind.RESULT) for span in newest):
+    if any(span.kind in (Kind.TOOL_CALL, Kind.TOOL_RESULT) for span in newest):
         return None
     sizes: Counter[int] = Counter()
-    unanswered = (_waiting(messages), len(messages) - 1)
+    unanswered = (_pending_index(messages), len(messages) - 1)
     for span in conversation.spans():
-        if span.kind is Kind.WORDS and span.address[0] not in unanswered:
+        if span.kind is Kind.USER_TEXT and span.address[0] not in unanswered:
             sizes[span.address[0]] += span.tokens
     listed = dict(sizes.most_common(_MAX_LISTED))
     if sum(listed.values()) < excess_tokens:
@@ -54,18 +75,18 @@ def question(request: ChatRequest, conversation: Conversation, excess_tokens: in
 
 
 def apply_answers(request: ChatRequest, retrieval_tags: tuple[str, ...]) -> ChatRequest:
-    """Drops what each answer names, then the question and the answer themselves."""
+    """Removes the messages that each answer names, and the question and answer themselves."""
     messages: list[Message] = []
     user_indexes: list[int] = []
     for message in request["messages"]:
         is_answer = message["role"] == "user" and messages and _is_question(messages[-1])
         if is_answer and (
-            named := _named(text_of(messages[-1]), own_text(message, retrieval_tags))
+            chosen := _chosen_numbers(text_of(messages[-1]), own_text(message, retrieval_tags))
         ):
             messages.pop()
-            for index in (user_indexes[n - 1] for n in named if 0 < n <= len(user_indexes)):
-                messages[index] = stand_in(messages[index], _WITHDRAWN)
-            _put_waiting_last(messages)
+            for index in (user_indexes[n - 1] for n in chosen if 0 < n <= len(user_indexes)):
+                messages[index] = placeholder_message(messages[index], _WITHDRAWN)
+            _put_pending_last(messages)
         else:
             user_indexes += [len(messages)] if message["role"] == "user" else []
             messages.append(message)
@@ -73,8 +94,8 @@ def apply_answers(request: ChatRequest, retrieval_tags: tuple[str, ...]) -> Chat
     return request if unchanged else {**request, "messages": messages}
 
 
-def _waiting(messages: list[Message]) -> int:
-    """The message that awaits a reply: the last, or the one before any unclear answers."""
+def _pending_index(messages: list[Message]) -> int:
+    """Returns the index of the message that awaits a reply, skipping any unclear answers."""
     index = len(messages) - 1
     while index >= 2 and _is_question(messages[index - 1]):
         if not messages[index]["role"] == messages[index - 2]["role"] == "user":
@@ -83,9 +104,9 @@ def _waiting(messages: list[Message]) -> int:
     return index
 
 
-def _put_waiting_last(messages: list[Message]) -> None:
-    """Unclear answers are the user's words and may say anything, so they stay, ahead of it."""
-    start = _waiting(messages)
+def _put_pending_last(messages: list[Message]) -> None:
+    """Moves the pending message after the unclear answers, which stay as the user's words."""
+    start = _pending_index(messages)
     if unclear := messages[start + 2 :: 2]:
         messages[start::2] = [*unclear, messages[start]]
         messages[start + 1 :: 2] = [{"role": "assistant", "content": _ASKED} for _ in unclear]
@@ -95,8 +116,8 @@ def _is_question(message: Message) -> bool:
     return message["role"] == "assistant" and text_of(message).lstrip().startswith(_OPENING)
 
 
-def _named(asked: str, answer: str) -> set[int]:
-    """Empty unless the whole answer is understood, and every number in it was listed."""
+def _chosen_numbers(asked: str, answer: str) -> set[int]:
+    """Returns the numbers that an answer chooses, or none unless all of it is understood."""
     listed = set(map(int, _LISTED.findall(asked)))
     answer = unicodedata.normalize("NFKC", answer).casefold()
     rest = _FILLER.sub("", _NUMBERS.sub(" ", answer))

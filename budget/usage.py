@@ -1,4 +1,4 @@
-"""Books a prompt's exact total to the pools, in proportion to the spans' costs."""
+"""This module divides a prompt's exact token count among the pools, by the spans' costs."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -12,19 +12,20 @@ K = TypeVar("K")
 
 
 @dataclass(slots=True)
-class Weights:
-    """The cost of some turns."""
+class PoolWeights:
+    """Pool weights are the estimated tokens of some turns, by pool."""
 
     pool_tokens: tuple[int, ...]
-    """In the order of `Pool`."""
-    fleeting_tokens: int
+    """These are in the order of `Pool`."""
+    droppable_tokens: int
+    """The template will drop this much reasoning at the next user message."""
 
 
-NO_WEIGHTS = Weights((0,) * len(Pool), 0)
+NO_WEIGHTS = PoolWeights((0,) * len(Pool), 0)
 
 
 def apportion(total: int, weights: Mapping[K, int]) -> dict[K, int]:
-    """Whole shares that add up to the total. Without any weight, the last key gets it all."""
+    """Splits a total into whole shares by weight. With no weight, the last key gets it all."""
     shares = dict.fromkeys(weights, 0)
     weight_left = sum(weights.values())
     for key, weight in weights.items():
@@ -43,9 +44,9 @@ def pool_use(
     count: Callable[[str], int],
     quotas: Mapping[Pool, int],
 ) -> dict[Pool, PoolUse]:
-    """`totals` are the original and the forwarded count. An uncut pool shows no change."""
+    """Returns each pool's usage. `totals` are the exact counts before and after the edits."""
     before = dict.fromkeys(Pool, 0)
-    before[Pool.SYSTEM_SCHEMA] = conversation.head_tokens
+    before[Pool.SYSTEM_SCHEMA] = conversation.fixed_tokens
     saved = dict.fromkeys(Pool, 0)
     last_user_turn = max(
         (number for number, turn in enumerate(conversation.turns) if turn.has_user_message),
@@ -53,13 +54,13 @@ def pool_use(
     )
     folded = edits.folded_turns
     for span in conversation.spans():
-        tokens = 0 if span.fleeting and span.turn <= last_user_turn else span.tokens
+        tokens = 0 if span.template_drops and span.turn <= last_user_turn else span.tokens
         pool = POOLS[span.kind]
-        before[pool] += tokens + span.frame_tokens
+        before[pool] += tokens + span.markup_tokens
         if span in edits.texts:
             saved[pool] += tokens - count(edits.texts[span])
         elif span.turn in folded and span.kind not in PINNED:
-            saved[pool] += tokens + span.frame_tokens
+            saved[pool] += tokens + span.markup_tokens
     for fold in edits.folds:
         saved[Pool.HISTORY] -= count(fold.record + fold.bridge) + conversation.message_tokens
 
@@ -67,34 +68,36 @@ def pool_use(
     after = apportion(forwarded, {pool: max(0, before[pool] - saved[pool]) for pool in Pool})
     # Records of results can make the history grow; that growth is known, and the rest is shared.
     grown = {pool: min(after[pool], max(0, -saved[pool])) for pool in Pool}
-    gone = original - forwarded + sum(grown.values())
-    lost = apportion(gone, {pool: max(0, saved[pool]) for pool in Pool})
+    removed = original - forwarded + sum(grown.values())
+    lost = apportion(removed, {pool: max(0, saved[pool]) for pool in Pool})
     return {
         pool: PoolUse(after[pool] + lost[pool] - grown[pool], after[pool], quotas.get(pool))
         for pool in Pool
     }
 
 
-def add_turns(weights: Weights, turns: Iterable[Turn]) -> Weights:
+def add_turns(weights: PoolWeights, turns: Iterable[Turn]) -> PoolWeights:
     costs = dict(zip(Pool, weights.pool_tokens, strict=True))
-    fleeting = weights.fleeting_tokens
+    droppable = weights.droppable_tokens
     for turn in turns:
         for span in turn.spans:
-            costs[POOLS[span.kind]] += span.frame_tokens + (0 if span.fleeting else span.tokens)
-            fleeting += span.tokens if span.fleeting else 0
+            costs[POOLS[span.kind]] += span.markup_tokens + (
+                0 if span.template_drops else span.tokens
+            )
+            droppable += span.tokens if span.template_drops else 0
         if turn.has_user_message:
-            fleeting = 0
-    return Weights(tuple(costs.values()), fleeting)
+            droppable = 0
+    return PoolWeights(tuple(costs.values()), droppable)
 
 
 def uncut_pool_use(
-    weights: Weights, conversation: Conversation, tokens: int, quotas: Mapping[Pool, int]
+    weights: PoolWeights, conversation: Conversation, tokens: int, quotas: Mapping[Pool, int]
 ) -> dict[Pool, PoolUse]:
-    """What `pool_use` gives without edits. The `weights` stand for the conversation's turns."""
+    """Returns what `pool_use` would without edits. `weights` replace the conversation's turns."""
     weights = add_turns(weights, [Turn([*conversation.passages])])
     costs = dict(zip(Pool, weights.pool_tokens, strict=True))
-    costs[Pool.SYSTEM_SCHEMA] = max(0, costs[Pool.SYSTEM_SCHEMA] + conversation.head_tokens)
-    costs[POOLS[Kind.REASONING]] += weights.fleeting_tokens
+    costs[Pool.SYSTEM_SCHEMA] = max(0, costs[Pool.SYSTEM_SCHEMA] + conversation.fixed_tokens)
+    costs[POOLS[Kind.REASONING]] += weights.droppable_tokens
     shares = apportion(tokens, costs)
     return {pool: PoolUse(share, share, quotas.get(pool)) for pool, share in shares.items()}
 
@@ -105,7 +108,7 @@ def message_costs(
     def left(span: Span) -> int:
         if span.turn in edits.folded_turns and span.kind not in PINNED:
             return 0
-        return span.frame_tokens + (
+        return span.markup_tokens + (
             count(edits.texts[span]) if span in edits.texts else span.tokens
         )
 
@@ -114,7 +117,7 @@ def message_costs(
         for _, group in groupby(turn.spans, lambda span: span.address[0]):
             spans = list(group)
             largest = max(spans, key=lambda span: span.tokens)
-            tokens = sum(span.tokens + span.frame_tokens for span in spans)
+            tokens = sum(span.tokens + span.markup_tokens for span in spans)
             pool = POOLS[largest.kind]
             costs.append(MessageCost(largest.turn, pool, tokens, sum(map(left, spans))))
     return costs

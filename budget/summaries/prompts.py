@@ -1,4 +1,4 @@
-"""What a model is asked to write, and which of its texts are accepted."""
+"""These are the prompts that ask a model for a summary, and the check on its reply."""
 
 from collections.abc import Callable
 
@@ -17,7 +17,7 @@ User context: who the user is, what they want, and what they have ruled out
 Decisions made: what was found, agreed and done, with every action that was carried out
 Current task: what is under way, and what comes next"""
 _HISTORY_SHARES = {"User context": 0.27, "Decisions made": 0.54, "Current task": 0.19}
-# A summary is denser in ids than its material, and its lines need room to end their sentences.
+# A summary is denser in ids than its source, and its lines need room to end their sentences.
 _DENSITY = 0.75
 _MAX_CHARS_PER_TOKEN = 2.6
 # A dot with no space after it stands inside a path or a number.
@@ -28,12 +28,12 @@ Above is what a user has said so far. List every requirement, prohibition, prefe
 it, and do not answer it. Keep every item of the earlier list unless the user has withdrawn it. \
 Copy prohibitions, ids, names, numbers and dates exactly. Write at most {words} words, in the \
 user's language, one item a line, each starting with "- "."""
-CONSTRAINTS_FORM = r"- [^\n]+(\n- [^\n]+)*"
+CONSTRAINTS_REGEX = r"- [^\n]+(\n- [^\n]+)*"
 
 
-def history_form(allowance_tokens: int, material_chars_per_token: float) -> str:
-    """A line that has used its share may only finish its sentence, so that all three get room."""
-    chars_per_token = min(_MAX_CHARS_PER_TOKEN, material_chars_per_token * _DENSITY)
+def history_regex(allowance_tokens: int, source_chars_per_token: float) -> str:
+    """Returns the regex for a summary, in which each of the three lines has a share of the room."""
+    chars_per_token = min(_MAX_CHARS_PER_TOKEN, source_chars_per_token * _DENSITY)
     lines = []
     for heading, share in _HISTORY_SHARES.items():
         chars = max(1, int(allowance_tokens * chars_per_token * share))
@@ -42,23 +42,24 @@ def history_form(allowance_tokens: int, material_chars_per_token: float) -> str:
 
 
 def input_tokens(budget: int) -> int:
-    """The most that a summariser is given to read."""
+    """Returns the most tokens that a summariser is given to read."""
     return min(int(budget * _INPUT_SHARE), _MAX_INPUT_TOKENS)
 
 
-def brief(material: str, task: str, form: str, allowance_tokens: int) -> ChatRequest:
-    """One user message, which every template accepts."""
+def build_request(transcript: str, task: str, regex: str, allowance_tokens: int) -> ChatRequest:
+    """Returns a chat request with one user message, which every template accepts."""
     task = task.format(words=allowance_tokens // _TOKENS_PER_WORD)
     return {
-        "messages": [{"role": "user", "content": f"<text>\n{material}\n</text>\n\n{task}"}],
+        "messages": [{"role": "user", "content": f"<text>\n{transcript}\n</text>\n\n{task}"}],
         "max_tokens": allowance_tokens,
         "temperature": 0.2,
         "repetition_penalty": 1.05,
-        "structured_outputs": {"regex": form},
+        "structured_outputs": {"regex": regex},
         "chat_template_kwargs": {"enable_thinking": False, "thinking": False},
     }
 
 
-def accepted(text: str, most_tokens: int, count: Callable[[str], int]) -> str | None:
+def accept(text: str, most_tokens: int, count: Callable[[str], int]) -> str | None:
+    """Returns a model's reply without its reasoning, or None if it is empty or too long."""
     text = text.rpartition("</think>")[2].strip()
     return text if text and "<think>" not in text and count(text) <= most_tokens else None

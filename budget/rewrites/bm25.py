@@ -1,4 +1,4 @@
-"""Splits a long document into passages, and ranks them against a question with BM25."""
+"""This module splits a long document into passages, and ranks them with BM25."""
 
 import logging
 import re
@@ -14,7 +14,7 @@ _LEAST_SHARE_OF_BEST = 0.3
 
 
 def split_evenly(text: str, chars: int) -> Iterator[str]:
-    """Pieces of at most this length, each ending at the strongest break in its second half."""
+    """Yields pieces of at most this length, each ending at the best break in its second half."""
     start = 0
     while start < len(text):
         stop = start + chars
@@ -26,7 +26,7 @@ def split_evenly(text: str, chars: int) -> Iterator[str]:
         start = stop
 
 
-class Index:
+class Bm25Index:
     def __init__(self, passages: list[str]) -> None:
         # It brings numpy, which a gateway that never searches should not pay for.
         import bm25s  # type: ignore[import-untyped]
@@ -35,15 +35,15 @@ class Index:
         terms = [_terms(passage) or ["-"] for passage in passages]
         spread = Counter(term for found in terms for term in set(found))
         # A word that is in most passages picks none of them, in any language.
-        self._telling = {term for term, times in spread.items() if times <= (len(terms) + 1) // 2}
-        self._telling.difference_update(bm25s.stopwords.STOPWORDS_EN_PLUS)
+        self._selective = {term for term, times in spread.items() if times <= (len(terms) + 1) // 2}
+        self._selective.difference_update(bm25s.stopwords.STOPWORDS_EN_PLUS)
         self._bm25 = bm25s.BM25()
         self._bm25.index(terms, show_progress=False)
 
     def best(self, question: str, number: int) -> list[int]:
-        """The places of the passages that match well, best first."""
+        """Returns the indexes of the passages that match well, best first."""
         asked = dict.fromkeys(_terms(question[-_MAX_QUESTION_CHARS:]))
-        if not (terms := [term for term in asked if term in self._telling]):
+        if not (terms := [term for term in asked if term in self._selective]):
             return []
         scores: list[float] = self._bm25.get_scores(terms).tolist()
         ranked = sorted(range(len(scores)), key=lambda place: -scores[place])[:number]
@@ -51,7 +51,7 @@ class Index:
 
 
 def _terms(text: str) -> list[str]:
-    """Words, or pairs of characters in the scripts that do not mark where a word ends."""
+    """Returns the words of a text, or pairs of characters in scripts that do not separate words."""
     terms = []
     for run, word in _TERM.findall(unicodedata.normalize("NFKC", text).casefold()):
         if word:

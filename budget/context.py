@@ -1,0 +1,77 @@
+"""The fit context is what all phases of fitting one request share."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from budget.chat.costs import template_options
+from budget.chat.marks import without_marks
+from budget.chat.read import parse_chat
+from budget.chat.text import with_suffix
+from budget.cutting.spans import Conversation, Edits, Kind
+from budget.fitted import Fitted
+from budget.memo import Memo
+from budget.messages import SYSTEM_ROLES
+from budget.pools import MessageCost, Pool, PoolUse
+from budget.prompt import ChatRequest, TokenCounter
+from budget.rules import Rules
+from budget.usage import NO_WEIGHTS, PoolWeights, add_turns, message_costs, uncut_pool_use
+
+
+@dataclass(slots=True)
+class FitContext:
+    """A context parses and counts the versions of one request, with one tenant's counter.
+
+    Its methods take requests that still have their pool marks. The request in a `Fitted` has none.
+    """
+
+    rules: Rules
+    counter: TokenCounter
+    memo: Memo
+    suffix: str = ""
+
+    def parse(self, request: ChatRequest, *, for_cut: bool = False) -> Conversation:
+        return parse_chat(request, self.rules.markers, self.counter, self.memo, for_cut=for_cut)
+
+    def outgoing(self, request: ChatRequest) -> ChatRequest:
+        """Returns the request as a worker gets it: without pool marks, and with the suffix."""
+        request = without_marks(request)
+        return with_suffix(request, self.suffix) if self.suffix else request
+
+    def measure(self, request: ChatRequest) -> Fitted:
+        """Checks a request's shape and counts it, without cutting it."""
+        outgoing = self.outgoing(request)
+        prompt = self.counter.prompt(outgoing)
+        pools = partial(self._uncut_pools, request, prompt.tokens)
+        return Fitted(outgoing, prompt, prompt.tokens, pools, partial(self._uncut_costs, request))
+
+    def _uncut_pools(self, request: ChatRequest, tokens: int) -> dict[Pool, PoolUse]:
+        """Returns usage by pool. If earlier turns are cached, only the last one is parsed."""
+        messages = request["messages"]
+        roles = [message["role"] for message in messages]
+        known = _last_turn(roles)
+        parsed: list[Conversation] = []
+
+        def weigh(before: PoolWeights | None) -> PoolWeights:
+            if before:
+                opening = [{"role": "system", "content": ""}] * (roles[0] in SYSTEM_ROLES)
+                opening.append(messages[roles.index("user")])
+                parsed.append(self.parse({**request, "messages": opening + messages[known:]}))
+                first, last = parsed[0].turns
+                # Later user messages read otherwise while only retrieved text has come before.
+                if any(s.kind is Kind.USER_TEXT for s in first.spans):
+                    return add_turns(before, [last])
+            parsed[:] = [self.parse(request)]
+            return add_turns(NO_WEIGHTS, parsed[0].turns)
+
+        purpose = ("pools", hash(repr(template_options(request))))
+        weights = self.memo.extend(self.counter, purpose, messages, known, weigh)
+        return uncut_pool_use(weights, parsed[0], tokens, self.rules.quotas)
+
+    def _uncut_costs(self, request: ChatRequest) -> list[MessageCost]:
+        return message_costs(self.parse(request), Edits({}, ()), self.counter.count)
+
+
+def _last_turn(roles: list[str]) -> int:
+    """Returns the index at which the last turn begins, or 0 if it cannot be parsed apart."""
+    start = next((at for at in range(len(roles) - 2, 0, -1) if roles[at] == "assistant"), 0)
+    return start if "user" in roles[:start] and roles[start - 1] != "assistant" else 0
