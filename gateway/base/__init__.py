@@ -1,1 +1,1 @@
-"""Errors, the log and background tasks, which every other package uses."""
+"""This package holds the errors, logging and background tasks that all the others use."""

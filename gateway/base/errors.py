@@ -1,4 +1,4 @@
-"""Errors for the two people who meet the gateway: its operator and its client."""
+"""This module defines the errors that the gateway reports to its operator and to its clients."""
 
 from collections.abc import Mapping
 
@@ -8,7 +8,7 @@ class UsageError(Exception):
 
 
 class ApiError(Exception):
-    """A refusal that the gateway itself sends. Each API gives it that API's shape."""
+    """The gateway refuses a request with this error. Each API formats it in its own way."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""One JSON object a line. No prompt or key may be passed in."""
+"""This module logs one JSON object per line. Never pass it a prompt or a key."""
 
 import logging
 import traceback
@@ -20,7 +20,7 @@ def log(
     **fields: object,
 ) -> None:
     if _logger.isEnabledFor(number := _LEVELS[level]):
-        # Made here, because `Logger.log` would search the stack for a caller that no line shows.
+        # `Logger.log` would walk the stack to find the caller, which the log does not show.
         failure = (type(error), error, error.__traceback__) if error else None
         record = logging.LogRecord(_logger.name, number, "", 0, event, (), failure)
         record.fields = fields
@@ -28,6 +28,8 @@ def log(
 
 
 class JsonFormatter(logging.Formatter):
+    """This formatter writes a log record as one line of JSON."""
+
     def format(self, record: logging.LogRecord) -> str:
         line = {
             "time": datetime.fromtimestamp(record.created, UTC),
@@ -36,7 +38,7 @@ class JsonFormatter(logging.Formatter):
             **getattr(record, "fields", {}),
         }
         if record.exc_info and (error := record.exc_info[1]):
-            # An exception's message can quote a prompt or a header, so only its place is given.
+            # An exception's message can quote a prompt or a header, so only its stack is logged.
             frames = traceback.extract_tb(error.__traceback__)
             line["error"] = type(error).__name__
             line["at"] = [f"{frame.filename}:{frame.lineno}" for frame in frames]

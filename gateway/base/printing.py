@@ -1,8 +1,8 @@
-"""Makes text from files and clients safe to show."""
+"""This module makes text from files and clients safe to display."""
 
 
 def printable(text: str) -> str:
-    """Spells out control characters, which could move a terminal's cursor or reverse a line."""
+    """Escapes control characters, which could move a terminal's cursor or reverse a line."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

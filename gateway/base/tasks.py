@@ -1,4 +1,4 @@
-"""Background work that ends with the gateway."""
+"""This module runs background tasks, and cancels them when the gateway stops."""
 
 import asyncio
 from collections.abc import Coroutine, Iterable
@@ -15,7 +15,7 @@ def expire(deadlines: Iterable[asyncio.Timeout]) -> None:
 
 
 class Tasks:
-    """Unlike a TaskGroup, one task's failure is logged and leaves the others running."""
+    """This is a set of background tasks. A task that fails is logged, and the others go on."""
 
     def __init__(self) -> None:
         self._running: set[asyncio.Task[None]] = set()

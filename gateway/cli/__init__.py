@@ -1,1 +1,1 @@
-"""The `warmgate` command."""
+"""This package defines the `warmgate` command, with one module for each subcommand."""

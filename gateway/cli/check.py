@@ -1,4 +1,4 @@
-"""`warmgate check`."""
+"""This module defines `warmgate check`."""
 
 from typing import Annotated
 
@@ -14,7 +14,7 @@ from gateway.config import Config
 from gateway.config.file import load_config
 from gateway.config.tls import client_context, server_context
 from gateway.models.tokenizers import Tokenizers
-from gateway.offline.check.deployment import try_deployment
+from gateway.offline.check.deployment import check_deployment
 from gateway.offline.check.finding import Finding, Level, ok
 
 _STYLES = {Level.OK: "green", Level.WARNING: "yellow", Level.FAILED: "bold red"}
@@ -44,7 +44,7 @@ def check(
 async def _passes(config: Config) -> bool:
     tokenizers, levels = Tokenizers(), set[Level]()
     await tokenizers.load_named(config)
-    async for subject, findings in try_deployment(config, tokenizers):
+    async for subject, findings in check_deployment(config, tokenizers):
         _show(subject, findings)
         levels |= {finding.level for finding in findings}
     return Level.FAILED not in levels

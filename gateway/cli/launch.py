@@ -1,4 +1,4 @@
-"""`warmgate launch`."""
+"""This module defines `warmgate launch`."""
 
 import asyncio
 import signal
@@ -42,7 +42,7 @@ def launch(
 async def _run(settings: Config, plans: Sequence[WorkerPlan]) -> None:
     urls = [*settings.workers, *(plan.url for plan in plans)]
     gateway = asyncio.create_task(process.serve(settings.model_copy(update={"workers": urls})))
-    # The gateway takes two of these over once it listens. No signal may leave a worker behind.
+    # No signal may leave a worker running. Once it listens, the gateway handles the first two.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, gateway.cancel)
     async with started(plans) as processes:

@@ -1,4 +1,4 @@
-"""Starts `vllm serve` processes on this machine's GPUs, and stops them."""
+"""This module starts `vllm serve` processes on this machine's GPUs, and stops them."""
 
 import argparse
 import asyncio
@@ -28,6 +28,8 @@ Processes = Mapping[str, "subprocess.Popen[bytes]"]
 
 @dataclass(frozen=True)
 class WorkerPlan:
+    """A plan says how to start one worker: its command, its port and its GPUs."""
+
     program: str
     model: str
     flags: Sequence[str]
@@ -40,7 +42,7 @@ class WorkerPlan:
         return f"http://{_LOOPBACK}:{self.port}"
 
     def command(self, socket_folder: str) -> list[str]:
-        """The user's flags come last, and so override ours."""
+        """Builds the command line. The user's flags come last, and so override ours."""
         words = [self.program, "serve", self.model, "--host", _LOOPBACK, "--port", str(self.port)]
         if self.publishes_events:
             # Events carry prompt tokens, and over TCP vLLM publishes only on all interfaces.
@@ -126,7 +128,7 @@ async def _stop(processes: Processes) -> None:
 
 
 def _parallelism(flags: Sequence[str]) -> tuple[int, int]:
-    """The GPUs that one worker takes, and its data-parallel ranks."""
+    """Returns how many GPUs one worker takes, and how many data-parallel ranks it has."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     for name, short in (("tensor", "-tp"), ("pipeline", "-pp"), ("data", "-dp")):
         spellings = (f"--{name}-parallel-size", f"--{name}_parallel_size", short)

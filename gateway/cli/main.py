@@ -1,4 +1,4 @@
-"""The entry point."""
+"""This module is the entry point of the `warmgate` command."""
 
 import sys
 

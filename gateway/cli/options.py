@@ -1,4 +1,4 @@
-"""Flags that several commands share."""
+"""This module defines the flags that several subcommands share."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`warmgate schema`."""
+"""This module defines `warmgate schema`."""
 
 import json
 
@@ -8,7 +8,7 @@ from gateway.config import Config
 
 
 class _Untitled(GenerateJsonSchema):
-    """A title made from the key would tell an editor's user nothing."""
+    """This generator omits field titles, which would only repeat the keys."""
 
     def field_title_should_be_set(self, schema: object) -> bool:
         return False

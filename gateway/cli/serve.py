@@ -1,4 +1,4 @@
-"""`warmgate serve`."""
+"""This module defines `warmgate serve`."""
 
 import uvloop
 

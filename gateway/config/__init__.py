@@ -1,4 +1,4 @@
-"""Every section of the config file, and how the file is loaded."""
+"""This package defines every section of the config file, and loads the file."""
 
 from gateway.config.settings import Config, Limits, ModelConfig, Timeouts
 

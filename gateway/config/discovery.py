@@ -1,4 +1,4 @@
-"""The `discovery` section of the config file."""
+"""This module defines the `discovery` section of the config file."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -12,6 +12,8 @@ Name = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", max_leng
 
 
 class KubernetesConfig(Section):
+    """These settings find workers in the EndpointSlices of Kubernetes Services."""
+
     services: list[Name] = Field(min_length=1)
     """The Services whose ready endpoints are workers."""
     namespace: Name | None = None
@@ -19,14 +21,16 @@ class KubernetesConfig(Section):
     port_name: Name = "http"
     """Which port to use, of a Service that has several."""
     scheme: Literal["http", "https"] = "http"
-    """What the workers speak."""
+    """The scheme of the workers' URLs."""
     api_url: HttpUrl | None = None
-    """The API server. The default is the one that Kubernetes tells the pod about."""
+    """The API server. The default is the one named in the pod's environment."""
     service_account: Path = Path("/var/run/secrets/kubernetes.io/serviceaccount")
     """The folder that holds `token`, `ca.crt` and `namespace`."""
 
 
 class DiscoveryConfig(Section):
+    """These settings find workers while the gateway runs."""
+
     kubernetes: KubernetesConfig | None = None
     """Follows the EndpointSlices of Services."""
     dns: list[WorkerUrl] = []

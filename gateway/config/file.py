@@ -1,4 +1,4 @@
-"""Reads the YAML config file, and says what is wrong with it."""
+"""This module loads and validates the YAML config file."""
 
 from pathlib import Path
 from typing import Any
@@ -26,28 +26,28 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-# `mode: off` is a word, not YAML 1.1's false. Pydantic still takes it for a flag.
-_Loader.add_constructor("tag:yaml.org,2002:bool", lambda _, node: _flag(node.value))
+# `mode: off` must stay a string. Pydantic still reads "off" as false in a boolean field.
+_Loader.add_constructor("tag:yaml.org,2002:bool", lambda _, node: _bool_or_word(node.value))
 
 
-def _flag(word: str) -> bool | str:
+def _bool_or_word(word: str) -> bool | str:
     return {"true": True, "false": False}.get(word.lower(), word)
 
 
 def load_config(path: Path | None, **flags: Any) -> Config:
-    """Flags that were given override the file."""
+    """Loads the config file, if there is one. Flags that were given override it."""
     settings = _read(path) if path else {}
     settings |= {key: value for key, value in flags.items() if value not in (None, [])}
-    return _checked(settings, path)
+    return _validate(settings, path)
 
 
 def load_model_settings(path: Path) -> Config:
-    """Leaves out the server's own settings, whose secrets may be on no other machine."""
+    """Loads only the model settings, since the server's secrets may not be on this machine."""
     serving = Config.model_fields.keys() - ModelConfig.model_fields.keys() - {"models"}
-    return _checked({key: value for key, value in _read(path).items() if key not in serving}, path)
+    return _validate({key: value for key, value in _read(path).items() if key not in serving}, path)
 
 
-def _checked(settings: dict[str, Any], path: Path | None) -> Config:
+def _validate(settings: dict[str, Any], path: Path | None) -> Config:
     try:
         config = Config.model_validate(settings)
         for name in ("", *config.models):

@@ -1,4 +1,4 @@
-"""The `prices` section of the config file."""
+"""This module defines the `prices` section of the config file, and prices a request."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -13,12 +13,14 @@ _MILLION = 1e6
 
 @dataclass(frozen=True, slots=True)
 class Bill:
+    """A bill is one request's cost by kind of token, and its savings by cause."""
+
     cost: dict[str, float]
     savings: dict[str, float]
 
 
 class Prices(Section):
-    """What a million tokens cost, in any one currency."""
+    """These are the prices of a million tokens, in any one currency."""
 
     input: Price = 0
     """Prompt tokens that a worker computes."""
@@ -28,7 +30,7 @@ class Prices(Section):
     """Generated tokens."""
 
     def bill(self, *, prompt: int, cached: int, output: int, cut: int) -> Bill:
-        """Takes one request's tokens. `cached` is a part of `prompt`, and `cut` is not."""
+        """Prices one request's tokens. `prompt` includes `cached`, but not `cut`."""
         computed_cost = max(0, prompt - cached) * self.input / _MILLION
         cached_cost = cached * self.cached_input / _MILLION
         return Bill(
@@ -39,7 +41,7 @@ class Prices(Section):
             },
             savings={
                 "cache": cached * max(0, self.input - self.cached_input) / _MILLION,
-                # At this prompt's own mean price: many of them would have been cached too.
+                # Cut tokens get this prompt's mean price, since many would have been cached.
                 "cuts": max(0, cut) * (computed_cost + cached_cost) / max(1, prompt),
             },
         )

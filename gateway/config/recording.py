@@ -1,4 +1,4 @@
-"""The `recording` section of the config file."""
+"""This module defines the `recording` section of the config file."""
 
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +9,7 @@ from gateway.config.section import Section
 
 
 class RecordingConfig(Section):
-    """Writes chat requests to a file for `warmgate replay`. The file holds their prompts."""
+    """These settings record chat requests, with their prompts, for `warmgate replay`."""
 
     path: Path
     """The JSON Lines file to append to."""

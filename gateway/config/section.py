@@ -1,4 +1,4 @@
-"""What the sections of the config file are made of."""
+"""This module holds the base class and the field types that config sections share."""
 
 import os
 from pathlib import Path
@@ -22,11 +22,13 @@ WorkerUrl = Annotated[str, AfterValidator(_worker_url)]
 
 
 class Section(BaseModel):
+    """A section is a frozen group of settings that refuses unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
 
 class Secret(Section):
-    """Says where a secret is, so that the config file holds none."""
+    """A secret is read from the environment or from a file, so that the config holds none."""
 
     env: str | None = None
     """The name of an environment variable."""
@@ -40,7 +42,7 @@ class Secret(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _names_one_place(cls, given: Any) -> Any:
+    def _has_one_source(cls, given: Any) -> Any:
         if not isinstance(given, dict) or sum(place is not None for place in given.values()) != 1:
             raise ValueError("a secret is given as {env: NAME} or {file: PATH}")
         return given
@@ -64,6 +66,7 @@ def _text(path: Path) -> str:
 
 
 def overlay(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    """Merges two nested dictionaries. Values in `over` win."""
     merged = dict(base)
     for key, value in over.items():
         both_nest = isinstance(value, dict) and isinstance(base.get(key), dict)

@@ -1,4 +1,4 @@
-"""The settings of the config file. The libraries define their own sections."""
+"""This module defines the top level of the config file. `budget` and `router` add sections."""
 
 from typing import Annotated, Any, Self
 
@@ -29,12 +29,14 @@ Name = Annotated[str, Field(min_length=1, max_length=200)]
 
 
 class Timeouts(Section):
+    """These settings limit how long the gateway waits for workers and for shutdown."""
+
     connect_seconds: PositiveFloat = 5
-    """To open a connection to a worker."""
+    """The longest wait for a connection to a worker."""
     first_byte_seconds: PositiveFloat | None = None
-    """Until a reply begins. An unstreamed reply begins only when it is complete."""
+    """The longest wait for a reply to begin. An unstreamed reply begins when it is complete."""
     chunk_seconds: PositiveFloat | None = 300
-    """Between the chunks of a stream."""
+    """The longest wait between two chunks of a stream."""
     stall_seconds: PositiveFloat = 60
     """A worker that has requests, and makes no progress on any for this long, is ejected."""
     drain_seconds: NonNegativeFloat = 120
@@ -42,21 +44,23 @@ class Timeouts(Section):
 
 
 class Limits(Section):
+    """These settings limit the size and the number of requests."""
+
     max_body_bytes: PositiveInt = 64 * 2**20
     """The largest request body, after decompression."""
     max_open_body_bytes: PositiveInt = 512 * 2**20
-    """The bodies of all open requests together. They take about three times this in memory."""
+    """The total size of all open requests' bodies. They take about three times this in memory."""
     max_requests_per_worker: PositiveInt | None = None
     """A model has at most this many open requests for each of its workers, and the rest queue.
     The default is 2,048, or 256 with tenants, since only the gateway's own queue is fair."""
     max_queued_requests: NonNegativeInt = 1024
-    """For each model. A request that finds the queue full gets a 429."""
+    """The length of each model's queue. A request that finds it full gets a 429."""
     max_queue_seconds: PositiveFloat = 30
     """A request that has queued this long gets a 429."""
 
 
 class ModelConfig(Section):
-    """Settings that stand at the top level for every model, or under `models` for one."""
+    """These settings apply to every model at the top level, or to one model under `models`."""
 
     tokenizer: str | None = None
     """A hub name or a folder. The default is the `root` that the worker reports."""
@@ -65,7 +69,7 @@ class ModelConfig(Section):
     chat_template_kwargs: dict[str, Any] = {}
     """What the workers were given as `--default-chat-template-kwargs`."""
     media_tokens: PositiveInt = 1024
-    """What one image, audio or video part is charged."""
+    """The tokens counted for one image, audio or video part."""
     context_budget: BudgetConfig = BudgetConfig()
     routing: RoutingConfig = RoutingConfig()
     repairs: RepairsConfig = RepairsConfig()
@@ -73,6 +77,8 @@ class ModelConfig(Section):
 
 
 class Config(ModelConfig):
+    """These are all the settings of the gateway."""
+
     workers: list[WorkerUrl] = []
     """The base URLs of the vLLM workers."""
     discovery: DiscoveryConfig = DiscoveryConfig()
@@ -84,21 +90,21 @@ class Config(ModelConfig):
     host: str = "127.0.0.1"
     """The address that both ports listen on."""
     port: Port = 8080
-    """For clients."""
+    """The port for clients."""
     admin_port: Port = 8081
-    """For metrics, probes and status."""
+    """The port for metrics, probes and status."""
     tls: Tls | None = None
     """Serves both ports over TLS."""
     admin_key: Secret | None = None
-    """Needed for `/status` and for cordoning."""
+    """The key that `/status` and cordoning require."""
     aliases: dict[Name, Name] = {}
     """Other names for served models."""
     tenants: dict[Name, TenantConfig] = {}
-    """Once there is one, every request must be a tenant's."""
+    """Tenants by name. If any is listed, every request must belong to a tenant."""
     tenant_header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] | None = None
     """A header in which an authenticating proxy names the tenant. Clients must not reach it."""
     salt_secret: Secret | None = None
-    """Keeps tenants' caches apart. All replicas need the same."""
+    """The secret from which tenants' cache salts are derived. All replicas need the same."""
     models: dict[str, ModelConfig] = {}
     """Settings by served model name. Each key that is given overrides the top level's."""
     allow_mode_header: bool = True
@@ -128,7 +134,7 @@ class Config(ModelConfig):
         return ModelConfig.model_validate(overlay(shared, own))
 
     def budgets(self, model: str) -> dict[str, BudgetConfig]:
-        """The model's own under the empty name, and that of each tenant with a profile."""
+        """Returns the model's budget under "", and each tenant's override under its name."""
         budgets = {"": self.for_model(model).context_budget}
         shared = budgets[""].model_dump(exclude_unset=True)
         for name, tenant in self.tenants.items():

@@ -1,4 +1,4 @@
-"""The `summary_store` section of the config file."""
+"""This module defines the `summary_store` section of the config file."""
 
 from pathlib import Path
 from typing import Self
@@ -12,16 +12,16 @@ _SCHEMES = ("valkey", "valkeys", "redis", "rediss")
 
 
 class StoreConfig(Section):
-    """Where summaries are kept. Replicas forward the same bytes only if they share one Valkey."""
+    """These settings choose the summary store. Replicas agree only if they share one Valkey."""
 
     path: Path | None = None
     """The SQLite file. The default is `warmgate/summaries.sqlite` in `$XDG_STATE_HOME`."""
     url: str | None = None
     """A Valkey server to use instead, such as `valkey://valkey:6379/0`. `valkeys://` is TLS."""
     password: Secret | None = None
-    """For Valkey."""
+    """The Valkey server's password."""
     max_entries: PositiveInt = 100_000
-    """Beyond this many, the least recently used go."""
+    """Beyond this many entries, the least recently used are evicted."""
     idle_seconds: int = Field(default=7 * 24 * 3600, gt=0, lt=2**31)
     """An entry expires this long after its last use."""
 

@@ -1,4 +1,4 @@
-"""One entry of the `tenants` section."""
+"""This module defines an entry of the `tenants` section of the config file."""
 
 from pydantic import Field, PositiveInt
 
@@ -7,11 +7,13 @@ from gateway.config.section import Secret, Section
 
 
 class TenantConfig(Section):
+    """These settings identify one tenant and limit what it may use."""
+
     keys: list[Secret] = []
-    """The API keys that stand for this tenant."""
+    """The API keys that identify this tenant."""
     priority: int = Field(default=1, ge=1, le=1000)
     """Under overload, tenants share the workers in proportion to this."""
     tokens_per_minute: PositiveInt | None = None
-    """Prompt and output tokens together, for each gateway replica."""
+    """The rate limit on prompt and output tokens together, at each gateway replica."""
     context_budget: BudgetConfig | None = None
     """Each key that is given overrides the model's."""

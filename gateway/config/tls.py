@@ -1,4 +1,4 @@
-"""TLS towards clients and towards workers."""
+"""This module defines the `tls` and `worker_tls` sections, and builds their SSL contexts."""
 
 import ssl
 
@@ -9,6 +9,8 @@ from gateway.config.section import Section
 
 
 class Tls(Section):
+    """These settings configure TLS between clients and the gateway."""
+
     certificate: FilePath
     """The gateway's certificate chain, in PEM."""
     key: FilePath | None = None
@@ -18,6 +20,8 @@ class Tls(Section):
 
 
 class WorkerTls(Section):
+    """These settings configure TLS between the gateway and its workers."""
+
     ca: FilePath | None = None
     """The authorities to trust for `https` workers, in place of the system's."""
     certificate: FilePath | None = None
@@ -48,7 +52,7 @@ def client_context(tls: WorkerTls) -> ssl.SSLContext:
 
 
 class Listener:
-    """A listening socket keeps its context, so each handshake is switched to the newest one."""
+    """This class lets a listening socket change certificates: each handshake uses `newest`."""
 
     def __init__(self, tls: Tls) -> None:
         self.context = self.newest = server_context(tls)

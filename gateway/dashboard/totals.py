@@ -1,4 +1,4 @@
-"""Sums the metrics up for people. They are the only store, so both always agree."""
+"""This module sums the Prometheus metrics for `/status` and reports, so that they always agree."""
 
 from collections import defaultdict
 from typing import Any
@@ -10,7 +10,7 @@ from gateway.metrics.series import Metrics
 
 
 class Totals:
-    """Everything since the start."""
+    """This is a snapshot of every metric since the gateway started, indexed by model."""
 
     def __init__(self, metrics: Metrics) -> None:
         self._samples: dict[tuple[str, str], list[Sample]] = defaultdict(list)

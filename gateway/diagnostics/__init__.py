@@ -1,1 +1,1 @@
-"""Why prompts miss the cache, the advice that follows, and recordings of traffic."""
+"""This package explains cache misses, gives advice on settings, and records traffic."""

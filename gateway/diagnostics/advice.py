@@ -1,4 +1,4 @@
-"""Says in plain words what costs the most, and which setting to change."""
+"""This module turns traffic statistics into advice on which setting to change."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from budget.serving import MANY_TOOLS
 from gateway.config import ModelConfig
 from gateway.diagnostics.causes.diagnosis import Cause
-from gateway.diagnostics.causes.fingerprint import Part
+from gateway.diagnostics.causes.fingerprint import RequestPart
 from gateway.diagnostics.findings import Findings, Total
 
-_NOTABLE_MISSES = 0.03  # of the prompt tokens
+_MIN_MISS_SHARE = 0.03  # of the prompt tokens
 _LARGE_TOOL = 0.4  # of the input
 _OFTEN = 0.1  # of the requests
 _MOSTLY = 0.5
@@ -24,24 +24,24 @@ _LARGE_SCHEMA = (
     "context_budget.tool_descriptions",
 )
 _REPAIRS = {
-    Part.TOOL_ORDER: ("Have the gateway sort them.", "repairs.sort_tools: true"),
-    Part.SYSTEM: (
+    RequestPart.TOOL_ORDER: ("Have the gateway sort them.", "repairs.sort_tools: true"),
+    RequestPart.SYSTEM: (
         "If it is a clock or a counter, move the line to the end, or drop it.",
         "repairs.move_system_lines: [PATTERN]",
     ),
-    Part.TOOL: (
+    RequestPart.TOOL: (
         "Have it send the same tools on every turn, and let the gateway choose among them.",
         "context_budget.tool_groups",
     ),
-    Part.MESSAGE: (
+    RequestPart.MESSAGE: (
         "If it trims its own history, have it send all of it, and let the gateway cut in steps.",
         "context_budget.mode: trim",
     ),
-    Part.DOCUMENTS: (
+    RequestPart.DOCUMENTS: (
         "The template puts them before the history: send passages in the newest message, tagged.",
         "context_budget.retrieval_tags",
     ),
-    Part.OPTIONS: (
+    RequestPart.OPTIONS: (
         "The template writes them early in the prompt: keep them fixed in a conversation.",
         "chat_template_kwargs",
     ),
@@ -50,27 +50,29 @@ _REPAIRS = {
 
 @dataclass(frozen=True, slots=True)
 class Advice:
+    """This is one problem in plain words, with the setting that addresses it."""
+
     topic: str
     text: str
     setting: str
 
 
-def advise(findings: Findings, config: ModelConfig) -> list[Advice]:
+def advise(stats: Findings, config: ModelConfig) -> list[Advice]:
     rules = (_client_changes, _misses, _tools, _pools, _documents, _reserve)
-    return [advice for rule in rules for advice in rule(findings, config)]
+    return [advice for rule in rules for advice in rule(stats, config)]
 
 
-def _client_changes(findings: Findings, _: ModelConfig) -> Iterator[Advice]:
+def _client_changes(stats: Findings, _: ModelConfig) -> Iterator[Advice]:
     for part, (remedy, setting) in _REPAIRS.items():
-        changes = {c.where: lost for c, lost in findings.changes.most_common() if c.part is part}
-        share = _share(sum(changes.values()), findings.totals[Total.SERVED_TOKENS])
-        if share >= _NOTABLE_MISSES:
+        changes = {c.where: lost for c, lost in stats.changes.most_common() if c.part is part}
+        share = _share(sum(changes.values()), stats.totals[Total.SERVED_TOKENS])
+        if share >= _MIN_MISS_SHARE:
             cost = f"which leaves {share:.0%} of prompt tokens uncached"
             text = f"A client keeps changing {next(iter(changes))}, {cost}. {remedy}"
             yield Advice(f"changed_{part}", text, setting)
 
 
-def _misses(findings: Findings, config: ModelConfig) -> Iterator[Advice]:
+def _misses(stats: Findings, config: ModelConfig) -> Iterator[Advice]:
     remedies = {
         Cause.EVICTION: (
             "The caches are too small for the live conversations: {} of prompt tokens had been "
@@ -89,15 +91,14 @@ def _misses(findings: Findings, config: ModelConfig) -> Iterator[Advice]:
             "routing.policy: warm",
         )
     for cause, (text, setting) in remedies.items():
-        if (
-            share := _share(findings.causes[cause], findings.totals[Total.SERVED_TOKENS])
-        ) >= _NOTABLE_MISSES:
+        share = _share(stats.causes[cause], stats.totals[Total.SERVED_TOKENS])
+        if share >= _MIN_MISS_SHARE:
             yield Advice(cause.value, text.format(f"{share:.0%}"), setting)
 
 
-def _tools(findings: Findings, _: ModelConfig) -> Iterator[Advice]:
-    totals = findings.totals
-    schemas, results = findings.schema_tokens, findings.result_tokens
+def _tools(stats: Findings, _: ModelConfig) -> Iterator[Advice]:
+    totals = stats.totals
+    schemas, results = stats.schema_tokens, stats.result_tokens
     for name, tokens in (schemas + results).most_common(2):
         if (share := _share(tokens, totals[Total.SAMPLED_TOKENS])) >= _LARGE_TOOL:
             remedy, setting = _LARGE_SCHEMA if schemas[name] > results[name] else _LARGE_RESULTS
@@ -105,34 +106,34 @@ def _tools(findings: Findings, _: ModelConfig) -> Iterator[Advice]:
             yield Advice("large_tool", text, setting)
     if _share(totals[Total.MANY_TOOLS], totals[Total.SAMPLES]) >= _OFTEN:
         text = (
-            f"Requests offer up to {findings.most_tools} tools. Past {MANY_TOOLS}, models tend "
+            f"Requests offer up to {stats.most_tools} tools. Past {MANY_TOOLS}, models tend "
             "to choose worse. Group them, so that a conversation gets only those that it needs."
         )
         yield Advice("many_tools", text, "context_budget.tool_groups")
 
 
-def _pools(findings: Findings, config: ModelConfig) -> Iterator[Advice]:
+def _pools(stats: Findings, config: ModelConfig) -> Iterator[Advice]:
     remedy = "Raise the quota"
     if not config.context_budget.borrow:
         remedy += ", or set `borrow` to let it use what the other pools leave"
-    for pool, requests in findings.at_quota.items():
-        if (share := _share(requests, findings.totals[Total.SAMPLES])) > _MOSTLY:
+    for pool, requests in stats.at_quota.items():
+        if (share := _share(requests, stats.totals[Total.SAMPLES])) > _MOSTLY:
             text = f"The pool {pool} is at its quota in {share:.0%} of requests. {remedy}."
             yield Advice("full_pool", text, f"context_budget.pools.{pool}")
 
 
-def _documents(findings: Findings, _: ModelConfig) -> Iterator[Advice]:
-    if _share(findings.totals[Total.LARGE_DOCUMENTS], findings.totals[Total.SAMPLES]) >= _OFTEN:
+def _documents(stats: Findings, _: ModelConfig) -> Iterator[Advice]:
+    if _share(stats.totals[Total.LARGE_DOCUMENTS], stats.totals[Total.SAMPLES]) >= _OFTEN:
         text = (
-            f"A document of about {round(findings.largest_document_tokens, -3):,} tokens is "
+            f"A document of about {round(stats.largest_document_tokens, -3):,} tokens is "
             "forwarded whole. Mark it as retrieved text, and have the gateway send only the "
             "passages that match the question."
         )
         yield Advice("large_document", text, "context_budget.search_documents: true")
 
 
-def _reserve(findings: Findings, _: ModelConfig) -> Iterator[Advice]:
-    totals = findings.totals
+def _reserve(stats: Findings, _: ModelConfig) -> Iterator[Advice]:
+    totals = stats.totals
     if (share := _share(totals[Total.AT_RESERVE], totals[Total.REPLIES])) >= _RESERVE_REPLIES:
         text = (
             f"{share:.0%} of replies take the whole output reserve, so after a full prompt they "

@@ -1,4 +1,4 @@
-"""What the advice rests on: sums over requests that are too detailed to be metrics."""
+"""This module keeps the statistics behind the advice, which are too detailed to be metrics."""
 
 from collections import Counter
 from enum import IntEnum, auto
@@ -20,32 +20,34 @@ from gateway.diagnostics.messages import MAX_NAME_CHARS, all_text, result_tools
 
 K = TypeVar("K")
 
-_NEAR_QUOTA = 0.95  # a pool that its cut holds down stays a little under
+_NEAR_QUOTA = 0.95  # a pool that is being cut stays a little under its quota
 _MAX_KEYS = 256
 # Reading a request's parts takes longer than all the rest, so after the first few it is sampled.
 _READ_FIRST, _READ_SHARE = 32, 1 / 32
 
 
 class Total(IntEnum):
+    """Each member names one running total of requests or tokens."""
+
     REPLIES = auto()
     SERVED_TOKENS = auto()
     AT_RESERVE = auto()
-    SAMPLES = auto()  # the requests whose parts were read, which all below count
+    SAMPLES = auto()  # this and the totals below count sampled requests only
     SAMPLED_TOKENS = auto()
     MANY_TOOLS = auto()
     LARGE_DOCUMENTS = auto()
 
 
 class Findings:
-    """With a `memory`, all sums halve whenever they cover that many requests, so advice fades."""
+    """These are sums over one model's requests. They halve at `memory` replies, so advice fades."""
 
     def __init__(self, memory: int | None = None) -> None:
         self._memory = memory
-        self._dice = Random(0)
+        self._rng = Random(0)
         self.totals: Counter[Total] = Counter()
         self.causes: Counter[Cause] = Counter()
         self.changes: Counter[Change] = Counter()
-        """Tokens lost. Two changes in one request each count for all of them."""
+        """This counts uncached tokens by change. Each change of a request counts them all."""
         self.at_quota: Counter[Pool] = Counter()
         self.schema_tokens: Counter[str] = Counter()
         self.result_tokens: Counter[str] = Counter()
@@ -66,10 +68,10 @@ class Findings:
                 _halve(sums)
 
     def wants_prompt(self) -> bool:
-        return self.totals[Total.SAMPLES] < _READ_FIRST or self._dice.random() < _READ_SHARE
+        return self.totals[Total.SAMPLES] < _READ_FIRST or self._rng.random() < _READ_SHARE
 
     def add_prompt(self, forwarded: ChatRequest, pools: dict[Pool, PoolUse]) -> None:
-        """Shares a pool's tokens among its parts by their length, so nothing is counted again."""
+        """Adds a sampled prompt. Its parts' tokens are estimated from their lengths."""
         totals, tools = self.totals, forwarded.get("tools") or []
         totals[Total.SAMPLES] += 1
         totals[Total.SAMPLED_TOKENS] += sum(use.tokens for use in pools.values())
@@ -80,10 +82,8 @@ class Findings:
             totals[Total.MANY_TOOLS] += 1
             self.most_tools = max(self.most_tools, len(tools))
         messages = forwarded["messages"]
-        system, rest = (
-            messages[: system_message_count(messages)],
-            messages[system_message_count(messages) :],
-        )
+        start = system_message_count(messages)
+        system, rest = messages[:start], messages[start:]
         fixed_tokens = pools[Pool.SYSTEM_SCHEMA].tokens
         schemas = list(map(len, encoded(tools)))
         instructions = [len(text_of(message)) for message in system]
@@ -103,7 +103,7 @@ class Findings:
     def _add_conversation(
         self, messages: list[ChatRequest], forwarded: ChatRequest, tokens: int
     ) -> int:
-        """Returns the tokens of its largest document."""
+        """Adds each tool's result tokens, and returns the tokens of the largest document."""
         sizes = [len(all_text(message)) for message in messages]
         documents = list(map(len, encoded(forwarded.get("documents") or [])))
         chars = sum(sizes) + sum(documents) or 1
@@ -114,7 +114,7 @@ class Findings:
 
 
 def _add(sums: "Counter[K]", key: K, tokens: int) -> None:
-    """Clients choose the keys, so the smaller half goes when there are too many."""
+    """Adds to a sum. Clients choose the keys, so the smaller half goes when there are too many."""
     sums[key] += tokens
     if len(sums) > _MAX_KEYS:
         for small, _ in sums.most_common()[_MAX_KEYS // 2 :]:

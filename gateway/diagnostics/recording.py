@@ -1,4 +1,4 @@
-"""Writes a sample of the chat requests to a file, off the event loop."""
+"""This module records a sample of chat requests for `warmgate replay`."""
 
 import os
 import time
@@ -20,18 +20,20 @@ _TASK_CHARS = 65_536
 
 
 class Record(msgspec.Struct, omit_defaults=True):
-    """One line of a recording."""
+    """This is one line of a recording."""
 
     version: int
     request: dict[str, Any]
     time: float | None = None
-    """When it arrived, in seconds since the epoch."""
+    """This is the arrival time, in seconds since the epoch."""
     scope: str = ""
     """Requests can share a cache only where this is equal."""
     output_tokens: int | None = None
 
 
 class Recorder:
+    """The recorder appends sampled requests to a file, from its own thread."""
+
     def __init__(self, config: RecordingConfig) -> None:
         self.config = config
         try:
@@ -39,14 +41,18 @@ class Recorder:
         except OSError as error:
             raise UsageError(f"recording.path: {config.path}: {error.strerror}") from None
         self._thread = ThreadPoolExecutor(1)
-        self._room = BoundedSemaphore(_MAX_QUEUED)
+        self._slots = BoundedSemaphore(_MAX_QUEUED)
         self._stopped = False
 
     def record(
         self, request: ChatRequest, scope: int, age_seconds: float, output: int | None
     ) -> None:
-        """A disk that cannot keep up loses records, and delays no request."""
-        if self._stopped or not self._is_sampled(request) or not self._room.acquire(blocking=False):
+        """Queues a request for writing. If the disk cannot keep up, the record is dropped."""
+        if (
+            self._stopped
+            or not self._is_sampled(request)
+            or not self._slots.acquire(blocking=False)
+        ):
             return
         fields = {key: value for key, value in request.items() if key != "cache_salt"}
         arrived = round(time.time() - age_seconds, 3)
@@ -57,7 +63,7 @@ class Recorder:
         self._thread.shutdown(wait=False)
 
     def _is_sampled(self, request: ChatRequest) -> bool:
-        """By the first user message, so that every turn and every replica decides alike."""
+        """Samples by the first user message, so every turn and every replica decides alike."""
         task = next((text_of(m) for m in request["messages"] if m["role"] == "user"), "")
         digest = xxh3_64_intdigest(task[:_TASK_CHARS].encode(errors="replace"))
         return digest < self.config.sample * 2**64
@@ -73,7 +79,7 @@ class Recorder:
         except OSError as error:
             self._stop(error.strerror)
         finally:
-            self._room.release()
+            self._slots.release()
 
     def _stop(self, cause: str | None) -> None:
         if not self._stopped:

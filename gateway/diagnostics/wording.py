@@ -1,4 +1,4 @@
-"""How figures and names are put to people, in the terminal and on the pages."""
+"""This module formats figures and miss causes for the terminal and the pages."""
 
 from gateway.diagnostics.causes.diagnosis import Cause
 

@@ -1,4 +1,4 @@
-"""Loads each tokenizer once, off the event loop."""
+"""This module loads each tokenizer once, off the event loop."""
 
 import asyncio
 import gc
@@ -13,7 +13,7 @@ KEPT_UNUSED = 4
 
 
 def tokenizer_key(source: str, config: ModelConfig) -> str:
-    """Equal for settings that count alike. It holds the template's text, which can be edited."""
+    """Returns a key that is equal for settings that count alike. It holds the template's text."""
     try:
         template = _template(config)
     except TokenizerError as error:
@@ -35,7 +35,7 @@ def load_tokenizer(source: str, config: ModelConfig) -> ChatTokenizer:
         template_kwargs=config.chat_template_kwargs,
         media_tokens=config.media_tokens,
     )
-    # Unless it is frozen, each full collection walks all that was imported, while streams wait.
+    # Without a freeze, each full collection would walk every imported object while streams wait.
     gc.unfreeze()
     gc.collect()
     gc.freeze()
@@ -43,7 +43,7 @@ def load_tokenizer(source: str, config: ModelConfig) -> ChatTokenizer:
 
 
 class Tokenizers:
-    """Keeps those that are in use and the latest few, so that reloads do not pile them up."""
+    """This cache keeps the tokenizers in use and the latest few, so reloads do not pile them up."""
 
     def __init__(self) -> None:
         self._loaded: WeakValueDictionary[str, ChatTokenizer] = WeakValueDictionary()
@@ -60,7 +60,7 @@ class Tokenizers:
         return tokenizer
 
     async def load_named(self, config: Config) -> None:
-        """A tokenizer that the config names must load. One that a worker names need not."""
+        """Loads the tokenizers that the config names, so that a wrong name fails at once."""
         for own in (config, *map(config.for_model, config.models)):
             if own.tokenizer:
                 await self.load(own.tokenizer, own)

@@ -1,1 +1,1 @@
-"""The commands that need no running gateway: check, explain and replay."""
+"""This package implements check, explain and replay, which need no running gateway."""

@@ -1,4 +1,4 @@
-"""Sets the runs of a replay side by side, for the terminal and for the report."""
+"""This module sets the runs of a replay side by side, for the terminal and the HTML report."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Tables for the terminal. No name from a file is read as markup or reaches it unescaped."""
+"""This module prints tables and advice. It escapes all text, and reads none as markup."""
 
 from collections.abc import Iterable, Mapping
 

@@ -1,4 +1,4 @@
-"""Reads JSON Lines of requests, whole conversations and recordings."""
+"""This module reads traffic from JSON Lines of requests, whole conversations or recordings."""
 
 import gzip
 import re
@@ -31,12 +31,14 @@ _BLANK = b" \t\r\n\xef\xbb\xbf"
 
 @dataclass(slots=True)
 class Turn:
+    """This is one request of a traffic file."""
+
     line: int
     fields: ChatRequest
     end: int
-    """How many of the messages this request sends."""
+    """The request sends the messages of `fields` up to this index."""
     reply: Message | None = None
-    """What the model answered, where the file tells."""
+    """This is what the model answered, if the file has it."""
     time: float | None = None
     scope: str = ""
     output_tokens: int | None = None
@@ -52,17 +54,19 @@ class Turn:
 
 @dataclass
 class Traffic:
+    """This holds the requests of a file, grouped into conversations."""
+
     conversations: list[list[Turn]] = field(default_factory=list)
     _open: dict[bytes, list[list[Turn]]] = field(default_factory=dict)
     _ends: set[bytes] = field(default_factory=set)
-    _shared: dict[bytes, Any] = field(default_factory=dict)
+    _interned: dict[bytes, Any] = field(default_factory=dict)
 
     @property
     def requests(self) -> int:
         return sum(map(len, self.conversations))
 
     def add(self, line: int, value: dict[str, Any]) -> None:
-        record = as_record(value)
+        record = _as_record(value)
         request, messages = record.request, record.request["messages"]
         is_whole = "request" not in value and (_is_answered(request) or self._is_whole(request))
         if not is_whole:
@@ -74,69 +78,68 @@ class Traffic:
         self.conversations.append(turns or [Turn(line, request, len(messages))])
 
     def _is_whole(self, request: ChatRequest) -> bool:
-        """A whole conversation that ends without a reply has an `id`. So may a line of a request
-        log, which shows what it is by opening a conversation or continuing an earlier line."""
+        """Tells a whole conversation with an `id` from a request that continues an earlier line."""
         if "id" not in request:
             return False
         messages = request["messages"]
         start, replies = system_message_count(messages), _replies(messages)
 
-        def name(end: int) -> bytes:
+        def key(end: int) -> bytes:
             return xxh3_128_digest(b"".join(encoded(messages[start:end])))
 
-        self._ends.add(name(len(messages)))
-        return bool(replies) and name(replies[-1]) not in self._ends
+        self._ends.add(key(len(messages)))
+        return bool(replies) and key(replies[-1]) not in self._ends
 
     def _join(self, turn: Turn, request: dict[str, Any]) -> None:
-        """Puts a request after the one that it continues, whatever its system prompt and tools."""
+        """Appends a request to the conversation that it continues, ignoring system and tools."""
         # Each request repeats its whole history. One copy of each message is enough.
-        digests = self._share(request, "messages")
+        digests = self._intern(request, "messages")
         if isinstance(request.get("tools"), list):
-            self._share(request, "tools")
+            self._intern(request, "tools")
         messages = request["messages"]
         start, replies = system_message_count(messages), _replies(messages)
 
-        def name(end: int) -> bytes:
-            # Only the end of a request, since a client may trim the rest.
+        def key(end: int) -> bytes:
+            # The key covers only the last messages, since a client may trim the rest.
             return turn.salt.encode() + b"".join(digests[max(start, end - 2) : end])
 
-        if replies and (waiting := self._open.get(name(replies[-1]))):
+        if replies and (waiting := self._open.get(key(replies[-1]))):
             conversation = waiting.pop(0)
             conversation[-1].reply = messages[replies[-1]]
         else:
             self.conversations.append(conversation := [])
         conversation.append(turn)
-        self._open.setdefault(name(len(messages)), []).append(conversation)
+        self._open.setdefault(key(len(messages)), []).append(conversation)
 
-    def _share(self, request: dict[str, Any], key: str) -> list[bytes]:
+    def _intern(self, request: dict[str, Any], key: str) -> list[bytes]:
         digests = list(map(xxh3_128_digest, encoded(request[key])))
-        request[key] = list(map(self._shared.setdefault, digests, request[key]))
+        request[key] = list(map(self._interned.setdefault, digests, request[key]))
         return digests
 
 
 def read_traffic(path: Path) -> Traffic:
     traffic = Traffic()
-    with opened(path) as file:
+    with _opened(path) as file:
         for number, line in enumerate(iter(partial(file.readline, MAX_LINE_BYTES + 1), b""), 1):
             if line.strip(_BLANK):
-                with naming(f"{path}, line {number}"):
-                    traffic.add(number, parse(line))
+                with _errors_at(f"{path}, line {number}"):
+                    traffic.add(number, _parse(line))
     if not traffic.conversations:
         raise UsageError(f"{path}: it holds no requests")
     return traffic
 
 
 def read_one(path: Path) -> dict[str, Any]:
-    """One request, or the last that a conversation sent. It may take many lines."""
-    with opened(path) as file, naming(str(path)):
+    """Reads a file with one request, or one conversation, whose last request it returns."""
+    with _opened(path) as file, _errors_at(str(path)):
         text = file.read(MAX_LINE_BYTES + 1)
         if _NEXT_LINE.search(text):
             raise ValueError("It holds several requests. Give one line, or use `warmgate replay`.")
         try:
-            value = parse(text)
+            value = _parse(text)
         except ApiError as error:
             raise ValueError(_BYTE.sub(partial(_line_at, text), str(error))) from None
-        request = as_record(value).request
+        request = _as_record(value).request
     if "request" not in value and _is_answered(request) and (ends := _replies(request["messages"])):
         return {**request, "messages": request["messages"][: ends[-1]]}
     return request
@@ -148,7 +151,7 @@ def _line_at(text: bytes, byte: re.Match[str]) -> str:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[BufferedIOBase]:
+def _opened(path: Path) -> Iterator[BufferedIOBase]:
     try:
         with path.open("rb") as file:
             yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
@@ -157,20 +160,20 @@ def opened(path: Path) -> Iterator[BufferedIOBase]:
 
 
 @contextmanager
-def naming(place: str) -> Iterator[None]:
+def _errors_at(place: str) -> Iterator[None]:
     try:
         yield
     except (ApiError, ValueError) as error:
         raise UsageError(printable(f"{place}: {error}")) from None
 
 
-def parse(text: bytes) -> dict[str, Any]:
+def _parse(text: bytes) -> dict[str, Any]:
     if len(text) > MAX_LINE_BYTES:
         raise ValueError(f"The body is larger than the limit of {MAX_LINE_BYTES} bytes.")
     return parse_body(text).fields
 
 
-def as_record(value: dict[str, Any]) -> Record:
+def _as_record(value: dict[str, Any]) -> Record:
     if "request" not in value:
         record = Record(VERSION, value)
     elif value.get("version") == VERSION:
@@ -187,12 +190,12 @@ def as_record(value: dict[str, Any]) -> Record:
 
 
 def _is_answered(value: ChatRequest) -> bool:
-    """A chat request does not end with a reply, unless that is to be continued."""
+    """Says whether the messages end with a finished reply, which a request never does."""
     return value["messages"][-1]["role"] == "assistant" and not value.get("continue_final_message")
 
 
 def _replies(messages: list[Message]) -> list[int]:
-    """Where each request ended. A greeting that opens the conversation answered none."""
+    """Returns the index of each reply. A greeting that opens the conversation is not one."""
     roles = [message["role"] for message in messages]
     first = system_message_count(messages) + 1
     return [i for i in range(first, len(roles)) if roles[i] == "assistant" != roles[i - 1]]

@@ -1,4 +1,4 @@
-"""A request of another API as a chat request, with the way back for whatever the fit changes."""
+"""This module links another API's request to its chat form, so that cuts can be written back."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping
@@ -10,54 +10,58 @@ from budget import InvalidRequestError
 from budget.serving import ORIGIN_KEY, POOL_MARK, Json, must_be, text_field, under_path
 
 TOP_LEVEL = -1
-"""The index of a system prompt that stands outside the list of messages."""
-WANTS_DATA = {"type": "json_object"}
-"""Stands for any output format. None is in the prompt, but the fit must not answer with prose."""
+"""This is the index of a system prompt that is outside the list of messages."""
+STRUCTURED_OUTPUT = {"type": "json_object"}
+"""This stands for any output format. It tells the fitter not to answer the client in prose."""
 as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 @dataclass(slots=True)
-class Source:
-    """One chat message, and what the client wrote for it."""
+class MessageSource:
+    """This links one chat message to what the client wrote for it."""
 
     message: Json
     index: int
-    """Its place in the client's list."""
+    """This is the index of its entry in the client's list."""
     parts: list[Json] = field(default_factory=list)
-    """The client's parts behind its content: one for each part, or all that make up its text."""
+    """These are the client's content parts: one per chat part, or all that make up its text."""
     others: list[Json] = field(default_factory=list)
-    """The rest that belongs to it."""
+    """These are its other blocks or items, such as tool calls and reasoning."""
 
 
-Piece = tuple[Json, Source | None]
-"""A fitted message and its source. A message that the fit wrote has none."""
+SourcedMessage = tuple[Json, MessageSource | None]
+"""This is a fitted message and its source. A message that the fitter wrote has no source."""
 
 
 @dataclass(frozen=True, slots=True)
 class ToolEdits:
+    """These are the changes that the fitter made to the tools and to their order."""
+
     changed: Mapping[str, Json | None]
-    """Functions by name, and None for one that was dropped."""
-    ranks: Mapping[str, int]
+    """This maps a name to its new function, or to None if the tool was dropped."""
+    positions: Mapping[str, int]
 
     def ordered(self, tools: list[Json], name: Callable[[Json], str]) -> list[Json]:
-        return sorted(tools, key=lambda tool: self.ranks.get(name(tool), len(self.ranks)))
+        return sorted(tools, key=lambda tool: self.positions.get(name(tool), len(self.positions)))
 
 
 @dataclass(slots=True)
 class Translation:
+    """A translation is a chat request, with the source of each message in the client's request."""
+
     text_type: str
-    """What this API calls a part that holds text."""
+    """This is the API's `type` for a text part."""
     request: Json = field(default_factory=lambda: {"messages": []})
-    sources: list[Source] = field(default_factory=list)
+    sources: list[MessageSource] = field(default_factory=list)
     exact: bool = True
-    """False if versions of vLLM convert this request differently."""
-    silent: list[int] = field(default_factory=list)
-    """The entries of the client's list that make no message. They are never cut."""
+    """This is False if versions of vLLM convert this request differently."""
+    unrendered: list[int] = field(default_factory=list)
+    """These index the client's entries that make no chat message. They are never cut."""
     _parts: dict[int, Json] = field(default_factory=dict)
 
-    def add(self, message: Json, index: int, parts: list[Json] | None = None) -> Source:
+    def add(self, message: Json, index: int, parts: list[Json] | None = None) -> MessageSource:
         message[ORIGIN_KEY] = len(self.sources)
-        source = Source(message, index, parts or [])
+        source = MessageSource(message, index, parts or [])
         if isinstance(content := message.get("content"), list):
             message["content"] = content = list(map(_marked_like, content, source.parts))
             self._parts.update(zip(map(id, content), source.parts, strict=True))
@@ -67,33 +71,33 @@ class Translation:
         self.request["messages"].append(message)
         return source
 
-    def mark(self, entry: Json, first_source: int) -> None:
-        """Gives a client's entry's pool to the messages that it has just made."""
+    def copy_pool_mark(self, entry: Json, first_source: int) -> None:
+        """Copies an entry's budget pool mark to the messages from `first_source` on."""
         for source in self.sources[first_source:] if POOL_MARK in entry else ():
             source.message.setdefault(POOL_MARK, entry[POOL_MARK])
 
     def set(self, **fields: Any) -> None:
         self.request |= {name: value for name, value in fields.items() if value is not None}
 
-    def runs(self, messages: list[Json]) -> Iterator[tuple[int | None, list[Piece]]]:
-        """Fitted messages by their entry in the client's list, with the silent entries in place."""
-        silent = self.silent[::-1]
-        pieces = [(m, self.sources[m[ORIGIN_KEY]] if ORIGIN_KEY in m else None) for m in messages]
-        for index, run in groupby(pieces, lambda piece: piece[1] and piece[1].index):
-            while silent and index is not None and silent[-1] < index:
-                yield silent.pop(), []
-            yield index, list(run)
-        yield from ((index, []) for index in reversed(silent))
+    def by_entry(self, messages: list[Json]) -> Iterator[tuple[int | None, list[SourcedMessage]]]:
+        """Groups fitted messages by the client's entry. An unrendered entry gets an empty group."""
+        unrendered = self.unrendered[::-1]
+        pairs = [(m, self.sources[m[ORIGIN_KEY]] if ORIGIN_KEY in m else None) for m in messages]
+        for index, group in groupby(pairs, lambda pair: pair[1] and pair[1].index):
+            while unrendered and index is not None and unrendered[-1] < index:
+                yield unrendered.pop(), []
+            yield index, list(group)
+        yield from ((index, []) for index in reversed(unrendered))
 
-    def parts(self, message: Json, source: Source | None) -> list[Json]:
-        """A fitted message's content as the client's own parts, which keep their other keys."""
+    def parts(self, message: Json, source: MessageSource | None) -> list[Json]:
+        """Returns a fitted message's content as the client's own parts, with their other keys."""
         content = message.get("content")
         before, given = (source.message.get("content"), source.parts) if source else (None, [])
         if content is before and (given or not content):
             return given
         if not isinstance(content, list):
-            model = given[0] if given and isinstance(before, str) else None
-            return [self._text_part(content, model)] if content else []
+            like = given[0] if given and isinstance(before, str) else None
+            return [self._text_part(content, like)] if content else []
         aligned = isinstance(before, list) and len(before) == len(content)
         return [
             self._parts.get(id(part))
@@ -101,8 +105,8 @@ class Translation:
             for place, part in enumerate(content)
         ]
 
-    def _text_part(self, text: str, model: Any) -> Json:
-        keys = model if isinstance(model, dict) and "text" in model else {"type": self.text_type}
+    def _text_part(self, text: str, like: Any) -> Json:
+        keys = like if isinstance(like, dict) and "text" in like else {"type": self.text_type}
         return {**keys, "text": text}
 
     def tool_edits(self, fitted: Mapping[str, Any]) -> ToolEdits | None:
@@ -111,11 +115,11 @@ class Translation:
         before, after = _functions(self.request), _functions(fitted)
         changed = {name: after.get(name) for name in before if after.get(name) != before[name]}
         moved = list(after) != [name for name in before if name in after]
-        return ToolEdits(changed, {name: rank for rank, name in enumerate(after)} if moved else {})
+        return ToolEdits(changed, {name: i for i, name in enumerate(after)} if moved else {})
 
 
 def _marked_like(part: Json, given: Json) -> Json:
-    """A copy, since the client's own part is about to lose its mark. Only text has a pool."""
+    """Copies a text part with the client's pool mark, which the like is about to lose."""
     if POOL_MARK not in given:
         return part
     plain = {key: value for key, value in part.items() if key != POOL_MARK}
@@ -126,7 +130,7 @@ def _functions(request: Mapping[str, Any]) -> dict[str, Json]:
     return {tool["function"]["name"]: tool["function"] for tool in request.get("tools") or ()}
 
 
-def each(entries: object, param: str, read: Callable[[int, Json], None]) -> None:
+def read_each(entries: object, param: str, read: Callable[[int, Json], None]) -> None:
     """Reads a list of objects. An error gets the path of the entry at fault."""
     if not isinstance(entries, list):
         raise must_be(param, "an array")

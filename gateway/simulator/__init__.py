@@ -1,4 +1,4 @@
-"""Simulated vLLM workers, and generated traffic to send them. No model runs."""
+"""This package simulates vLLM workers, and generates traffic for them. No model runs."""
 
 from gateway.simulator.conversations import Conversation, conversations
 from gateway.simulator.engine import Engine, EngineSpec, Job

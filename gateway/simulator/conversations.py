@@ -1,4 +1,4 @@
-"""Seeded conversations of an agent that looks into faults in a made-up online shop."""
+"""This module generates seeded conversations of an agent that debugs a made-up online shop."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from itertools import count
 from random import Random
 from typing import Any
 
-import orjson
+import msgspec
 
 from gateway.simulator.tools import FIELDS, SCHEMAS, SERVICES, TOOLS
 
@@ -38,56 +38,58 @@ _THOUGHTS = (
 
 @dataclass(frozen=True, slots=True)
 class Conversation:
+    """This is one whole generated conversation, with the tools that it offers."""
+
     messages: list[dict[str, Any]]
     tools: list[dict[str, Any]]
 
     def requests(self) -> Iterator[dict[str, Any]]:
-        """What the agent sent to get each assistant message: the whole history before it."""
+        """Yields the request behind each assistant message: the whole history before it."""
         for end, message in enumerate(self.messages):
             if message["role"] == "assistant":
                 yield {"messages": self.messages[:end], "tools": self.tools}
 
 
 def conversations(seed: int = 0, *, turns: int = 24) -> Iterator[Conversation]:
-    """An endless series. Each has `turns` assistant messages, of about 700 tokens with results."""
+    """Yields conversations without end. Each has `turns` turns of about 700 tokens."""
     for number in count():
         yield _conversation(Random(f"{seed}/{number}"), turns)
 
 
-def _conversation(dice: Random, turns: int) -> Conversation:
+def _conversation(rng: Random, turns: int) -> Conversation:
     task = (
-        f"Incident INC-{dice.randrange(10**5, 10**6)}: in {dice.choice(SERVICES)}, the "
-        f"{dice.choice(FIELDS)} {dice.choice(_SYMPTOMS)}. Find out why. {dice.choice(_RULES)}"
+        f"Incident INC-{rng.randrange(10**5, 10**6)}: in {rng.choice(SERVICES)}, the "
+        f"{rng.choice(FIELDS)} {rng.choice(_SYMPTOMS)}. Find out why. {rng.choice(_RULES)}"
     )
     messages: list[dict[str, Any]] = [
         {"role": "system", "content": _SYSTEM},
         {"role": "user", "content": task},
     ]
     for _ in range(turns - 1):
-        messages += _check_in(dice) if dice.random() < 0.1 else _tool_round(dice)
-    cause = f"The cause is in {dice.choice(SERVICES)}: a retry overwrites {dice.choice(FIELDS)}."
+        messages += _check_in(rng) if rng.random() < 0.1 else _tool_round(rng)
+    cause = f"The cause is in {rng.choice(SERVICES)}: a retry overwrites {rng.choice(FIELDS)}."
     messages.append({"role": "assistant", "content": cause})
     return Conversation(messages, SCHEMAS)
 
 
-def _thought(dice: Random) -> str:
-    return dice.choice(_THOUGHTS).format(field=dice.choice(FIELDS), service=dice.choice(SERVICES))
+def _thought(rng: Random) -> str:
+    return rng.choice(_THOUGHTS).format(field=rng.choice(FIELDS), service=rng.choice(SERVICES))
 
 
-def _check_in(dice: Random) -> list[dict[str, Any]]:
+def _check_in(rng: Random) -> list[dict[str, Any]]:
     return [
-        {"role": "assistant", "content": f"{_thought(dice)} Shall I go on?"},
-        {"role": "user", "content": f"Yes, go on. {dice.choice(_RULES)}"},
+        {"role": "assistant", "content": f"{_thought(rng)} Shall I go on?"},
+        {"role": "user", "content": f"Yes, go on. {rng.choice(_RULES)}"},
     ]
 
 
-def _tool_round(dice: Random) -> list[dict[str, Any]]:
+def _tool_round(rng: Random) -> list[dict[str, Any]]:
     calls, results = [], []
-    for tool in dice.sample(TOOLS, dice.choice((1, 1, 1, 2))):
-        call_id = f"call_{dice.getrandbits(48):012x}"
-        argument, output = tool.run(dice)
-        arguments = orjson.dumps({tool.parameter: argument}).decode()
+    for tool in rng.sample(TOOLS, rng.choice((1, 1, 1, 2))):
+        call_id = f"call_{rng.getrandbits(48):012x}"
+        argument, output = tool.run(rng)
+        arguments = msgspec.json.encode({tool.parameter: argument}).decode()
         function = {"name": tool.name, "arguments": arguments}
         calls.append({"id": call_id, "type": "function", "function": function})
         results.append({"role": "tool", "tool_call_id": call_id, "content": output})
-    return [{"role": "assistant", "content": _thought(dice), "tool_calls": calls}, *results]
+    return [{"role": "assistant", "content": _thought(rng), "tool_calls": calls}, *results]

@@ -1,4 +1,4 @@
-"""A model of one vLLM engine's cache and timing. No I/O: time is an argument."""
+"""This module models one vLLM engine's cache and timing. It does no I/O: time is an argument."""
 
 from array import array
 from dataclasses import dataclass, field
@@ -12,17 +12,21 @@ _HALF_SPEED_REQUESTS = 32
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class EngineSpec:
+    """These are the size and the speed of a simulated engine."""
+
     window: int = 32_768
     cache_tokens: int = 131_072
     """0 turns prefix caching off."""
     block_tokens: int = 16
     prefill_tokens_per_second: float = 30_000
     output_token_seconds: float = 0.01
-    """For a request that runs alone."""
+    """This is the time per output token of a request that runs alone."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Job:
+    """This is a request that an engine has admitted, with its cache hit and its timing."""
+
     prompt_tokens: int
     cached_tokens: int
     output_tokens: int
@@ -36,17 +40,17 @@ class Job:
 
 
 class Engine:
-    """Prompts are prefilled one at a time, in order, so a job's times are known on arrival.
+    """This engine prefills prompts one at a time, so a request's times are known on arrival.
 
-    A prompt waits while running jobs hold the room that it needs. Preemption is not modelled, and
-    output tokens take no room.
+    A prompt waits while running requests hold the KV blocks that it needs. Preemption is not
+    modelled, and output tokens take no blocks.
     """
 
     def __init__(self, spec: EngineSpec) -> None:
         self.spec = spec
         self.cache = BlockCache(spec.cache_tokens, spec.block_tokens)
         self.prompt_tokens = self.cached_tokens = 0
-        self._jobs: set[Job] = set()
+        self._requests: set[Job] = set()
         self._holding: set[Job] = set()
         self._prefill_ends_at = float("-inf")
 
@@ -55,40 +59,40 @@ class Engine:
     ) -> Job:
         spec = self.spec
         hashes = self.cache.hashes(ids, salt)
-        starts_at, running = self._make_room(hashes, max(now, self._prefill_ends_at))
+        starts_at, running = self._wait_for_blocks(hashes, max(now, self._prefill_ends_at))
         # The last token is always computed, for its logits.
         usable = max(0, len(ids) - 1) // spec.block_tokens
-        cached = self.cache.held_tokens(hashes[:usable])
-        self.cache.acquire(hashes)
+        cached = self.cache.cached_tokens(hashes[:usable])
+        self.cache.allocate(hashes)
         prefill_seconds = (len(ids) - cached) / spec.prefill_tokens_per_second
         self._prefill_ends_at = starts_at + prefill_seconds
         token_seconds = spec.output_token_seconds * (1 + running / _HALF_SPEED_REQUESTS)
-        job = Job(len(ids), cached, output_tokens, self._prefill_ends_at, token_seconds, hashes)
-        self._jobs.add(job)
-        self._holding.add(job)
+        request = Job(len(ids), cached, output_tokens, self._prefill_ends_at, token_seconds, hashes)
+        self._requests.add(request)
+        self._holding.add(request)
         self.prompt_tokens += len(ids)
         self.cached_tokens += cached
-        return job
+        return request
 
-    def finish(self, job: Job) -> None:
-        """The job is done or was aborted. Its blocks start to age now."""
-        self._jobs.remove(job)
-        self._release(job)
+    def finish(self, request: Job) -> None:
+        """Frees the blocks of a request that has finished or was aborted."""
+        self._requests.remove(request)
+        self._release(request)
 
     def load(self, now: float) -> WorkerLoad:
-        running = [job for job in self._jobs if job.first_token_at <= now]
-        return WorkerLoad(len(running), len(self._jobs) - len(running), self.cache.usage)
+        running = [request for request in self._requests if request.first_token_at <= now]
+        return WorkerLoad(len(running), len(self._requests) - len(running), self.cache.usage)
 
-    def _make_room(self, hashes: list[int], starts_at: float) -> tuple[float, int]:
-        """When a prompt can start, and how many jobs will still be running then."""
-        for job in sorted(self._holding, key=lambda job: job.done_at):
-            if job.done_at > starts_at and self.cache.has_room(hashes):
+    def _wait_for_blocks(self, hashes: list[int], starts_at: float) -> tuple[float, int]:
+        """Returns when a prompt can start, and how many requests will still be running then."""
+        for request in sorted(self._holding, key=lambda request: request.done_at):
+            if request.done_at > starts_at and self.cache.can_allocate(hashes):
                 break
-            starts_at = max(starts_at, job.done_at)
-            self._release(job)
+            starts_at = max(starts_at, request.done_at)
+            self._release(request)
         return starts_at, len(self._holding)
 
-    def _release(self, job: Job) -> None:
-        if job in self._holding:
-            self._holding.remove(job)
-            self.cache.release(job.hashes)
+    def _release(self, request: Job) -> None:
+        if request in self._holding:
+            self._holding.remove(request)
+            self.cache.release(request.hashes)

@@ -1,4 +1,4 @@
-"""Plays traffic through the real router and simulated engines, in simulated time."""
+"""This module plays traffic through the real router and simulated engines, in simulated time."""
 
 import heapq
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -17,18 +17,20 @@ _SCRAPE_SECONDS = 1.0
 
 @dataclass(frozen=True, slots=True)
 class Turn:
+    """This is one request that a simulated client sends."""
+
     prefix: Prefix
     output_tokens: int
     pause_seconds: float = 0
-    """Since the client's previous reply ended, or since it started."""
+    """The client waits this long after its previous reply, or after it starts."""
     salt: str = ""
     tag: Any = None
-    """Whatever the caller wants back with the result."""
+    """The caller may put anything here, and gets it back with the result."""
 
 
 @dataclass(frozen=True, slots=True)
 class Client:
-    """Sends its turns one after another. They are read one at a time."""
+    """A client sends its requests one after another. They are read lazily."""
 
     turns: Iterable[Turn]
     start_at: float = 0
@@ -36,6 +38,8 @@ class Client:
 
 @dataclass(frozen=True, slots=True)
 class Served:
+    """This records where a request was routed, its cache hit and its times."""
+
     turn: Turn
     lease: Lease
     cached_tokens: int
@@ -50,7 +54,7 @@ class Served:
 
 
 _Process = Generator[float | Served, None, None]
-"""Yields a result, or the time until which it sleeps."""
+"""A client's process yields a result, or the time until which it sleeps."""
 
 
 def play(
@@ -66,31 +70,31 @@ def play(
 
     Each request goes through one of `replicas` gateways, at random. None arrives after `until`.
     """
-    pool = _Pool(engines, config, replicas, Random(seed))
+    cluster = _Cluster(engines, config, replicas, Random(seed))
     due: list[tuple[float, int, _Process]] = []
     order, coming = count(), iter(clients)
     client = next(coming, None)
     while client or due:
         if client and (not due or client.start_at <= due[0][0]):
-            heapq.heappush(due, (client.start_at, next(order), pool.serve(client, until)))
+            heapq.heappush(due, (client.start_at, next(order), cluster.serve(client, until)))
             client = next(coming, None)
             continue
         now, _, process = heapq.heappop(due)
-        pool.scrape(now)
-        for step in process:
-            if not isinstance(step, Served):
-                heapq.heappush(due, (step, next(order), process))
+        cluster.scrape(now)
+        for event in process:
+            if not isinstance(event, Served):
+                heapq.heappush(due, (event, next(order), process))
                 break
-            yield step
+            yield event
 
 
-class _Pool:
+class _Cluster:
     def __init__(
-        self, engines: Sequence[Engine], config: RoutingConfig, replicas: int, dice: Random
+        self, engines: Sequence[Engine], config: RoutingConfig, replicas: int, rng: Random
     ) -> None:
         self._engines = {f"worker-{number}": engine for number, engine in enumerate(engines)}
         self._routers = [Router(config) for _ in range(replicas)]
-        self._dice = dice
+        self._rng = rng
         self._scraped_at = -inf
         for router in self._routers:
             for name, engine in self._engines.items():
@@ -119,15 +123,15 @@ class _Pool:
             if now > until:
                 return
             yield now
-            router, prefix = self._dice.choice(self._routers), turn.prefix
+            router, prefix = self._rng.choice(self._routers), turn.prefix
             lease = yield from router.acquire(prefix, clock, sleep).__await__()
             engine = self._engines[lease.worker]
             ids = memoryview(prefix.packed_ids).cast("I")
-            job = engine.admit(ids, now, output_tokens=turn.output_tokens, salt=turn.salt)
-            cached = job.cached_tokens
-            yield Served(turn, lease, cached, arrived_at, now, job.first_token_at, job.done_at)
-            yield job.first_token_at
-            lease.end_prefill(job.first_token_at)
-            yield (now := job.done_at)
-            engine.finish(job)
+            run = engine.admit(ids, now, output_tokens=turn.output_tokens, salt=turn.salt)
+            cached = run.cached_tokens
+            yield Served(turn, lease, cached, arrived_at, now, run.first_token_at, run.done_at)
+            yield run.first_token_at
+            lease.end_prefill(run.first_token_at)
+            yield (now := run.done_at)
+            engine.finish(run)
             lease.release(now, Usage(prefix.tokens, cached, turn.output_tokens))

@@ -1,11 +1,11 @@
-"""What a simulated worker says, in vLLM's formats."""
+"""This module formats a simulated worker's replies and metrics as vLLM does."""
 
 import time
 import uuid
 from collections.abc import Iterator
 from typing import Any
 
-import orjson
+import msgspec
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from gateway.simulator.engine import Engine, Job
@@ -14,36 +14,36 @@ WORD = " simulated"
 
 
 class Reply:
-    """One answer to a chat or a completion request. Every output token is the same word."""
+    """This is the reply to one chat or completion request. Every token is the same word."""
 
-    def __init__(self, job: Job, model: str, *, chat: bool, finish_reason: str) -> None:
-        self._job, self._chat, self._finish_reason = job, chat, finish_reason
+    def __init__(self, run: Job, model: str, *, chat: bool, finish_reason: str) -> None:
+        self._run, self._chat, self._finish_reason = run, chat, finish_reason
         self._id = f"{'chatcmpl' if chat else 'cmpl'}-{uuid.uuid4().hex[:16]}"
         self._created, self._model = int(time.time()), model
 
     def whole(self) -> dict[str, Any]:
-        text = WORD * self._job.output_tokens
-        said = {"message": {"role": "assistant", "content": text}} if self._chat else {"text": text}
-        choice = {"index": 0, **said, "logprobs": None, "finish_reason": self._finish_reason}
+        text = WORD * self._run.output_tokens
+        part = {"message": {"role": "assistant", "content": text}} if self._chat else {"text": text}
+        choice = {"index": 0, **part, "logprobs": None, "finish_reason": self._finish_reason}
         return self._body("chat.completion", choices=[choice], usage=self._usage())
 
     def opening(self) -> bytes:
         return self._chunk({"delta": {"role": "assistant", "content": ""}}) if self._chat else b""
 
     def token(self, *, last: bool) -> bytes:
-        said: dict[str, Any] = {"delta": {"content": WORD}} if self._chat else {"text": WORD}
-        return self._chunk(said, self._finish_reason if last else None)
+        content: dict[str, Any] = {"delta": {"content": WORD}} if self._chat else {"text": WORD}
+        return self._chunk(content, self._finish_reason if last else None)
 
     def closing(self, *, usage: bool) -> bytes:
         final = self._event(choices=[], usage=self._usage()) if usage else b""
         return final + b"data: [DONE]\n\n"
 
-    def _chunk(self, said: dict[str, Any], finish_reason: str | None = None) -> bytes:
-        choice = {"index": 0, **said, "logprobs": None, "finish_reason": finish_reason}
+    def _chunk(self, content: dict[str, Any], finish_reason: str | None = None) -> bytes:
+        choice = {"index": 0, **content, "logprobs": None, "finish_reason": finish_reason}
         return self._event(choices=[choice])
 
     def _event(self, **fields: Any) -> bytes:
-        return b"data: " + orjson.dumps(self._body("chat.completion.chunk", **fields)) + b"\n\n"
+        return b"data: %b\n\n" % msgspec.json.encode(self._body("chat.completion.chunk", **fields))
 
     def _body(self, chat_object: str, **fields: Any) -> dict[str, Any]:
         kind = chat_object if self._chat else "text_completion"
@@ -51,17 +51,17 @@ class Reply:
         return head | fields
 
     def _usage(self) -> dict[str, Any]:
-        job = self._job
+        run = self._run
         return {
-            "prompt_tokens": job.prompt_tokens,
-            "total_tokens": job.prompt_tokens + job.output_tokens,
-            "completion_tokens": job.output_tokens,
-            "prompt_tokens_details": {"cached_tokens": job.cached_tokens},
+            "prompt_tokens": run.prompt_tokens,
+            "total_tokens": run.prompt_tokens + run.output_tokens,
+            "completion_tokens": run.output_tokens,
+            "prompt_tokens_details": {"cached_tokens": run.cached_tokens},
         }
 
 
 class EngineMetrics:
-    """A Prometheus collector."""
+    """This Prometheus collector reports a simulated engine under vLLM's metric names."""
 
     def __init__(self, engine: Engine, model: str) -> None:
         self._engine, self._model = engine, model

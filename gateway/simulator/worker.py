@@ -1,4 +1,4 @@
-"""A simulated engine behind vLLM's HTTP API. Token counts are real; the text is not."""
+"""This module serves a simulated engine over vLLM's HTTP API."""
 
 import asyncio
 import time
@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
-import orjson
+import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import generate_latest
@@ -30,7 +30,7 @@ class _StreamOptions(BaseModel):
 
 
 class _Options(BaseModel):
-    """The fields that the simulation reads, apart from a chat's prompt."""
+    """These are the request fields that the simulation reads, apart from a chat's prompt."""
 
     model: str | None = None
     prompt: str | list[int] | None = Field(default=None, min_length=1)
@@ -43,7 +43,10 @@ class _Options(BaseModel):
 
 
 class SimulatedWorker:
-    """`root` is where a gateway finds the tokenizer. `spec` takes the fields of `EngineSpec`."""
+    """This is a stand-in for a vLLM server. Its token counts are real, and its text is not.
+
+    `root` tells a gateway where the tokenizer is. `spec` takes the fields of `EngineSpec`.
+    """
 
     def __init__(
         self,
@@ -60,7 +63,7 @@ class SimulatedWorker:
         self._metrics = EngineMetrics(self.engine, model)
 
     def app(self) -> web.Application:
-        app = web.Application(client_max_size=_MAX_BODY_BYTES, middlewares=[_refusals])
+        app = web.Application(client_max_size=_MAX_BODY_BYTES, middlewares=[_errors_as_json])
         app.router.add_get("/health", self._health)
         app.router.add_get("/v1/models", self._models)
         app.router.add_get("/metrics", self._scrape)
@@ -101,19 +104,19 @@ class SimulatedWorker:
         ids = self._ids(body, options, chat=chat)
         tokens = min(self._reply_tokens, self._output_limit(len(ids), options))
         salt = options.cache_salt or ""
-        job = self.engine.admit(ids, time.monotonic(), output_tokens=tokens, salt=salt)
+        run = self.engine.admit(ids, time.monotonic(), output_tokens=tokens, salt=salt)
         reason = "stop" if tokens == self._reply_tokens else "length"
-        reply = Reply(job, self._model, chat=chat, finish_reason=reason)
+        reply = Reply(run, self._model, chat=chat, finish_reason=reason)
         try:
             if options.stream:
-                return await _stream(request, job, reply, options)
-            await asyncio.sleep(job.done_at - time.monotonic())
+                return await _stream(request, run, reply, options)
+            await asyncio.sleep(run.done_at - time.monotonic())
             return web.json_response(reply.whole())
         finally:
-            self.engine.finish(job)
+            self.engine.finish(run)
 
     async def _read(self, request: web.Request) -> tuple[dict[str, Any], _Options]:
-        body = orjson.loads(await request.read())
+        body = msgspec.json.decode(await request.read())
         options = _Options.model_validate(body)
         if options.model and options.model != self._model:
             raise _UnknownModelError(f"The model `{options.model}` does not exist.")
@@ -140,26 +143,26 @@ class SimulatedWorker:
 
 
 async def _stream(
-    request: web.Request, job: Job, reply: Reply, options: _Options
+    request: web.Request, run: Job, reply: Reply, options: _Options
 ) -> web.StreamResponse:
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream; charset=utf-8"})
     await response.prepare(request)
-    for number in range(job.output_tokens):
-        await asyncio.sleep(job.first_token_at + number * job.token_seconds - time.monotonic())
+    for number in range(run.output_tokens):
+        await asyncio.sleep(run.first_token_at + number * run.token_seconds - time.monotonic())
         opening = b"" if number else reply.opening()
-        await response.write(opening + reply.token(last=number == job.output_tokens - 1))
+        await response.write(opening + reply.token(last=number == run.output_tokens - 1))
     usage = bool(options.stream_options and options.stream_options.include_usage)
     await response.write_eof(reply.closing(usage=usage))
     return response
 
 
 @web.middleware
-async def _refusals(request: web.Request, handler: Handler) -> web.StreamResponse:
+async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
     except InvalidRequestError as error:
         return _error(400, "BadRequestError", str(error), error.param)
-    except (orjson.JSONDecodeError, ValidationError) as error:
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, ValidationError) as error:
         return _error(400, "BadRequestError", str(error), None)
     except _UnknownModelError as error:
         return _error(404, "NotFoundError", str(error), "model")

@@ -1,1 +1,1 @@
-"""Stores summaries, and has workers write them in the background."""
+"""This package stores summaries, and has workers write them in the background."""

@@ -1,4 +1,4 @@
-"""Keeps a failing store from failing or slowing requests."""
+"""This module keeps a failing summary store from failing or slowing requests."""
 
 import time
 from collections.abc import Callable
@@ -15,32 +15,32 @@ REST_SECONDS = 5
 
 
 class GuardedStore:
-    """Opens the store at its first use, and leaves it alone for a while after a failure."""
+    """This circuit breaker opens the store on first use, and skips it briefly after a failure."""
 
     def __init__(self, config: StoreConfig, metrics: Metrics) -> None:
         self._config = config
         self._store: Store | None = None
         self._opening = Lock()
-        self._rests_until: float | None = None
+        self._retry_at: float | None = None
         self._errors = metrics.counter("summaries_store_errors", "Calls that the store missed.")
 
     def call(self, model: str, action: Callable[[Store], T]) -> T | None:
-        """Blocks. None if the store cannot be used."""
-        if self._rests_until is not None:
-            if time.monotonic() < self._rests_until:
+        """Runs a blocking action on the store. Returns None if the store is unavailable."""
+        if self._retry_at is not None:
+            if time.monotonic() < self._retry_at:
                 self._errors.labels(model).inc()
                 return None
-            self._rests_until = time.monotonic() + REST_SECONDS  # one caller tries at a time
+            self._retry_at = time.monotonic() + REST_SECONDS  # one caller tries at a time
         try:
-            result = action(self._opened())
+            result = action(self._backend())
         except StoreError as error:
-            if self._rests_until is None:
+            if self._retry_at is None:
                 log("summary_store_down", level="warning", problem=str(error))
-            self._rests_until = time.monotonic() + REST_SECONDS
+            self._retry_at = time.monotonic() + REST_SECONDS
             self._errors.labels(model).inc()
             return None
-        if self._rests_until is not None:
-            self._rests_until = None
+        if self._retry_at is not None:
+            self._retry_at = None
             log("summary_store_up")
         return result
 
@@ -48,7 +48,7 @@ class GuardedStore:
         if self._store:
             self._store.close()
 
-    def _opened(self) -> Store:
+    def _backend(self) -> Store:
         # A gateway without summaries loads neither client.
         with self._opening:
             if self._store is None and self._config.url:

@@ -1,4 +1,4 @@
-"""Gives each request its own view of the store and the writer."""
+"""This module gives each request its own view of the summary store and the writer."""
 
 import asyncio
 from collections.abc import Sequence
@@ -13,6 +13,8 @@ from gateway.summaries.writer import Assignment, Complete, Customer, Writer
 
 
 class Summaries:
+    """This service owns the summary store and the writer, which all requests share."""
+
     def __init__(
         self, config: StoreConfig, complete: Complete, metrics: Metrics, tasks: Tasks
     ) -> None:
@@ -21,30 +23,32 @@ class Summaries:
             "summaries_steps", "Steps, by their use of a summary.", "result"
         )
         self.lists = Memo()
-        """Copies of the entries for lists of constraints, without which a request may not fit.
+        """This caches stored lists of constraints, without which a request may not fit.
         An entry never changes, so a copy can stand in for a store that is down."""
         self._writer = Writer(self.store, complete, metrics, tasks)
         self._loop = asyncio.get_running_loop()
 
     def shelf(self, customer: Customer, *, dry_run: bool) -> "RequestShelf":
-        """For one request, in a thread. A dry run only reads."""
+        """Returns the store that one request uses, from any thread. A dry run only reads."""
         return RequestShelf(self, customer, dry_run)
 
-    def assign(self, assignment: Assignment) -> None:
-        self._loop.call_soon_threadsafe(self._writer.start, assignment)
+    def enqueue(self, job: Assignment) -> None:
+        self._loop.call_soon_threadsafe(self._writer.start, job)
 
     def close(self) -> None:
         self.store.close()
 
 
 class RequestShelf:
+    """This is one request's `SummaryStore`. It prefixes every key with a hash of model and salt."""
+
     def __init__(self, summaries: Summaries, customer: Customer, dry_run: bool) -> None:
         self._summaries, self._customer = summaries, customer
         self._may_write = not dry_run
         scope = ascii((customer.model, customer.salt)).encode()
         self._prefix = f"{blake2b(scope, digest_size=16).hexdigest()}:"
         self.lacks_list = False
-        """Whether the store may hold a list of constraints that it could not give."""
+        """This is true if the store was down and a list of constraints was not cached."""
 
     def read(self, keys: Sequence[str]) -> Sequence[str | None]:
         scoped = [self._prefix + key for key in keys]
@@ -55,7 +59,7 @@ class RequestShelf:
             self.lacks_list |= any(map(is_constraints_key, keys)) and values[-1] is None
         else:
             for key, value in zip(keys, values, strict=True):
-                self._copy(key, value)
+                self._cache_constraints(key, value)
         return values
 
     def set_if_absent(self, key: str, value: str) -> str | None:
@@ -64,16 +68,16 @@ class RequestShelf:
         model, scoped = self._customer.model, self._prefix + key
         result = "missing" if value == EMPTY_ENTRY else "used"
         self._summaries.steps.labels(model, result).inc()
-        settled = self._summaries.store.call(model, lambda store: store.settle(scoped, value))
-        self._copy(key, settled)
-        return settled or (value if is_constraints_key(key) else None)
+        stored = self._summaries.store.call(model, lambda store: store.settle(scoped, value))
+        self._cache_constraints(key, stored)
+        return stored or (value if is_constraints_key(key) else None)
 
-    def enqueue(self, commission: SummaryJob) -> None:
+    def enqueue(self, job: SummaryJob) -> None:
         if self._may_write:
-            key = self._prefix + commission.key
-            self._summaries.assign(Assignment(commission, key, self._customer))
+            key = self._prefix + job.key
+            self._summaries.enqueue(Assignment(job, key, self._customer))
 
-    def _copy(self, key: str, value: str | None) -> None:
+    def _cache_constraints(self, key: str, value: str | None) -> None:
         lists, scoped = self._summaries.lists, self._prefix + key
         if value and is_constraints_key(key) and lists.find(scoped) != value:
             lists.put(scoped, value)

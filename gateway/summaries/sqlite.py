@@ -1,4 +1,4 @@
-"""Summaries in a file, for one machine."""
+"""This module stores summaries in a SQLite file, for one machine."""
 
 import os
 import sqlite3
@@ -18,13 +18,13 @@ PRAGMA synchronous = NORMAL;
 CREATE TABLE IF NOT EXISTS {_TABLE} (key TEXT PRIMARY KEY, used_at REAL, value TEXT);
 CREATE INDEX IF NOT EXISTS {_TABLE}_used_at ON {_TABLE} (used_at);
 """
-_USE = f"UPDATE {_TABLE} SET used_at = ? WHERE key = ? AND used_at > ? RETURNING value"
+_READ = f"UPDATE {_TABLE} SET used_at = ? WHERE key = ? AND used_at > ? RETURNING value"
 _EXPIRE = f"DELETE FROM {_TABLE} WHERE used_at <= ?"
 _ADD = f"""
 INSERT INTO {_TABLE} VALUES (?, ?, ?)
 ON CONFLICT DO UPDATE SET used_at = excluded.used_at RETURNING value
 """
-_BOUND = f"""
+_EVICT = f"""
 DELETE FROM {_TABLE} WHERE key IN (
     SELECT key FROM {_TABLE} ORDER BY used_at LIMIT max(0, (SELECT count(*) FROM {_TABLE}) - ?)
 )
@@ -32,6 +32,8 @@ DELETE FROM {_TABLE} WHERE key IN (
 
 
 class SqliteStore:
+    """This backend keeps entries in one table, and evicts the least recently used."""
+
     def __init__(self, config: StoreConfig) -> None:
         self._config = config
         self._lock = Lock()
@@ -41,16 +43,16 @@ class SqliteStore:
         now = time.time()
         oldest = now - self._config.idle_seconds
         with self._transaction() as database:
-            found = [database.execute(_USE, (now, key, oldest)).fetchall() for key in keys]
+            found = [database.execute(_READ, (now, key, oldest)).fetchall() for key in keys]
         return [rows[0][0] if rows else None for rows in found]
 
     def settle(self, key: str, value: str) -> str:
         now = time.time()
         with self._transaction() as database:
             database.execute(_EXPIRE, (now - self._config.idle_seconds,))
-            ((settled,),) = database.execute(_ADD, (key, now, value)).fetchall()
-            database.execute(_BOUND, (self._config.max_entries,))
-        return str(settled)
+            ((stored,),) = database.execute(_ADD, (key, now, value)).fetchall()
+            database.execute(_EVICT, (self._config.max_entries,))
+        return str(stored)
 
     def close(self) -> None:
         with self._lock:

@@ -1,10 +1,10 @@
-"""What both stores do. Their methods block, and are safe to call from several threads."""
+"""This module defines the interface that the SQLite and Valkey backends implement."""
 
 from collections.abc import Sequence
 from typing import Protocol
 
 FORMAT_VERSION = 1
-"""In the name of the table and of every key, so that two releases can share a store."""
+"""The table's name and every key include this, so that two releases can share a store."""
 
 TIMEOUT_SECONDS = 1
 
@@ -14,10 +14,12 @@ class StoreError(Exception):
 
 
 class Store(Protocol):
+    """A backend is a bounded key-value store. Its methods block, and are thread-safe."""
+
     def read(self, keys: Sequence[str]) -> list[str | None]:
-        """Counts as a use of each key that it finds."""
+        """Returns each key's value or None, and marks the keys that it finds as recently used."""
 
     def settle(self, key: str, value: str) -> str:
-        """Stores the value unless the key has one, and returns whichever it has then."""
+        """Stores the value unless the key has one, and returns the key's value."""
 
     def close(self) -> None: ...

@@ -1,4 +1,4 @@
-"""Summaries in a Valkey or Redis server, which replicas share."""
+"""This module stores summaries in a Valkey or Redis server, which gateway replicas share."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,7 +19,7 @@ for i = 2, #KEYS do
 end
 redis.call('EXPIRE', KEYS[1], ARGV[1])
 return values"""
-_SETTLE = f"""{_NOW}
+_SET_IF_ABSENT = f"""{_NOW}
 local first = redis.call('SET', KEYS[2], ARGV[3], 'NX', 'GET', 'EX', ARGV[1])
 redis.call('ZADD', KEYS[1], now, KEYS[2])
 redis.call('EXPIRE', KEYS[1], ARGV[1])
@@ -30,6 +30,8 @@ return first or ARGV[3]"""
 
 
 class ValkeyStore:
+    """This backend runs each operation as one atomic Lua script."""
+
     def __init__(self, config: StoreConfig) -> None:
         self._config = config
         self._client = Valkey.from_url(
@@ -44,7 +46,7 @@ class ValkeyStore:
         return list(self._run(_READ, keys))
 
     def settle(self, key: str, value: str) -> str:
-        return str(self._run(_SETTLE, [key], str(self._config.max_entries), value))
+        return str(self._run(_SET_IF_ABSENT, [key], str(self._config.max_entries), value))
 
     def close(self) -> None:
         self._client.close()  # type: ignore[no-untyped-call]

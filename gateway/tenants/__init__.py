@@ -1,1 +1,1 @@
-"""Who is asking, and how much they may have."""
+"""This package identifies tenants, limits their token rates, and queues their requests fairly."""

@@ -1,4 +1,4 @@
-"""Bounds the requests that one model's workers have at a time, and shares them out fairly."""
+"""This module limits one model's concurrent requests, and queues the rest fairly by tenant."""
 
 import asyncio
 from collections import Counter
@@ -9,16 +9,18 @@ from gateway.base.errors import ApiError
 from gateway.config import Config
 from gateway.tenants.tenant import Tenant
 
-_Line = dict[asyncio.Future[bool], Tenant]
-"""One tenant's waiting requests, oldest first. Each learns whether it got a place."""
+_TenantQueue = dict[asyncio.Future[bool], Tenant]
+"""This is one tenant's waiting requests, oldest first. A future says whether it got a slot."""
 
 
 class Admission:
-    def __init__(self, config: Config, workers: Callable[[], int]) -> None:
-        self._workers = workers
+    """This queue hands out a model's concurrency slots to tenants, in proportion to priority."""
+
+    def __init__(self, config: Config, worker_count: Callable[[], int]) -> None:
+        self._worker_count = worker_count
         self._admitted = 0
-        self._shares: Counter[str] = Counter()
-        self._lines: dict[str, _Line] = {}
+        self._slots_held: Counter[str] = Counter()
+        self._queues: dict[str, _TenantQueue] = {}
         self.configure(config)
 
     def configure(self, config: Config) -> None:
@@ -27,71 +29,70 @@ class Admission:
 
     @property
     def queued(self) -> int:
-        return sum(map(len, self._lines.values()))
+        return sum(map(len, self._queues.values()))
 
     @asynccontextmanager
     async def place(self, tenant: Tenant) -> AsyncIterator[None]:
-        """Waits for a place, or raises a 429."""
-        await self._enter(tenant)
+        """Holds a concurrency slot. Raises a 429 if the queue is full or the wait is too long."""
+        await self._acquire(tenant)
         try:
             yield
         finally:
-            self._leave(tenant)
+            self._release(tenant)
 
-    async def _enter(self, tenant: Tenant) -> None:
-        if not self._lines and self._has_room():
-            self._seat(tenant)
+    async def _acquire(self, tenant: Tenant) -> None:
+        if not self._queues and self._has_free_slot():
+            self._take_slot(tenant)
             return
-        ticket: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-        self._lines[tenant.name] = line = self._lines.get(tenant.name, {})
-        line[ticket] = tenant
+        waiter: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._queues.setdefault(tenant.name, {})[waiter] = tenant
         if self.queued > self._limits.max_queued_requests:
             self._shed(tenant)
         try:
-            await asyncio.wait([ticket], timeout=self._limits.max_queue_seconds)
+            await asyncio.wait([waiter], timeout=self._limits.max_queue_seconds)
         except asyncio.CancelledError:
-            if ticket.done() and ticket.result():
-                self._leave(tenant)
+            if waiter.done() and waiter.result():
+                self._release(tenant)
             raise
         finally:
-            if not ticket.done():
-                self._answer(tenant.name, ticket, placed=False)
-        if not ticket.result():
+            if not waiter.done():
+                self._dequeue(tenant.name, waiter, admitted=False)
+        if not waiter.result():
             message = "The workers are busy, and the gateway's queue is full or too slow."
             raise ApiError(429, "overloaded", message, retry_after_seconds=1)
 
-    def _leave(self, tenant: Tenant) -> None:
+    def _release(self, tenant: Tenant) -> None:
         self._admitted -= 1
-        self._shares[tenant.name] -= 1
-        if not self._shares[tenant.name]:
-            del self._shares[tenant.name]
+        self._slots_held[tenant.name] -= 1
+        if not self._slots_held[tenant.name]:
+            del self._slots_held[tenant.name]
         self.advance()
 
     def advance(self) -> None:
-        """Each free place goes to the tenant that holds the fewest for its priority."""
-        while self._lines and self._has_room():
-            firsts = (next(iter(line.items())) for line in self._lines.values())
-            ticket, tenant = min(firsts, key=lambda f: self._shares[f[1].name] / f[1].priority)
-            self._seat(tenant)
-            self._answer(tenant.name, ticket, placed=True)
+        """Gives each free slot to the tenant that holds the fewest for its priority."""
+        while self._queues and self._has_free_slot():
+            oldest = (next(iter(queue.items())) for queue in self._queues.values())
+            waiter, tenant = min(oldest, key=lambda f: self._slots_held[f[1].name] / f[1].priority)
+            self._take_slot(tenant)
+            self._dequeue(tenant.name, waiter, admitted=True)
 
-    def _shed(self, newcomer: Tenant) -> None:
-        """The longest line loses its last request, so that a flood cannot fill the queue."""
-        name = max((newcomer.name, *self._lines), key=lambda name: len(self._lines[name]))
-        self._answer(name, next(reversed(self._lines[name])), placed=False)
+    def _shed(self, arriving: Tenant) -> None:
+        """Rejects the longest queue's newest request, so one tenant cannot crowd out others."""
+        name = max((arriving.name, *self._queues), key=lambda name: len(self._queues[name]))
+        self._dequeue(name, next(reversed(self._queues[name])), admitted=False)
 
-    def _answer(self, name: str, ticket: asyncio.Future[bool], *, placed: bool) -> None:
-        # Put back last, so that tenants with equal shares take turns.
-        line = self._lines.pop(name)
-        del line[ticket]
-        if line:
-            self._lines[name] = line
-        ticket.set_result(placed)
+    def _dequeue(self, name: str, waiter: asyncio.Future[bool], *, admitted: bool) -> None:
+        # The tenant moves to the end, so that tenants with equal shares take turns.
+        queue = self._queues.pop(name)
+        del queue[waiter]
+        if queue:
+            self._queues[name] = queue
+        waiter.set_result(admitted)
 
-    def _seat(self, tenant: Tenant) -> None:
+    def _take_slot(self, tenant: Tenant) -> None:
         self._admitted += 1
-        self._shares[tenant.name] += 1
+        self._slots_held[tenant.name] += 1
 
-    def _has_room(self) -> bool:
+    def _has_free_slot(self) -> bool:
         per_worker = self._per_worker
-        return self._admitted < per_worker or self._admitted < per_worker * self._workers()
+        return self._admitted < per_worker or self._admitted < per_worker * self._worker_count()

@@ -1,4 +1,4 @@
-"""Finds a request's tenant, by its key or by a header that a proxy vouches for."""
+"""This module finds a request's tenant, by its API key or by a trusted proxy's header."""
 
 from collections.abc import Mapping
 from hashlib import sha256
@@ -8,7 +8,7 @@ from gateway.config import Config
 from gateway.tenants.allowance import Allowance
 from gateway.tenants.tenant import UNLISTED, Tenant
 
-_ANYONE = Tenant()
+_ANONYMOUS = Tenant()
 
 
 def given_key(headers: Mapping[str, str]) -> str:
@@ -17,7 +17,7 @@ def given_key(headers: Mapping[str, str]) -> str:
 
 
 def fingerprint(key: str) -> bytes:
-    """Keys are compared by digest, so that the time taken says nothing about them."""
+    """Hashes an API key, so that the time that a comparison takes reveals nothing about it."""
     return sha256(key.encode(errors="replace")).digest()
 
 
@@ -26,6 +26,8 @@ def unauthorized(message: str) -> ApiError:
 
 
 class Directory:
+    """This registry holds the configured tenants, by name and by API key."""
+
     def __init__(self, config: Config) -> None:
         self._by_name: dict[str, Tenant] = {}
         self.configure(config)
@@ -41,13 +43,13 @@ class Directory:
         }
         self._by_key = {
             fingerprint(key.value): self._by_name[name]
-            for name, own in config.tenants.items()
-            for key in own.keys
+            for name, tenant in config.tenants.items()
+            for key in tenant.keys
         }
 
     def identify(self, headers: Mapping[str, str]) -> Tenant:
         if not self._by_name and not self._header:
-            return _ANYONE
+            return _ANONYMOUS
         if self._header and (name := headers.get(self._header)):
             return self._by_name.get(name) or Tenant(name, UNLISTED, secret=self._secret)
         if tenant := self._by_key.get(fingerprint(given_key(headers))):
@@ -55,8 +57,8 @@ class Directory:
         raise unauthorized("The API key is missing or unknown.")
 
     def _allowance(self, name: str, tokens_per_minute: int | None) -> Allowance | None:
-        """A reload must not refill a bucket."""
-        before = self._by_name.get(name, _ANYONE).allowance
+        """Keeps a tenant's bucket if its limit is the same, so a reload does not refill it."""
+        before = self._by_name.get(name, _ANONYMOUS).allowance
         if before and before.tokens_per_minute == tokens_per_minute:
             return before
         return Allowance(tokens_per_minute) if tokens_per_minute else None

@@ -1,4 +1,4 @@
-"""The sender of a request."""
+"""This module defines a tenant and its token rate limit."""
 
 import hmac
 from dataclasses import dataclass, field
@@ -11,19 +11,21 @@ UNLISTED = "(unlisted)"
 
 @dataclass(frozen=True, slots=True)
 class Tenant:
+    """A tenant is a sender of requests, with its own cache salt, priority and rate limit."""
+
     name: str = ""
-    """Empty where the gateway has no tenants."""
+    """The name is empty if the gateway has no tenants."""
     label: str = ""
-    """For metrics and logs: the name if the config lists it, since a header can say anything."""
+    """Metrics and logs show this. It is `UNLISTED` for a name that the config does not list."""
     priority: int = 1
     allowance: Allowance | None = None
     secret: bytes = field(default=b"", repr=False)
 
-    def salt(self, own: str) -> str:
-        """A client's own salt can divide its tenant's cache, but never reach another's."""
+    def salt(self, client_salt: str) -> str:
+        """Derives a cache salt. A client's salt can split its tenant's cache, but not leave it."""
         if not self.name:
-            return own
-        return hmac.digest(self.secret, ascii((self.name, own)).encode(), "sha256").hex()
+            return client_salt
+        return hmac.digest(self.secret, ascii((self.name, client_salt)).encode(), "sha256").hex()
 
     def check_rate(self, now: float) -> None:
         if self.allowance and (seconds := self.allowance.wait_seconds(now)):
@@ -32,7 +34,7 @@ class Tenant:
             raise ApiError(429, "rate_limit_exceeded", message, retry_after_seconds=seconds)
 
     def charge(self, prompt_tokens: int, now: float) -> None:
-        """Checks again, because other requests were charged while this one was counted."""
+        """Checks the rate again and spends, since other requests were charged during counting."""
         self.check_rate(now)
         self.spend(prompt_tokens, now)
 

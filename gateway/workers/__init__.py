@@ -1,1 +1,1 @@
-"""The client side of vLLM: connections, probes, discovery and KV events."""
+"""This package is the client side of vLLM: connections, probes, discovery and KV events."""

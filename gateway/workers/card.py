@@ -1,4 +1,4 @@
-"""What a worker says it serves."""
+"""This module reads which model a worker serves from its `GET /v1/models`."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ class _Listing(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Card:
-    """One base model. It may go by several names, and carry LoRA adapters."""
+    """A model card describes one base model, with all its served names and LoRA adapters."""
 
     name: str
     root: str

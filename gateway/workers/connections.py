@@ -1,4 +1,4 @@
-"""The connection pools to the workers."""
+"""This module makes the gateway's HTTP calls to workers."""
 
 import io
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ def _session(**pooling: Any) -> aiohttp.ClientSession:
 
 
 class Access:
-    """What a worker asks of its callers. A reload replaces it, and open requests go on."""
+    """These are the key, TLS context and timeout for calls. A config reload replaces them."""
 
     def __init__(self, config: Config) -> None:
         key = config.worker_key
@@ -35,6 +35,8 @@ class Access:
 
 
 class Connections:
+    """This class owns the connection pools to all workers. Probes have their own pool."""
+
     def __init__(self, config: Config) -> None:
         self.access = Access(config)
         self._pooled = _session(keepalive_timeout=IDLE_SECONDS)
@@ -50,7 +52,7 @@ class Connections:
         fresh: bool = False,
         method: str = "POST",
     ) -> aiohttp.ClientResponse:
-        """Returns when the reply's headers have come. The caller releases the reply."""
+        """Sends a request and returns once the headers arrive. The caller releases the reply."""
         session = self._fresh if fresh else self._pooled
         return await session.request(
             method,
@@ -66,7 +68,7 @@ class Connections:
         return await self._call("GET", url, None, PROBE_SECONDS)
 
     async def post(self, url: str, body: bytes, seconds: float) -> bytes:
-        """A call of the gateway's own. Raises aiohttp.ClientError or TimeoutError."""
+        """Posts the gateway's own request. Raises aiohttp.ClientError or TimeoutError."""
         return await self._call("POST", url, body, seconds)
 
     async def _call(self, method: str, url: str, body: bytes | None, seconds: float) -> bytes:
@@ -88,7 +90,7 @@ class Connections:
 
 
 def describe_failure(error: Exception) -> str:
-    """Words for a log or an error message. aiohttp's own can quote headers, and so keys."""
+    """Describes a failed call safely. aiohttp's own messages can quote headers, and so keys."""
     if isinstance(error, aiohttp.ClientResponseError):
         return f"{error.request_info.url.path} answered {error.status}"
     if isinstance(error, aiohttp.ClientSSLError):

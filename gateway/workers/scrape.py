@@ -1,4 +1,4 @@
-"""Reads a worker's load and cache size from its Prometheus page."""
+"""This module reads a worker's load and KV cache size from its `/metrics` page."""
 
 import math
 import re
@@ -25,13 +25,13 @@ _Series = defaultdict[str, list[Sample]]
 
 @dataclass(frozen=True)
 class Scrape:
-    """None is unknown."""
+    """A scrape holds the values from one read of `/metrics`. None means unknown."""
 
     capacity: Capacity = field(default_factory=Capacity)
     load: WorkerLoad | None = None
     started_at: float | None = None
     processed_tokens: int | None = None
-    """Prompt and generated tokens so far. It stands still while a worker makes no progress."""
+    """This counts prompt and generated tokens. It stops growing when a worker stalls."""
 
 
 def parse_scrape(page: str) -> Scrape:
@@ -46,7 +46,7 @@ def parse_scrape(page: str) -> Scrape:
             if engine.isdecimal():
                 engines[int(engine)][name].append(sample)
     load, started = _load(series), series["process_start_time_seconds"]
-    # A server's header names a rank by its place among that server's own engines.
+    # `X-data-parallel-rank` is an index into this server's engines, not the `engine` label.
     ranks = tuple(filter(None, (_load(engines[number]) for number in sorted(engines))))
     return Scrape(
         capacity=_capacity(series["cache_config_info"], max(1, len(engines))),
@@ -58,7 +58,7 @@ def parse_scrape(page: str) -> Scrape:
 
 @lru_cache(4096)
 def _sample(series: str) -> Sample:
-    """Labels are slow to parse, and the same on every page."""
+    """Parses a series' name and labels. That is slow, and they are the same on every page."""
     (family,) = text_string_to_metric_families(f"{series} 0")
     return family.samples[0]
 

@@ -1,4 +1,4 @@
-"""What the gateway knows about one worker."""
+"""This module holds the state that the gateway keeps for each worker."""
 
 import asyncio
 from dataclasses import dataclass, field
@@ -11,17 +11,19 @@ BUSY_STATUSES = (429, 503)
 
 @dataclass(eq=False)
 class Worker:
+    """A worker is one vLLM server at one URL."""
+
     url: str
     fault: str | None = "not checked yet"
-    """Why its last health check or connection failed."""
+    """This says why its last health check or connection failed."""
     stalled: bool = False
     cordoned: bool = False
     card: Card | None = None
     scrape: Scrape = field(default_factory=Scrape)
     attempts: set[asyncio.Timeout] = field(default_factory=set)
-    """The deadline of each request that is open on it."""
+    """This holds the deadline of each request that is open on it."""
     chunks: int = 0
-    """How many pieces of successful replies it has sent."""
+    """This counts the chunks of successful replies that it has sent."""
     failing: bool = False
     """It has failed a request, and made no progress since."""
 
@@ -38,7 +40,7 @@ class Worker:
         return self.healthy and not self.cordoned
 
     def progress(self) -> object:
-        """Changes while it works, for any gateway. A long prefill shows only in the KV use."""
+        """Returns a value that changes while it works. A long prefill shows only in KV usage."""
         load = self.scrape.load
         return self.chunks, self.scrape.processed_tokens, load and load.kv_usage
 

@@ -1,1 +1,1 @@
-"""The status page and the replay report."""
+"""This package renders the status page and the replay report."""

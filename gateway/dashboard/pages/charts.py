@@ -1,4 +1,4 @@
-"""Turns series into what the templates draw. A chart is 100 by 100, and the page stretches it."""
+"""This module turns series into SVG paths on a 100 by 100 grid, which the page stretches."""
 
 from dataclasses import dataclass
 from math import inf
@@ -10,13 +10,15 @@ _WIDEST_GAP = 10  # a line breaks where nothing happened for longer
 
 @dataclass(frozen=True, slots=True)
 class Line:
+    """This is one series of a chart, as an SVG path."""
+
     label: str
     colour: int
     path: str
 
 
 def lines(series: dict[str, Series | None], spans: dict[str, float] | None = None) -> list[Line]:
-    """A label keeps its colour, whichever others have no data. `spans` are shares of the width."""
+    """Draws each series that has data, in a fixed colour. `spans` are shares of the width."""
     return [
         Line(label, colour, path)
         for colour, (label, values) in enumerate(series.items())
@@ -25,7 +27,7 @@ def lines(series: dict[str, Series | None], spans: dict[str, float] | None = Non
 
 
 def _path(values: Series, span: float) -> str:
-    """Each stroke starts with a level piece as wide as a point, so that a lone one shows."""
+    """Builds a path. Each stroke starts level for one point's width, so that a lone point shows."""
     step, path, last = 100 * span / len(values), [], -inf
     for number, value in enumerate(values):
         if value is not None:

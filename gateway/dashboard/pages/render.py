@@ -1,4 +1,4 @@
-"""Fills in the pages. Every value is escaped, and a page may load nothing from outside."""
+"""This module renders the HTML pages. It escapes every value, and forbids outside resources."""
 
 from base64 import b64encode
 from functools import cache
@@ -48,7 +48,7 @@ def _environment() -> Environment:
     style, script = ((folder / name).read_text("utf-8") for name in ("style.css", "status.js"))
     policy = (
         "default-src 'none'; connect-src 'self'; img-src data:; base-uri 'none'; "
-        f"form-action 'none'; style-src {_allowed(style)}; script-src {_allowed(script)}"
+        f"form-action 'none'; style-src {_csp_hash(style)}; script-src {_csp_hash(script)}"
     )
     environment.globals |= {
         "style": Markup(style),
@@ -61,5 +61,5 @@ def _environment() -> Environment:
     return environment
 
 
-def _allowed(source: str) -> str:
+def _csp_hash(source: str) -> str:
     return f"'sha256-{b64encode(sha256(source.encode()).digest()).decode()}'"

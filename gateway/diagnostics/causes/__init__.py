@@ -1,1 +1,1 @@
-"""Finds a cause for every uncached token."""
+"""This package finds a cause for every prompt token that missed the prefix cache."""

@@ -1,7 +1,7 @@
-"""Books each uncached token to one cause.
+"""This module attributes each uncached token to one cause.
 
-From its start, a prompt has: what its worker held, what another worker held, what some worker
-once held, what would be held had the prefix not changed, and new text.
+From its start, a prompt divides into tokens that its worker had cached, that another worker had
+cached, that were evicted, that would be cached had the prefix not changed, and that are new.
 """
 
 from collections.abc import Sequence
@@ -9,15 +9,17 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from budget.serving import ChatRequest
-from gateway.diagnostics.causes.fingerprint import Change, Part, first_difference
+from gateway.diagnostics.causes.fingerprint import Change, RequestPart, first_difference
+from gateway.diagnostics.causes.history import Comparison, RequestHistory
 from gateway.diagnostics.causes.recent import SeenBlocks
-from gateway.diagnostics.causes.turns import Comparison, Turns
 from router import BLOCK_TOKENS, Prefix
 
 _SEEN_BLOCKS = 1 << 17
 
 
 class Cause(StrEnum):
+    """A cause says why tokens missed the cache. The values are metric labels."""
+
     NEW_TEXT = "new_text"
     BUDGET_STEP = "budget_step"
     EVICTION = "eviction"
@@ -28,10 +30,10 @@ class Cause(StrEnum):
 
 @dataclass(slots=True, kw_only=True)
 class Sent:
-    """One prompt, and what became of it."""
+    """This is a served prompt with its cache result, as the diagnoser needs it."""
 
     request: ChatRequest | None
-    """The chat request before any cut and without moved lines. None for a plain prompt."""
+    """This is the chat request before cuts, without moved lines. It is None for a plain prompt."""
     has_moved_lines: bool
     prefix: Prefix
     arrived_at: float
@@ -39,81 +41,86 @@ class Sent:
     preamble_tokens: int
     uncached_tokens: int
     elsewhere_tokens: int
-    """What another worker was believed to hold, if that was more than the chosen one."""
+    """This is the best predicted hit on another worker, if it beat the chosen worker's."""
     block_tokens: int
     """The worker caches whole blocks of this size."""
 
 
 @dataclass(slots=True)
 class Diagnosis:
+    """A diagnosis divides one request's uncached tokens among their causes."""
+
     causes: dict[Cause, int]
-    """Adds up to the uncached tokens."""
     changes: Sequence[Change] = ()
 
 
 @dataclass(slots=True)
-class _Break:
+class _PrefixBreak:
     cause: Cause
     reusable_tokens: int
     changes: Sequence[Change] = ()
 
 
 class Diagnoser:
-    """For one thread. It keeps hashes and tool names, and no other text."""
+    """The diagnoser compares prompts with earlier ones, on one thread. It keeps no prompt text."""
 
     def __init__(self) -> None:
         self._seen = SeenBlocks(_SEEN_BLOCKS)
-        self._turns = Turns()
+        self._history = RequestHistory()
 
-    def diagnose(self, sent: Sent) -> Diagnosis:
-        prefix, tokens, broken = sent.prefix, sent.prefix.tokens, None
-        links = self._seen.add(prefix.block_hashes, sent.arrived_at)
-        seen = (links - 1) * BLOCK_TOKENS
-        if sent.request:
-            comparison = self._turns.add(sent.request, prefix, sent.original_tokens, links)
+    def diagnose(self, served: Sent) -> Diagnosis:
+        prefix, tokens, broken = served.prefix, served.prefix.tokens, None
+        blocks = self._seen.add(prefix.block_hashes, served.arrived_at)
+        seen = (blocks - 1) * BLOCK_TOKENS
+        if served.request:
+            comparison = self._history.add(served.request, prefix, served.original_tokens, blocks)
             if comparison.before and comparison.extends:
                 seen = max(seen, comparison.before.tokens)
             else:
-                broken = _explain(comparison, sent)
-        # A worker always computes the last token, and so the block that it stands in.
-        seen = min(seen, tokens - 1) // sent.block_tokens * sent.block_tokens
-        cached = max(0, tokens - sent.uncached_tokens)
-        held = max(cached, min(sent.elsewhere_tokens, tokens))
+                broken = _explain(comparison, served)
+        # A worker always computes the last token, and so the whole block that holds it.
+        seen = min(seen, tokens - 1) // served.block_tokens * served.block_tokens
+        cached = max(0, tokens - served.uncached_tokens)
+        held = max(cached, min(served.elsewhere_tokens, tokens))
         once_held = max(held, seen)
         lost = max(0, min(broken.reusable_tokens, tokens) - once_held) if broken else 0
         causes = {
             Cause.ROUTED_ELSEWHERE: held - cached,
             Cause.EVICTION: once_held - held,
-            Cause.NEW_TEXT: sent.uncached_tokens - (once_held - cached) - lost,
+            Cause.NEW_TEXT: served.uncached_tokens - (once_held - cached) - lost,
         }
         if broken and lost:
             return Diagnosis({**causes, broken.cause: lost}, broken.changes)
         return Diagnosis(causes)
 
 
-def _explain(comparison: Comparison, sent: Sent) -> _Break | None:
-    """Why the prompt does not extend an earlier one, and how much of it is not new."""
-    turn, before = comparison.turn, comparison.before
+def _explain(comparison: Comparison, served: Sent) -> _PrefixBreak | None:
+    """Finds why a prompt does not extend an earlier one, and how many of its tokens are not new."""
+    current, before = comparison.current, comparison.before
     if before is None:
-        changes = turn.preamble.changes_from(comparison.sibling) if comparison.sibling else []
-        return _Break(Cause.CLIENT_CHANGE, sent.preamble_tokens, changes) if changes else None
-    growth = max(0, turn.original_tokens - before.original_tokens)
+        changes = current.preamble.changes_from(comparison.sibling) if comparison.sibling else []
+        return (
+            _PrefixBreak(Cause.CLIENT_CHANGE, served.preamble_tokens, changes) if changes else None
+        )
+    growth = max(0, current.original_tokens - before.original_tokens)
     # Where old text has shrunk, the growth understates the new text.
     new_tokens = max(
-        growth, int((turn.original_tokens - sent.preamble_tokens) * comparison.new_share)
+        growth, int((current.original_tokens - served.preamble_tokens) * comparison.new_share)
     )
-    stepped = turn.original_tokens - turn.tokens != before.original_tokens - before.tokens
-    changes = turn.preamble.changes_from(before.preamble)
+    stepped = current.original_tokens - current.tokens != before.original_tokens - before.tokens
+    changes = current.preamble.changes_from(before.preamble)
     if stepped:  # many templates ignore these two, so the step is the surer cause
-        changes = [c for c in changes if c.part not in (Part.DOCUMENTS, Part.OPTIONS)]
+        changes = [c for c in changes if c.part not in (RequestPart.DOCUMENTS, RequestPart.OPTIONS)]
     if changes:
-        return _Break(Cause.CLIENT_CHANGE, turn.tokens - growth, changes)
-    same = first_difference(turn.messages, before.messages)
+        return _PrefixBreak(Cause.CLIENT_CHANGE, current.tokens - growth, changes)
+    same = first_difference(current.messages, before.messages)
     if same < len(before.messages):
-        where = f"messages[{same + turn.preamble.system_messages}]"
-        return _Break(Cause.CLIENT_CHANGE, turn.tokens - new_tokens, [Change(Part.MESSAGE, where)])
+        where = f"messages[{same + current.preamble.system_messages}]"
+        return _PrefixBreak(
+            Cause.CLIENT_CHANGE, current.tokens - new_tokens, [Change(RequestPart.MESSAGE, where)]
+        )
     if stepped:
-        return _Break(Cause.BUDGET_STEP, turn.tokens - growth)
+        return _PrefixBreak(Cause.BUDGET_STEP, current.tokens - growth)
     # A moved line ends each prompt, and the next one does not repeat it.
-    slack = 2 * BLOCK_TOKENS if sent.has_moved_lines else 0
-    return _Break(Cause.TEMPLATE_REWRITE, turn.tokens - new_tokens - slack)
+    slack = 2 * BLOCK_TOKENS if served.has_moved_lines else 0
+    return _PrefixBreak(Cause.TEMPLATE_REWRITE, current.tokens - new_tokens - slack)

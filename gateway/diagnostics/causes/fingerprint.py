@@ -1,4 +1,4 @@
-"""A request reduced to keyed hashes: enough to say what differs, and none of its text."""
+"""This module reduces a request's preamble to keyed hashes, which show what changed in it."""
 
 import json
 from array import array
@@ -17,7 +17,9 @@ _MAX_LINES = 4096  # the rest of a system prompt counts as its last line
 _ALIKE_SHARE = 0.8
 
 
-class Part(StrEnum):
+class RequestPart(StrEnum):
+    """Each member is a part of a request that a client can change between turns."""
+
     TOOL_ORDER = "tool_order"
     TOOL = "tool"
     SYSTEM = "system"
@@ -28,9 +30,9 @@ class Part(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """Something that a client changed in what it had sent before."""
+    """This is a change that a client made to a prefix that it had sent before."""
 
-    part: Part
+    part: RequestPart
     where: str
 
 
@@ -43,19 +45,17 @@ def encoded(values: list[Any]) -> list[bytes]:
 
 def preamble_parts(request: ChatRequest) -> list[bytes]:
     messages = request["messages"]
-    system, options = (
-        messages[: system_message_count(messages)],
-        [request.get(key) for key in _OPTIONS],
-    )
+    system = messages[: system_message_count(messages)]
+    options = [request.get(key) for key in _OPTIONS]
     return encoded([request.get("tools"), system, request.get("documents"), options])
 
 
 @dataclass(frozen=True, slots=True)
 class Preamble:
-    """All that a template may write before the conversation. Many requests share one."""
+    """A preamble is all that a template may write before the conversation, kept as hashes."""
 
-    name: int
-    """A hash of it all."""
+    digest: int
+    """This is the hash of the whole preamble."""
     tools: tuple[tuple[str, int], ...]
     system_messages: int
     lines: "array[int]"
@@ -64,12 +64,12 @@ class Preamble:
     options: int
 
     @classmethod
-    def of(cls, name: int, request: ChatRequest, parts: list[bytes], seed: int) -> Self:
+    def of(cls, digest: int, request: ChatRequest, parts: list[bytes], seed: int) -> Self:
         tools, messages = request.get("tools") or [], request["messages"]
         system = messages[: system_message_count(messages)]
         lines = "\n".join(map(text_of, system)).encode(errors="replace").split(b"\n", _MAX_LINES)
         return cls(
-            name=name,
+            digest=digest,
             tools=tuple(
                 (tool_name(tool)[:MAX_NAME_CHARS], xxh3_64_intdigest(data, seed))
                 for tool, data in zip(tools, encoded(tools), strict=True)
@@ -86,8 +86,8 @@ class Preamble:
         return 500 + 220 * len(self.tools) + 12 * len(self.lines)
 
     @property
-    def family(self) -> tuple[int, ...]:
-        """Equal for preambles that differ only in the tools' order or inside short lines."""
+    def similarity_key(self) -> tuple[int, ...]:
+        """Returns a key that ignores the order of the tools and the text of short lines."""
         longest = self.lines[self.line_chars.index(max(self.line_chars))]
         tools = sum(digest for _, digest in self.tools)
         return len(self.lines), longest, tools, self.documents, self.options
@@ -101,15 +101,15 @@ class Preamble:
         changes = []
         if self.lines != old.lines:
             line = first_difference(self.lines, old.lines) + 1
-            changes.append(Change(Part.SYSTEM, f"line {line} of the system prompt"))
+            changes.append(Change(RequestPart.SYSTEM, f"line {line} of the system prompt"))
         if altered := set(self.tools) ^ set(old.tools):
-            changes.append(Change(Part.TOOL, f"the tool “{min(altered)[0]}”"))
+            changes.append(Change(RequestPart.TOOL, f"the tool “{min(altered)[0]}”"))
         elif self.tools != old.tools:
-            changes.append(Change(Part.TOOL_ORDER, "the order of the tools"))
+            changes.append(Change(RequestPart.TOOL_ORDER, "the order of the tools"))
         if self.documents != old.documents:
-            changes.append(Change(Part.DOCUMENTS, "the documents"))
+            changes.append(Change(RequestPart.DOCUMENTS, "the documents"))
         if self.options != old.options:
-            changes.append(Change(Part.OPTIONS, "one of " + ", ".join(_OPTIONS)))
+            changes.append(Change(RequestPart.OPTIONS, "one of " + ", ".join(_OPTIONS)))
         return changes
 
 

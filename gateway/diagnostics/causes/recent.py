@@ -1,4 +1,4 @@
-"""What has been seen lately, within a bound. Each store drops its older half when it fills."""
+"""This module has two bounded caches. Each drops its older generation when the newer fills."""
 
 from bisect import bisect_left
 from collections.abc import Hashable, Sequence
@@ -8,15 +8,15 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 
-class Recent(Generic[T]):
-    """Each value stands under several keys."""
+class GenerationalCache(Generic[T]):
+    """This cache is bounded in bytes, and stores each value under several keys."""
 
     def __init__(self, max_bytes: int) -> None:
         self._half_bytes = max_bytes // 2
         self._young: dict[Hashable, T] = {}
         self._old: dict[Hashable, T] = {}
         self._young_bytes = 0
-        self._paid: set[int] = set()
+        self._counted_parts: set[int] = set()
 
     def get(self, key: Hashable) -> T | None:
         return self._young.get(key) or self._old.get(key)
@@ -24,15 +24,15 @@ class Recent(Generic[T]):
     def put(
         self, keys: Sequence[Hashable], value: T, size_bytes: int, shared: tuple[int, int] = (0, 0)
     ) -> None:
-        """`shared` is the name and the size of a part that many values hold. It counts once."""
+        """Stores a value. `shared` is the hash and size of a common part, which counts once."""
         part, part_bytes = shared
         if size_bytes + part_bytes > self._half_bytes:
             return
-        self._young_bytes += size_bytes if part in self._paid else size_bytes + part_bytes
+        self._young_bytes += size_bytes if part in self._counted_parts else size_bytes + part_bytes
         if self._young_bytes > self._half_bytes:
-            self._old, self._young, self._paid = self._young, {}, set()
+            self._old, self._young, self._counted_parts = self._young, {}, set()
             self._young_bytes = size_bytes + part_bytes
-        self._paid.add(part)
+        self._counted_parts.add(part)
         for key in keys:
             self._young[key] = value
 
@@ -45,23 +45,23 @@ class Recent(Generic[T]):
 
 
 class SeenBlocks:
-    """Stands for one cache that every worker shares and that is far larger than theirs."""
+    """This remembers recent block hashes, as one very large cache for all workers would."""
 
     def __init__(self, max_blocks: int) -> None:
         self._half_blocks = max_blocks // 2
         self._young: dict[int, float] = {}
         self._old: dict[int, float] = {}
 
-    def add(self, chain: list[int], arrived_at: float) -> int:
-        """Takes in a chain of block hashes, and says how many of its links had arrived before.
+    def add(self, hashes: list[int], arrived_at: float) -> int:
+        """Adds a prompt's block hashes, and returns how many leading ones had arrived before.
 
         Replies end in any order, so a block that is known may have come with a later request.
         """
         if len(self._young) >= self._half_blocks:
             self._old, self._young = self._young, {}
         young, old = self._young, self._old
-        links = bisect_left(chain, True, key=lambda digest: young.get(digest, inf) >= arrived_at)
-        young.update(dict.fromkeys(chain[links:], arrived_at))
-        if links < len(chain) and chain[links] in old:
-            return bisect_left(chain, True, links, key=lambda d: old.get(d, inf) >= arrived_at)
-        return links
+        seen = bisect_left(hashes, True, key=lambda h: young.get(h, inf) >= arrived_at)
+        young.update(dict.fromkeys(hashes[seen:], arrived_at))
+        if seen < len(hashes) and hashes[seen] in old:
+            return bisect_left(hashes, True, seen, key=lambda h: old.get(h, inf) >= arrived_at)
+        return seen

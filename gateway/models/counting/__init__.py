@@ -1,4 +1,4 @@
-"""Chooses how each model is counted: here where that is exact, and else through its workers."""
+"""This package counts a model's tokens: locally where that is exact, or else on its workers."""
 
 from gateway.models.counting.counting import AnyCounter, Counting
 from gateway.models.counting.parity import Parity, check_parity

@@ -1,4 +1,4 @@
-"""What is known about whether a model's workers render prompts as the gateway does."""
+"""This module tracks whether a model's workers tokenize prompts as the gateway does."""
 
 import time
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ CLOCK_SKEW_SECONDS = 2
 
 @dataclass(frozen=True, slots=True)
 class _RareDifference:
-    """A rare kind of request that a worker renders otherwise, for as long as its process runs."""
+    """A worker tokenized a served request differently. This holds until the worker restarts."""
 
     worker: Worker
     started_at: float | None
@@ -21,12 +21,14 @@ class _RareDifference:
 
 
 class Agreement:
+    """This monitor runs parity checks against one model's workers, and keeps the latest result."""
+
     def __init__(self, connections: Connections) -> None:
         self.parity = Parity(False, False, "no worker has been asked yet")
         self._connections = connections
-        self._witness: Worker | None = None
+        self._reference: Worker | None = None
         self._rare: _RareDifference | None = None
-        self._checked_step = 0
+        self._checked_quarter = 0
 
     @property
     def difference(self) -> str | None:
@@ -35,35 +37,35 @@ class Agreement:
         return self.parity.detail if self.parity.answered and not self.parity.equal else None
 
     @property
-    def dated(self) -> bool:
+    def prints_date(self) -> bool:
         tokenizer = self.parity.tokenizer
         return self.parity.equal and tokenizer is not None and tokenizer.prints_date
 
     @property
-    def date_in_doubt(self) -> bool:
-        """A worker shows its date, not its time, so any quarter hour could be its midnight."""
-        return self.dated and _step(CLOCK_SKEW_SECONDS) != self._checked_step
+    def date_is_stale(self) -> bool:
+        """Says whether a quarter hour, and so maybe a worker's midnight, passed since the check."""
+        return self.prints_date and _quarter_hour(CLOCK_SKEW_SECONDS) != self._checked_quarter
 
     async def check(self, tokenizer: ChatTokenizer | None, workers: list[Worker]) -> None:
-        """Asks the worker that was asked before, while it is among `workers`."""
+        """Checks parity against one of `workers`: the same one as last time, if possible."""
         if (known := self._rare) and (
             known.worker not in workers or known.worker.scrape.started_at != known.started_at
         ):
             self._rare = None
-        worker = self._witness if self._witness in workers else workers[0]
-        step = _step(-CLOCK_SKEW_SECONDS)
+        worker = self._reference if self._reference in workers else workers[0]
+        quarter = _quarter_hour(-CLOCK_SKEW_SECONDS)
         parity = await check_parity(tokenizer, self._connections, worker.url)
         if parity.answered:
-            self.parity, self._witness, self._checked_step = parity, worker, step
+            self.parity, self._reference, self._checked_quarter = parity, worker, quarter
             return
-        self._witness = workers[(workers.index(worker) + 1) % len(workers)]
+        self._reference = workers[(workers.index(worker) + 1) % len(workers)]
         if not self.parity.answered:
             self.parity = parity
 
-    async def look_into(
+    async def investigate(
         self, tokenizer: ChatTokenizer, worker: Worker, request: ChatRequest
     ) -> None:
-        """The common requests may agree where a rarer one does not, so try that one too."""
+        """Checks parity on the probe requests, and then on a request that was miscounted."""
         await self.check(tokenizer, [worker])
         if self.parity.equal:
             served = {"a request that was served": request}
@@ -72,5 +74,5 @@ class Agreement:
                 self._rare = _RareDifference(worker, worker.scrape.started_at, rare.detail)
 
 
-def _step(ahead_seconds: float) -> int:
+def _quarter_hour(ahead_seconds: float) -> int:
     return int(time.time() + ahead_seconds) // (60 * ZONE_STEP_MINUTES)

@@ -1,4 +1,4 @@
-"""How one model is counted, kept in step with what its workers do."""
+"""This module chooses between the local tokenizer and the workers' `/tokenize` for a model."""
 
 import asyncio
 import time
@@ -21,14 +21,17 @@ from gateway.workers.worker import Worker
 AnyCounter = ChatTokenizer | WorkerCounter
 
 LOADING = "its tokenizer is still loading"
-LOAD_PATIENCE_SECONDS = 120
+LOAD_WAIT_SECONDS = 120
 RELOAD_SECONDS = 30
 RETRY_SECONDS = 1
 CHECK_SECONDS = 60
 
 
 class Counting:
-    """`workers` is the model's own table, by URL, and is read afresh each time."""
+    """This class loads a model's tokenizer, checks it against the workers, and supplies counters.
+
+    `workers` is the model's own table of workers by URL, and is read afresh on each use.
+    """
 
     def __init__(
         self,
@@ -40,21 +43,21 @@ class Counting:
         connections: Connections,
     ) -> None:
         self.problem: str | None = LOADING
-        """Why the model cannot be counted at all."""
+        """This says why the model's tokens cannot be counted at all."""
         self._name, self._source, self._config = name, config.tokenizer or root, config
         self._key = tokenizer_key(self._source, config)
         self._workers, self._tokenizers, self._connections = workers, tokenizers, connections
         self._tokenizer: ChatTokenizer | None = None
         self._load_problem = LOADING
         self._estimate: TokenEstimator | None = None
-        self._agreement = Agreement(connections)
+        self._monitor = Agreement(connections)
         self._drift = Drift(config.media_tokens)
         self._miscount: Miscount | None = None
         self._wake = asyncio.Event()
 
     @property
     def window(self) -> int | None:
-        """The context length that the model's own files state."""
+        """Returns the context length that the model's own files state."""
         return self._tokenizer.window if self._tokenizer else None
 
     @property
@@ -62,37 +65,37 @@ class Counting:
         return self._tokenizer is not None
 
     def follows(self, root: str, config: ModelConfig) -> bool:
-        """Whether these settings count as the ones in use do."""
+        """Says whether these settings give the same counts as those in use."""
         return tokenizer_key(config.tokenizer or root, config) == self._key
 
     def counter(self, salt: str) -> AnyCounter:
-        """For one request, once `problem` is None. Salts share nothing that is remembered."""
-        agreement = self._agreement
+        """Returns one request's counter, once `problem` is None. Salts share no cached counts."""
+        monitor = self._monitor
         local = self._tokenizer.scoped(salt) if self._tokenizer else None
-        if local and not agreement.difference and not agreement.date_in_doubt:
+        if local and not monitor.difference and not monitor.date_is_stale:
             return local
-        sizer = local or self._estimate
-        assert sizer is not None
-        scope = (local or hash(salt), hash(agreement.parity.theirs))
+        estimator = local or self._estimate
+        assert estimator is not None
+        scope = (local or hash(salt), hash(monitor.parity.worker_ids))
         media_tokens = self._config.media_tokens
-        return WorkerCounter(scope, sizer, media_tokens, self._live(), self._connections)
+        return WorkerCounter(scope, estimator, media_tokens, self._healthy(), self._connections)
 
     def observe(self, worker: str, fitted: Fitted, reported_tokens: int) -> None:
-        """Takes the prompt tokens that a worker reported for a request which it served."""
-        miscount = self._drift.note(worker, fitted, reported_tokens)
+        """Compares the gateway's count with the prompt tokens that a worker reported."""
+        miscount = self._drift.observe(worker, fitted, reported_tokens)
         if miscount and not self._why_through_workers:
             self._miscount = miscount
             self._wake.set()
 
     def status(self) -> dict[str, Any]:
-        why, parity = self._why_through_workers, self._agreement.parity
-        doubt = None if parity.answered else parity.detail
+        why, parity = self._why_through_workers, self._monitor.parity
+        unverified = None if parity.answered else parity.detail
         if drift := self._drift.latest_tokens:
-            doubt = f"the latest reply's usage was {drift:+} tokens from the count"
+            unverified = f"the latest reply's usage was {drift:+} tokens from the count"
         return {
             "method": None if self.problem else "worker" if why else "local",
-            "verified": not (self.problem or doubt),
-            "reason": self.problem or "; ".join(filter(None, (why, doubt))) or None,
+            "verified": not (self.problem or unverified),
+            "reason": self.problem or "; ".join(filter(None, (why, unverified))) or None,
             "media_tokens": self._config.media_tokens,
             "observed_media_tokens": self._drift.observed_media_tokens,
         }
@@ -101,7 +104,7 @@ class Counting:
         """Runs until it is cancelled, and calls back after each check."""
         async with asyncio.TaskGroup() as group:
             group.create_task(self._load())
-            await self._pause(LOAD_PATIENCE_SECONDS)
+            await self._pause(LOAD_WAIT_SECONDS)
             method = None
             while True:
                 await self._check()
@@ -113,13 +116,13 @@ class Counting:
 
     @property
     def _why_through_workers(self) -> str | None:
-        return self._agreement.difference if self._tokenizer else self._load_problem
+        return self._monitor.difference if self._tokenizer else self._load_problem
 
-    def _live(self) -> list[Worker]:
+    def _healthy(self) -> list[Worker]:
         return [worker for worker in self._workers.values() if worker.healthy]
 
     async def _load(self) -> None:
-        """Tries until it succeeds: a hub or a volume may come back."""
+        """Loads the tokenizer, and retries until it succeeds: a hub or a volume may come back."""
         while not self._tokenizer:
             try:
                 self._tokenizer = await self._tokenizers.load(self._source, self._config)
@@ -129,20 +132,20 @@ class Counting:
             await asyncio.sleep(0 if self._tokenizer else RELOAD_SECONDS)
 
     async def _check(self) -> None:
-        agreement, tokenizer, live = self._agreement, self._tokenizer, self._live()
+        monitor, tokenizer, healthy = self._monitor, self._tokenizer, self._healthy()
         miscount, self._miscount = self._miscount, None
         if tokenizer and miscount and (suspect := self._workers.get(miscount.worker)):
-            await agreement.look_into(tokenizer, suspect, miscount.request)
-        elif live:
-            await agreement.check(tokenizer, live)
-        if agreement.parity.equal:
-            self._tokenizer = agreement.parity.tokenizer
-        if live and not (tokenizer or self._estimate):
-            await self._calibrate(live[0])
+            await monitor.investigate(tokenizer, suspect, miscount.request)
+        elif healthy:
+            await monitor.check(tokenizer, healthy)
+        if monitor.parity.equal:
+            self._tokenizer = monitor.parity.tokenizer
+        if healthy and not (tokenizer or self._estimate):
+            await self._calibrate(healthy[0])
         self.problem = None
         if not (tokenizer or self._estimate):
             advice = "name a hub model or a folder with --tokenizer"
-            self.problem = f"{self._load_problem}; {agreement.parity.detail}; {advice}"
+            self.problem = f"{self._load_problem}; {monitor.parity.detail}; {advice}"
 
     async def _calibrate(self, worker: Worker) -> None:
         with suppress(NoAnswerError, RefusedError):
@@ -151,10 +154,10 @@ class Counting:
             self._estimate = TokenEstimator(counts)
 
     def _seconds_to_next_check(self) -> float | None:
-        agreement = self._agreement
-        if self.problem or agreement.date_in_doubt or not self._live():
+        monitor = self._monitor
+        if self.problem or monitor.date_is_stale or not self._healthy():
             return RETRY_SECONDS
-        if agreement.parity.equal and not agreement.difference and not agreement.dated:
+        if monitor.parity.equal and not monitor.difference and not monitor.prints_date:
             return None  # every reply checks the count from here on
         return CHECK_SECONDS - (time.time() - CLOCK_SKEW_SECONDS) % CHECK_SECONDS
 

@@ -1,4 +1,4 @@
-"""Compares the token ids that are worked out here with a worker's own."""
+"""This module checks parity: whether the gateway and a worker produce the same token ids."""
 
 import asyncio
 from collections.abc import Mapping
@@ -18,18 +18,20 @@ _ZONES = tuple(
 )
 
 Ids = tuple[int, ...]
-"""Empty where the request was refused."""
+"""The ids are empty if the request was refused."""
 
 
 @dataclass(frozen=True, slots=True)
 class Parity:
+    """This is the result of one parity check."""
+
     answered: bool
-    """Whether the worker gave token ids at all."""
+    """This says whether the worker returned any token ids."""
     equal: bool
     detail: str
     tokenizer: ChatTokenizer | None = None
-    """The one that was given, in the worker's time zone if they are equal."""
-    theirs: tuple[Ids, ...] = ()
+    """This is the tokenizer that was checked, set to the worker's time zone if the ids match."""
+    worker_ids: tuple[Ids, ...] = ()
 
 
 async def check_parity(
@@ -38,17 +40,17 @@ async def check_parity(
     worker: str,
     requests: Mapping[str, ChatRequest] = PROBE_REQUESTS,
 ) -> Parity:
-    """Makes one call for each request. `requests` are keyed by what to call them in `detail`."""
+    """Tokenizes each request here and on the worker. The keys name the requests in `detail`."""
     try:
-        theirs = tuple([await _theirs(connections, worker, r) for r in requests.values()])
+        worker_ids = tuple([await _worker_ids(connections, worker, r) for r in requests.values()])
     except NoAnswerError as error:
         return Parity(False, False, f"the worker gave no token ids: {error}", tokenizer)
     if tokenizer is None:
-        return Parity(True, False, "there is no tokenizer here", None, theirs)
-    return await asyncio.to_thread(_compare, tokenizer, requests, theirs)
+        return Parity(True, False, "there is no tokenizer here", None, worker_ids)
+    return await asyncio.to_thread(_compare, tokenizer, requests, worker_ids)
 
 
-async def _theirs(connections: Connections, worker: str, request: ChatRequest) -> Ids:
+async def _worker_ids(connections: Connections, worker: str, request: ChatRequest) -> Ids:
     try:
         return tuple(await tokenize(connections, worker, chat_body(request)))
     except RefusedError:
@@ -56,30 +58,31 @@ async def _theirs(connections: Connections, worker: str, request: ChatRequest) -
 
 
 def _compare(
-    tokenizer: ChatTokenizer, requests: Mapping[str, ChatRequest], theirs: tuple[Ids, ...]
+    tokenizer: ChatTokenizer, requests: Mapping[str, ChatRequest], worker_ids: tuple[Ids, ...]
 ) -> Parity:
-    pairs = list(zip(requests.values(), theirs, strict=True))
+    pairs = list(zip(requests.values(), worker_ids, strict=True))
     for zoned in (tokenizer, *map(tokenizer.in_zone, _ZONES if tokenizer.prints_date else ())):
         # What the worker refuses is never generated from, so its count cannot be wrong.
-        if all(not ids or _ours(zoned, request) == ids for request, ids in pairs):
-            if not any(theirs):
+        if all(not ids or _local_ids(zoned, request) == ids for request, ids in pairs):
+            if not any(worker_ids):
                 return Parity(False, False, "the worker refuses to tokenize a chat", tokenizer)
-            return Parity(True, True, "the token ids are the worker's", zoned, theirs)
-    ours = [_ours(tokenizer, request) for request in requests.values()]
-    differences = (d for d in zip(requests, ours, theirs, strict=True) if d[2] and d[1] != d[2])
-    return Parity(True, False, _describe(*next(differences)), tokenizer, theirs)
+            return Parity(True, True, "the token ids are the worker's", zoned, worker_ids)
+    local_ids = [_local_ids(tokenizer, request) for request in requests.values()]
+    rows = zip(requests, local_ids, worker_ids, strict=True)
+    differences = ((name, local, ids) for name, local, ids in rows if ids and local != ids)
+    return Parity(True, False, _describe(*next(differences)), tokenizer, worker_ids)
 
 
-def _ours(tokenizer: ChatTokenizer, request: ChatRequest) -> Ids:
+def _local_ids(tokenizer: ChatTokenizer, request: ChatRequest) -> Ids:
     try:
         return tuple(tokenizer.prompt(request).ids)
     except InvalidRequestError:
         return ()
 
 
-def _describe(name: str, ours: Ids, theirs: Ids) -> str:
-    if not ours:
+def _describe(name: str, local_ids: Ids, worker_ids: Ids) -> str:
+    if not local_ids:
         return f"{name} cannot be rendered here, and can on the worker"
-    if len(ours) == len(theirs):
+    if len(local_ids) == len(worker_ids):
         return f"{name} has other token ids here than on the worker"
-    return f"{name} has {len(ours)} tokens here and {len(theirs)} on the worker"
+    return f"{name} has {len(local_ids)} tokens here and {len(worker_ids)} on the worker"

@@ -1,4 +1,4 @@
-"""A worker's `POST /tokenize`."""
+"""This module calls a worker's `POST /tokenize`."""
 
 import asyncio
 from array import array
@@ -18,11 +18,11 @@ _FIELDS = (
 
 
 class NoAnswerError(Exception):
-    """The worker is away, or has no such route."""
+    """The worker is unreachable, or has no `/tokenize` route."""
 
 
 class RefusedError(Exception):
-    """The worker finds fault with the request. The message is its own, and may quote the prompt."""
+    """The worker rejects the request. The message is the worker's, and may quote the prompt."""
 
     def __init__(self, message: str, param: str | None) -> None:
         super().__init__(message)
@@ -64,7 +64,7 @@ async def tokenize(connections: Connections, worker: str, body: bytes) -> "array
 
 
 def chat_body(request: ChatRequest, *, repeat_in_kwargs: bool = True) -> bytes:
-    """Has `/tokenize` render a checked request, free of media, as the chat route would.
+    """Builds a body that `/tokenize` renders as the chat route would. It must have no media.
 
     vLLM 0.32 reads `documents` and `reasoning_effort` only from the template's kwargs here.
     """

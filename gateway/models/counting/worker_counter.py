@@ -1,4 +1,4 @@
-"""Counts by asking a worker, for a model whose prompts cannot be rendered here."""
+"""This module counts tokens on a worker, for a model whose prompts cannot be rendered here."""
 
 import asyncio
 from array import array
@@ -32,20 +32,20 @@ from gateway.workers.worker import Worker
 
 MAX_WORKERS_TRIED = 2
 MAX_TEXT_CALLS = 8
-"""For one request. The further prompts of a batch are estimated."""
+"""One request makes at most this many calls. Further prompts of a batch are estimated."""
 
 
 @dataclass(slots=True)
 class WorkerCounter:
-    """Serves one request, from a thread: its calls wait for the event loop that made it.
+    """This counter serves one request from a thread, and calls `/tokenize` on the event loop.
 
-    Whole prompts are the worker's to count. The parts of a conversation, by which a cut is planned,
-    are sized by `count` with no call, so the calls do not grow with the conversation.
+    A worker counts whole prompts. `count` estimates the parts of a conversation locally to plan a
+    cut, so the number of calls does not grow with the conversation.
     """
 
     scope: Hashable
-    """Counters with equal scopes give equal answers, and share what is remembered about them."""
-    sizer: ChatTokenizer | TokenEstimator = field(compare=False)
+    """Counters with equal scopes give equal answers, and share cached counts."""
+    estimator: ChatTokenizer | TokenEstimator = field(compare=False)
     media_tokens: int = field(compare=False)
     workers: list[Worker] = field(compare=False)
     connections: Connections = field(compare=False)
@@ -59,28 +59,28 @@ class WorkerCounter:
 
     @property
     def merges_inline_system(self) -> bool:
-        return isinstance(self.sizer, TokenEstimator) or self.sizer.merges_inline_system
+        return isinstance(self.estimator, TokenEstimator) or self.estimator.merges_inline_system
 
     @property
     def has_estimated(self) -> bool:
         return self._text_calls > MAX_TEXT_CALLS
 
     def count(self, text: str) -> int:
-        return self.sizer.count(text)
+        return self.estimator.count(text)
 
     def prompt(self, request: ChatRequest) -> Prompt:
         request, media_parts = without_media(request, self.media_tokens)
         # A conversation keeps to one worker, in case they differ while they are being replaced.
-        task = next((m for m in request["messages"] if m["role"] == "user"), None)
-        name = xxh3_64_intdigest(msgspec.json.encode(task))
+        first_question = next((m for m in request["messages"] if m["role"] == "user"), None)
+        affinity_key = xxh3_64_intdigest(msgspec.json.encode(first_question))
         body = chat_body(request)
         try:
             try:
-                ids = self._ask(body, name)
+                ids = self._ask(body, affinity_key)
             except RefusedError as error:
                 if error.param != "chat_template":  # Mistral's tokenizers take no kwargs
                     raise
-                ids = self._ask(chat_body(request, repeat_in_kwargs=False), name)
+                ids = self._ask(chat_body(request, repeat_in_kwargs=False), affinity_key)
         except RefusedError as error:
             if not error.too_long:
                 message = f"The worker refuses this request: {str(error)[:300]}"
@@ -102,12 +102,12 @@ class WorkerCounter:
             return self._too_long(text)
 
     def _too_long(self, text: str) -> "array[int]":
-        """A worker counts only so far past its window. Such a prompt is never served uncut."""
+        """Returns placeholder ids for a prompt that a worker found too long to tokenize."""
         window = max((w.card.window or 0 for w in self.workers if w.card), default=0)
         return array("I", placeholder_ids(b"", max(self.count(text), window + 1)))
 
-    def _ask(self, body: bytes, name: int) -> "array[int]":
-        order = sorted(self.workers, key=lambda w: xxh3_64_intdigest(w.url.encode(), name))
+    def _ask(self, body: bytes, affinity_key: int) -> "array[int]":
+        order = sorted(self.workers, key=lambda w: xxh3_64_intdigest(w.url.encode(), affinity_key))
         cause = "none is up"
         for worker in order[:MAX_WORKERS_TRIED]:
             call = tokenize(self.connections, worker.url, body)

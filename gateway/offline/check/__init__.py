@@ -1,1 +1,1 @@
-"""Tries a config and its workers, for `warmgate check`."""
+"""This package checks a config and its workers, for `warmgate check`."""

@@ -1,4 +1,4 @@
-"""Finds the workers, tries them, and holds the config against what they serve."""
+"""This module finds the workers, checks each, and compares the config with what they serve."""
 
 import asyncio
 from collections import defaultdict
@@ -9,7 +9,7 @@ from budget.serving import Fitter
 from gateway.config import Config
 from gateway.models.tokenizers import Tokenizers
 from gateway.offline.check.finding import Finding, failed, ok, warning
-from gateway.offline.check.worker import WorkerTrial
+from gateway.offline.check.worker import WorkerCheck
 from gateway.workers.card import Card
 from gateway.workers.connections import Connections
 from gateway.workers.discovery.follow import sources
@@ -18,10 +18,10 @@ from gateway.workers.discovery.source import DiscoveryError, Source, Urls
 WORKERS_AT_ONCE = 32
 
 Report = tuple[str, list[Finding]]
-"""What was tried, and how it went."""
+"""A report is the name of what was checked, and the findings about it."""
 
 
-async def try_deployment(config: Config, tokenizers: Tokenizers) -> AsyncIterator[Report]:
+async def check_deployment(config: Config, tokenizers: Tokenizers) -> AsyncIterator[Report]:
     urls = dict.fromkeys(config.workers)
     for source in sources(config.discovery):
         found, finding = await _look_up(source)
@@ -33,8 +33,8 @@ async def try_deployment(config: Config, tokenizers: Tokenizers) -> AsyncIterato
     try:
         for start in range(0, len(listed), WORKERS_AT_ONCE):
             batch = listed[start : start + WORKERS_AT_ONCE]
-            trials = (WorkerTrial(url, config, connections, tokenizers).run() for url in batch)
-            for url, (card, findings) in zip(batch, await asyncio.gather(*trials), strict=True):
+            checks = (WorkerCheck(url, config, connections, tokenizers).run() for url in batch)
+            for url, (card, findings) in zip(batch, await asyncio.gather(*checks), strict=True):
                 if card:
                     cards[card.name].append(card)
                 yield url, findings

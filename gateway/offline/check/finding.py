@@ -1,10 +1,12 @@
-"""One line of the report."""
+"""This module defines the findings that `warmgate check` prints."""
 
 from dataclasses import dataclass
 from enum import StrEnum
 
 
 class Level(StrEnum):
+    """A level says how serious a finding is."""
+
     OK = "ok"
     WARNING = "warning"
     """The gateway would serve, but less well than it could."""
@@ -13,6 +15,8 @@ class Level(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """A finding is the result of one check, and one line of the report."""
+
     level: Level
     text: str
 

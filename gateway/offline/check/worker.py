@@ -1,4 +1,4 @@
-"""Tries one worker. It generates three tokens in all, so a worker in service can be tried."""
+"""This module checks one worker. It generates only three tokens, so it is safe in production."""
 
 import asyncio
 from contextlib import suppress
@@ -26,7 +26,9 @@ _TOOL = {"type": "function", "function": {"name": "now", "parameters": {"type": 
 
 
 @dataclass(frozen=True)
-class WorkerTrial:
+class WorkerCheck:
+    """This checks a worker's health, tokenizer, metrics, prefix cache, tools and KV events."""
+
     url: str
     config: Config
     connections: Connections

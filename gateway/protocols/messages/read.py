@@ -1,18 +1,18 @@
-"""Reads a Messages request as the chat request that vLLM makes of it."""
+"""This module converts an Anthropic Messages request to the chat request that vLLM makes of it."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from budget.serving import BILLING_HEADER, Json, must_be, optional, required
 from gateway.protocols.translation import (
+    STRUCTURED_OUTPUT,
     TOP_LEVEL,
-    WANTS_DATA,
     Translation,
     as_json,
     chat_call,
     chat_tool,
-    each,
     named_choice,
+    read_each,
 )
 
 TOOL_CHANGES = ("tool_addition", "tool_removal")
@@ -23,10 +23,10 @@ _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 def read_messages(
     fields: Mapping[str, Any], *, merge_system: bool, effort: str | None
 ) -> Translation:
-    """`merge_system` moves later system messages into the first; a given `effort` wins."""
+    """Translates a request. `merge_system` joins the system messages; a given `effort` wins."""
     reader = _Reader(merge_system)
     reader.system(fields.get("system"))
-    each(fields.get("messages"), "messages", reader.message)
+    read_each(fields.get("messages"), "messages", reader.message)
     translation = reader.finish()
     output = optional(fields, "output_config", dict) or {}
     translation.set(
@@ -34,7 +34,7 @@ def read_messages(
         tools=_tools(fields, reader.tool_changes) or None,
         tool_choice=_tool_choice(optional(fields, "tool_choice", dict) or {}),
         max_tokens=fields.get("max_tokens"),
-        response_format=WANTS_DATA if output.get("format") else None,
+        response_format=STRUCTURED_OUTPUT if output.get("format") else None,
         reasoning_effort=effort or optional(output, "effort", str, "output_config."),
         chat_template_kwargs=fields.get("chat_template_kwargs"),
     )
@@ -53,14 +53,14 @@ class _Reader:
         self._merge_system = merge_system
         self._out = Translation("text")
         self._system: list[Json] = []
-        self._head = self._out.add({"role": "system", "content": ""}, TOP_LEVEL)
+        self._first_system = self._out.add({"role": "system", "content": ""}, TOP_LEVEL)
 
     def system(self, system: object) -> None:
         if isinstance(system, str):
-            self._head.message["content"] = system
+            self._first_system.message["content"] = system
         elif system is not None:
-            self._head.parts = self._instructions(system, "system")
-            self._head.message["content"] = _text(self._head.parts)
+            self._first_system.parts = self._instructions(system, "system")
+            self._first_system.message["content"] = _text(self._first_system.parts)
 
     def message(self, index: int, message: Json) -> None:
         role, content = message.get("role"), message.get("content")
@@ -74,12 +74,12 @@ class _Reader:
         else:
             _Blocks(self._out, index, role).read(content)
         if len(self._out.sources) == made:
-            self._out.silent.append(index)
-        self._out.mark(message, made)
+            self._out.unrendered.append(index)
+        self._out.copy_pool_mark(message, made)
 
     def finish(self) -> Translation:
-        self._head.message["content"] += _text(self._system)
-        if not self._head.message["content"]:
+        self._first_system.message["content"] += _text(self._system)
+        if not self._first_system.message["content"]:
             del self._out.request["messages"][0]
         return self._out
 
@@ -102,12 +102,12 @@ class _Reader:
                 if text and not text.startswith(BILLING_HEADER):
                     texts.append(block)
 
-        each(blocks, param, read)
+        read_each(blocks, param, read)
         return texts
 
 
 class _Blocks:
-    """One message's blocks. Its tool results become messages of their own, ahead of the rest."""
+    """This reads one message's blocks. Tool results become messages of their own, placed first."""
 
     def __init__(self, out: Translation, index: int, role: str) -> None:
         self._out, self._index, self._role = out, index, role
@@ -117,7 +117,7 @@ class _Blocks:
         self._others: list[Json] = []
 
     def read(self, blocks: object) -> None:
-        each(blocks, ".content", self._block)
+        read_each(blocks, ".content", self._block)
         content = self._content
         if len(content) == 1 and content[0]["type"] == "text":
             self._message["content"] = content[0]["text"]
@@ -155,7 +155,7 @@ class _Blocks:
             found.get(optional(item, "type", str, ".") or "", []).append(item)
 
         if not isinstance(content, str):
-            each(content, ".content", sort)
+            read_each(content, ".content", sort)
             content = "\n".join([item.get("text") or "" for item in found["text"]])
         parts = found["text"]
         if references := [item for item in found["tool_reference"] if _referred(item)]:
@@ -166,7 +166,7 @@ class _Blocks:
         call_id = optional(block, "tool_use_id", str, ".") or ""
         result = {"role": "tool", "tool_call_id": call_id, "content": content}
         self._out.add(result, self._index, parts).others = [block]
-        self._out.mark(block, -1)
+        self._out.copy_pool_mark(block, -1)
         if images := found["image"]:
             shown = [_image(image.get("source") or {}) for image in images]
             self._out.add({"role": "user", "content": shown}, self._index, images)
@@ -179,7 +179,7 @@ def _part(kind: str, block: Json) -> Json | None:
         return _image(source)
     if kind == "tool_result":
         return {"type": "text", "text": f"Tool result: {block.get('content') or ''}"}
-    # A kind that a later vLLM may render is charged like an image, which marks the estimate.
+    # A kind that a later vLLM may render counts like an image, so the count is inexact.
     return None if kind in _UNRENDERED else block
 
 
@@ -200,9 +200,9 @@ def _text(blocks: list[Json]) -> str:
 
 
 def _tools(fields: Mapping[str, Any], changes: list[tuple[str, Json]]) -> list[Json]:
-    """Those in effect at the end of the conversation."""
+    """Returns the tools that are in effect at the end of the conversation."""
     tools: list[Json] = []
-    each(fields.get("tools") or [], "tools", lambda _, tool: tools.append(_tool(tool)))
+    read_each(fields.get("tools") or [], "tools", lambda _, tool: tools.append(_tool(tool)))
     if not changes:
         return tools
     by_name, removed = {tool["function"]["name"]: tool for tool in tools}, set()

@@ -1,4 +1,4 @@
-"""Writes a fitted chat request back as the Messages request that it came from."""
+"""This module writes a fitted chat request back as the Messages request that it came from."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -7,7 +7,13 @@ from typing import Any
 
 from budget.serving import Json
 from gateway.protocols.messages.read import TOOL_CHANGES, changed_tool_name
-from gateway.protocols.translation import TOP_LEVEL, Piece, Source, ToolEdits, Translation
+from gateway.protocols.translation import (
+    TOP_LEVEL,
+    MessageSource,
+    SourcedMessage,
+    ToolEdits,
+    Translation,
+)
 
 
 def write_messages(
@@ -16,16 +22,16 @@ def write_messages(
     written, given = dict(fields), fields["messages"]
     sizes = Counter(source.index for source in translation.sources)
     messages: list[Json] = []
-    for index, run in translation.runs(fitted["messages"]):
-        untouched = all(source and message is source.message for message, source in run)
+    for index, group in translation.by_entry(fitted["messages"]):
+        untouched = all(source and message is source.message for message, source in group)
         if index == TOP_LEVEL:
             if not untouched:
-                written["system"] = _content(translation, run[0], fields.get("system"))
-                given = _without_merged_text(given, translation.silent)
-        elif index is not None and untouched and len(run) == sizes[index]:
+                written["system"] = _content(translation, group[0], fields.get("system"))
+                given = _without_merged_text(given, translation.unrendered)
+        elif index is not None and untouched and len(group) == sizes[index]:
             messages.append(given[index])
         else:
-            messages += _entries(translation, run, {} if index is None else given[index])
+            messages += _entries(translation, group, {} if index is None else given[index])
     if edits := translation.tool_edits(fitted):
         messages = [_with_tool_changes(message, edits) for message in messages]
         written["tools"] = list(_tools(fields.get("tools") or [], edits))
@@ -34,10 +40,10 @@ def write_messages(
     return written | {"messages": messages}
 
 
-def _without_merged_text(given: list[Json], silent: list[int]) -> list[Json]:
-    """An edited system prompt already holds the later system messages that vLLM would add to it."""
+def _without_merged_text(given: list[Json], unrendered: list[int]) -> list[Json]:
+    """Empties the later system messages, whose text the edited system prompt already holds."""
     messages = list(given)
-    for index in silent:
+    for index in unrendered:
         if given[index]["role"] == "system":
             messages[index] = {**given[index], "content": _tool_changes(given[index]["content"])}
     return messages
@@ -48,11 +54,11 @@ def _tool_changes(content: object) -> list[Json]:
     return [block for block in blocks if block.get("type") in TOOL_CHANGES]
 
 
-def _entries(translation: Translation, run: list[Piece], given: Json) -> list[Json]:
-    """vLLM puts a message's results ahead of its other blocks, so only results can be joined."""
+def _entries(translation: Translation, group: list[SourcedMessage], given: Json) -> list[Json]:
+    """Rebuilds one client message. vLLM puts tool results first, so only they can be joined."""
     entries: list[Json] = []
     joinable = False
-    for message, source in run:
+    for message, source in group:
         is_result = message["role"] == "tool"
         if source and is_result:
             content: Any = [_result(translation, message, source)]
@@ -67,8 +73,8 @@ def _entries(translation: Translation, run: list[Piece], given: Json) -> list[Js
     return entries
 
 
-def _content(translation: Translation, piece: Piece, given: object) -> str | list[Json]:
-    message, source = piece
+def _content(translation: Translation, pair: SourcedMessage, given: object) -> str | list[Json]:
+    message, source = pair
     if isinstance(text := message.get("content"), str) and not isinstance(given, list):
         return text
     blocks = translation.parts(message, source)
@@ -83,8 +89,8 @@ def _content(translation: Translation, piece: Piece, given: object) -> str | lis
     return rest + blocks + (calls if "tool_calls" in message else [])
 
 
-def _result(translation: Translation, message: Json, source: Source) -> Json:
-    """Without its images: they are the next message, and may have been cut."""
+def _result(translation: Translation, message: Json, source: MessageSource) -> Json:
+    """Rebuilds a tool result without its images, which are the next message and may be cut."""
     (block,) = source.others
     given = block.get("content")
     if not isinstance(given, list):

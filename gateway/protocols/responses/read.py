@@ -1,4 +1,4 @@
-"""Reads a Responses request as the chat request that vLLM makes of it."""
+"""This module converts an OpenAI Responses request to the chat request that vLLM makes of it."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,14 +6,14 @@ from typing import Any
 from budget.serving import Json, must_be, optional, required
 from gateway.protocols.responses.tools import SEARCH, full_name, read_tools
 from gateway.protocols.translation import (
+    STRUCTURED_OUTPUT,
     TOP_LEVEL,
-    WANTS_DATA,
-    Source,
+    MessageSource,
     Translation,
     as_json,
     chat_call,
-    each,
     named_choice,
+    read_each,
 )
 
 CALLS = ("function_call", "custom_tool_call", "tool_search_call")
@@ -26,13 +26,13 @@ def read_responses(fields: Mapping[str, Any]) -> Translation:
     translation, items = reader.out, input_items(fields)
     if instructions := optional(fields, "instructions", str):
         translation.add({"role": "system", "content": instructions}, TOP_LEVEL)
-    each(items, "input", reader.item)
+    read_each(items, "input", reader.item)
     reasoning = optional(fields, "reasoning", dict) or {}
     translation.set(
         model=fields.get("model"),
         tools=reader.tools or None,
         tool_choice=_tool_choice(fields.get("tool_choice")) if reader.tools else None,
-        response_format=WANTS_DATA if _wants_data(fields) else None,
+        response_format=STRUCTURED_OUTPUT if _has_output_format(fields) else None,
         max_tokens=fields.get("max_output_tokens"),
         reasoning_effort=optional(reasoning, "effort", str, "reasoning."),
         chat_template_kwargs=fields.get("chat_template_kwargs"),
@@ -61,7 +61,7 @@ def _tool_choice(choice: object) -> object:
     return choice
 
 
-def _wants_data(fields: Mapping[str, Any]) -> bool:
+def _has_output_format(fields: Mapping[str, Any]) -> bool:
     wanted = (optional(fields, "text", dict) or {}).get("format")
     return wanted not in (None, {"type": "text"}) or fields.get("structured_outputs") is not None
 
@@ -75,9 +75,9 @@ class _Reader:
     def __init__(self, tools: list[Json]) -> None:
         self.out = Translation("input_text")
         self.tools = tools
-        self._places: dict[str, int] = {}
-        for place, tool in enumerate(tools):
-            self._places.setdefault(tool["function"]["name"], place)
+        self._positions: dict[str, int] = {}
+        for position, tool in enumerate(tools):
+            self._positions.setdefault(tool["function"]["name"], position)
 
     def item(self, index: int, item: Json) -> None:
         kind = item.get("type", "message")
@@ -105,8 +105,8 @@ class _Reader:
             role = required(item.get("role"), str, ".role")
             self._add({"role": role, **seen}, index, item, "content")
 
-    def _reply(self, index: int, item: Json, key: str | None) -> Source:
-        """Neighbouring items make one assistant message, until one repeats what it has."""
+    def _reply(self, index: int, item: Json, key: str | None) -> MessageSource:
+        """Adds an item to the last assistant message, or to a new one if that has `key` already."""
         source = self.out.sources[-1] if self.out.sources else None
         if not source or source.message["role"] != "assistant" or key in source.message:
             source = self.out.add({"role": "assistant"}, index)
@@ -117,12 +117,12 @@ class _Reader:
         content = item.get(key)
         parts: list[Json] = []
         if not isinstance(content, str):
-            each(content, f".{key}", lambda _, part: parts.append(part))
+            read_each(content, f".{key}", lambda _, part: parts.append(part))
             # One text renders alike as a part and as a string, and so it must be cut alike.
             if message["role"] != "system" and len(parts) == 1 and _is_plain_text(parts[0]):
                 content = parts[0]["text"]
         self.out.add({**message, "content": content}, index, parts).others = [item]
-        self.out.mark(item, -1)
+        self.out.copy_pool_mark(item, -1)
 
     def _search_result(self, index: int, item: Json) -> None:
         self.out.exact = False
@@ -134,10 +134,10 @@ class _Reader:
 
     def _more_tools(self, index: int, item: Json) -> None:
         self.out.exact = False
-        self.out.silent.append(index)
+        self.out.unrendered.append(index)
         for tool in read_tools(item.get("tools"), ".tools"):
-            place = self._places.setdefault(tool["function"]["name"], len(self.tools))
-            self.tools[place : place + 1] = [tool]
+            position = self._positions.setdefault(tool["function"]["name"], len(self.tools))
+            self.tools[position : position + 1] = [tool]
 
 
 def _is_plain_text(part: Json) -> bool:

@@ -1,13 +1,13 @@
-"""The tools of a Responses request, as the functions that vLLM shows the model."""
+"""This module converts between Responses tools and the functions that vLLM shows the model."""
 
 from collections.abc import Iterator
 
 from budget.serving import Json, required
-from gateway.protocols.translation import ToolEdits, chat_tool, each
+from gateway.protocols.translation import ToolEdits, chat_tool, read_each
 
 SEARCH = "tool_search"
 
-# These texts are part of the prompt, so they must be the worker's to the letter.
+# These texts are part of the prompt, so they must match vLLM's exactly.
 _CUSTOM_PARAMETERS = {
     "type": "object",
     "properties": {
@@ -31,7 +31,7 @@ def full_name(namespace: str | None, name: str) -> str:
 
 
 def read_tools(given: object, param: str, namespace: str | None = None) -> list[Json]:
-    """Tools that run on a server, such as `web_search`, are not in the prompt."""
+    """Converts tools to functions. Server-side tools, such as `web_search`, are not rendered."""
     tools: list[Json] = []
 
     def read(_: int, tool: Json) -> None:
@@ -48,7 +48,7 @@ def read_tools(given: object, param: str, namespace: str | None = None) -> list[
             described = {"description": description or _SEARCH_DESCRIPTION}
             tools.append(chat_tool(SEARCH, described, tool.get("parameters") or _SEARCH_PARAMETERS))
 
-    each(given, param, read)
+    read_each(given, param, read)
     return tools
 
 

@@ -1,4 +1,4 @@
-"""Writes a fitted chat request back as the Responses request that it came from."""
+"""This module writes a fitted chat request back as the Responses request that it came from."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from budget.serving import Json
 from gateway.protocols.responses.read import CALLS, input_items
 from gateway.protocols.responses.tools import write_tools
-from gateway.protocols.translation import TOP_LEVEL, Source, ToolEdits, Translation
+from gateway.protocols.translation import TOP_LEVEL, MessageSource, ToolEdits, Translation
 
 
 def write_responses(
@@ -15,13 +15,13 @@ def write_responses(
     written, given = dict(fields), input_items(fields)
     edits = translation.tool_edits(fitted)
     items: list[Json] = []
-    for index, run in translation.runs(fitted["messages"]):
+    for index, group in translation.by_entry(fitted["messages"]):
         if index == TOP_LEVEL:
-            written["instructions"] = run[0][0]["content"]
-        elif index is not None and not run:
+            written["instructions"] = group[0][0]["content"]
+        elif index is not None and not group:
             items.append(_with_tools(given[index], edits))
         else:
-            items += [item for piece in run for item in _items(translation, *piece)]
+            items += [item for pair in group for item in _items(translation, *pair)]
     return _with_tools(written, edits) | {"input": items}
 
 
@@ -31,7 +31,7 @@ def _with_tools(holder: Json, edits: ToolEdits | None) -> Json:
     return {**holder, "tools": list(write_tools(holder["tools"], edits))}
 
 
-def _items(translation: Translation, message: Json, source: Source | None) -> list[Json]:
+def _items(translation: Translation, message: Json, source: MessageSource | None) -> list[Json]:
     if source is None:
         item = {"type": "message", "role": message["role"]}
         return [_with_content(translation, item, "content", message, None)]
@@ -46,7 +46,7 @@ def _items(translation: Translation, message: Json, source: Source | None) -> li
     return [_with_content(translation, item, key, message, source)]
 
 
-def _reply(translation: Translation, message: Json, source: Source) -> Iterator[Json]:
+def _reply(translation: Translation, message: Json, source: MessageSource) -> Iterator[Json]:
     for item in source.others:
         if item.get("type") in CALLS or item.get("type") == "reasoning":
             if ("tool_calls" if item["type"] in CALLS else "reasoning") in message:
@@ -60,7 +60,7 @@ def _reply(translation: Translation, message: Json, source: Source) -> Iterator[
 
 
 def _with_content(
-    translation: Translation, item: Json, key: str, message: Json, source: Source | None
+    translation: Translation, item: Json, key: str, message: Json, source: MessageSource | None
 ) -> Json:
     content = message.get("content") or ""
     if content and (isinstance(content, list) or isinstance(item.get(key), list)):

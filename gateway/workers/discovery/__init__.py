@@ -1,1 +1,1 @@
-"""Finds workers as they come and go, through Kubernetes or DNS."""
+"""This package finds workers as they come and go, through Kubernetes or DNS."""

@@ -1,4 +1,4 @@
-"""Workers as the addresses of one name: a headless Service, Consul, Compose."""
+"""This module finds workers in DNS, as with a headless Service, Consul or Compose."""
 
 import asyncio
 import socket
@@ -12,6 +12,8 @@ _NO_ADDRESS = (socket.EAI_NONAME, socket.EAI_NODATA)
 
 
 class DnsName:
+    """This source resolves one host name repeatedly. Each address is a worker."""
+
     def __init__(self, url: str, refresh_seconds: float) -> None:
         self.name = url
         self._url = URL(url)
@@ -30,6 +32,6 @@ class DnsName:
             if error.errno in _NO_ADDRESS:  # how a pool that is scaled to zero looks
                 return []
             raise DiscoveryError(f"cannot resolve it: {error.strerror}") from None
-        # A dual-stack worker would otherwise count as two, with its cache booked twice.
+        # A dual-stack worker would otherwise count as two, with its cache counted twice.
         ipv4 = [entry for entry in found if entry[0] == socket.AF_INET]
         return [str(entry[4][0]) for entry in ipv4 or found]

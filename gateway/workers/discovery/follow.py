@@ -1,4 +1,4 @@
-"""Merges all sources into one set of workers, and keeps each source going."""
+"""This module merges all discovery sources into one set of workers, and retries failed ones."""
 
 import asyncio
 from collections.abc import Callable

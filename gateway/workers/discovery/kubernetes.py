@@ -1,4 +1,4 @@
-"""Lists the EndpointSlices of some Services, then watches them from the list's version."""
+"""This module finds workers through the Kubernetes API."""
 
 import asyncio
 import os
@@ -33,6 +33,8 @@ class _Event(msgspec.Struct):
 
 
 class EndpointSlices:
+    """This source lists the EndpointSlices of some Services, then watches them for changes."""
+
     def __init__(self, config: KubernetesConfig) -> None:
         self.name = f"kubernetes:{','.join(config.services)}"
         self._config = config
@@ -61,7 +63,7 @@ class EndpointSlices:
             raise DiscoveryError(_describe(error)) from None
 
     def _connect(self) -> tuple[URL, aiohttp.ClientSession]:
-        """Reads the files each time: the kubelet replaces the token before it expires."""
+        """Opens a session. It rereads the files, because the kubelet rotates the token."""
         config, folder = self._config, self._config.service_account
         server = URL(str(config.api_url)) if config.api_url else _own_cluster()
         token = (folder / "token").read_text().strip()
@@ -78,7 +80,7 @@ class EndpointSlices:
 
 
 def _apply(event: _Event, slices: dict[str, Slice]) -> bool:
-    """False ends the watch. An error, such as 410 for a version that is gone, needs a new list."""
+    """Applies a watch event. Returns False on an error, such as 410, which needs a new list."""
     if event.type in ("ADDED", "MODIFIED"):
         slices[event.object.metadata.name] = event.object
     elif event.type == "DELETED":
@@ -94,7 +96,7 @@ def _own_cluster() -> URL:
 
 
 def _describe(error: Exception) -> str:
-    """aiohttp's own messages can quote headers, and so the token."""
+    """Describes a failure safely. aiohttp's own messages can quote headers, and so the token."""
     if isinstance(error, aiohttp.ClientResponseError):
         return f"the API server answered {error.status}{_HINTS.get(error.status, '')}"
     if isinstance(error, ssl.SSLError | aiohttp.ClientSSLError):

@@ -1,4 +1,4 @@
-"""The parts of an EndpointSlice that say where workers are."""
+"""This module reads worker URLs from Kubernetes EndpointSlices."""
 
 from collections.abc import Iterable
 
@@ -37,6 +37,8 @@ class _Port(Struct):
 
 
 class Slice(Struct, rename="camel"):
+    """This holds the fields of an EndpointSlice that locate workers."""
+
     metadata: _Metadata
     address_type: str = ""
     endpoints: list[_Endpoint] | None = None
@@ -48,12 +50,14 @@ class Slice(Struct, rename="camel"):
 
 
 class SliceList(Struct):
+    """This is the API server's reply to a list request."""
+
     metadata: _Metadata
     items: list[Slice]
 
 
 def worker_urls(slices: Iterable[Slice], config: KubernetesConfig) -> Urls:
-    """A dual-stack pod stands in two slices and is one worker, at its IPv4 address."""
+    """Returns a URL for each ready pod. A dual-stack pod is in two slices; IPv4 wins."""
     by_pod: dict[tuple[str, int], str] = {}
     for part in sorted(slices, key=lambda part: part.address_type):
         port = part.port(config.port_name)

@@ -1,4 +1,4 @@
-"""What the ways of finding workers have in common."""
+"""This module defines the interface that each way of discovering workers implements."""
 
 from collections.abc import AsyncGenerator
 from typing import Protocol
@@ -7,10 +7,12 @@ Urls = frozenset[str]
 
 
 class DiscoveryError(Exception):
-    """A source cannot say now which workers there are. The message is fit for a log."""
+    """A source cannot list its workers now. The message is safe to log."""
 
 
 class Source(Protocol):
+    """A discovery source reports a changing set of worker URLs."""
+
     name: str
 
     def follow(self) -> AsyncGenerator[Urls]:

@@ -1,1 +1,1 @@
-"""Follows the KV events that workers publish, so that routing knows what each has cached."""
+"""This package subscribes to workers' KV events, which tell the router what each has cached."""

@@ -6,7 +6,7 @@ import msgspec
 
 from router import cache_scope, kv_events
 
-_WHOLE_PREFIX_KINDS = (None, "full_attention", "mla_attention", "sink_full_attention")
+_FULL_ATTENTION_KINDS = (None, "full_attention", "mla_attention", "sink_full_attention")
 _TIERS = {None: kv_events.Tier.GPU} | {tier.value: tier for tier in kv_events.Tier}
 
 
@@ -22,7 +22,7 @@ class _Event(msgspec.Struct, gc=False):
     kv_cache_spec_kind: str | None = None
 
     def scope(self) -> str:
-        """The first block's extra keys are the adapter, the media and then the salt."""
+        """Returns the cache scope. The first block's extra keys are LoRA, media, then salt."""
         keys = (self.extra_keys[0] if self.extra_keys else None) or []
         texts = [key for key in keys[bool(self.lora_name) :] if isinstance(key, str)]
         return cache_scope(self.lora_name or "", texts[-1] if texts else "")
@@ -37,6 +37,8 @@ _DECODER = msgspec.msgpack.Decoder(_Batch)
 
 
 class Batches:
+    """This decoder turns one engine's msgpack batches into the router's events."""
+
     def __init__(self, handle: kv_events.KvEventHandler) -> None:
         self._handle = handle
         self._group: int | None = None
@@ -50,9 +52,9 @@ class Batches:
                 self._apply(event, _TIERS[event.medium])
 
     def _is_followed(self, event: _Event) -> bool:
-        """Of a hybrid model's groups of blocks, one that keeps every token speaks for all."""
+        """Follows only one KV cache group of a hybrid model: the first with full attention."""
         if self._group is None and event.token_ids:
-            if event.kv_cache_spec_kind not in _WHOLE_PREFIX_KINDS:
+            if event.kv_cache_spec_kind not in _FULL_ATTENTION_KINDS:
                 return False
             self._group = event.group_idx or 0
         return event.group_idx in (None, self._group)

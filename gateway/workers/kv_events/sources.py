@@ -1,4 +1,4 @@
-"""Finds where a worker publishes."""
+"""This module finds the endpoints at which a worker publishes KV events."""
 
 import ipaddress
 
@@ -20,7 +20,7 @@ class _Listed(msgspec.Struct):
 async def find_sources(
     url: str, config: KvEventsConfig, connections: Connections
 ) -> list[Source | None]:
-    """One for each rank. Raises aiohttp.ClientError or TimeoutError if asking again may help."""
+    """Returns one source per rank. Raises aiohttp.ClientError or TimeoutError if worth a retry."""
     if not config.enabled:
         return []
     if url in config.sources:
@@ -45,7 +45,7 @@ def _source(listed: _Listed, worker: URL) -> Source | None:
 
 
 def _reachable(endpoint: str | None, worker: URL) -> str | None:
-    """A worker names what it binds, often a wildcard. We connect to its own host and no other."""
+    """Turns a bind address, often a wildcard, into one on the worker's host and no other."""
     scheme, _, address = (endpoint or "").partition("://")
     if scheme == "tcp":
         return f"tcp://{worker.host_subcomponent}:{address.rpartition(':')[2]}"

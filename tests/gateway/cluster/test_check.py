@@ -11,7 +11,7 @@ from aiohttp import web
 
 from gateway.cli.main import main
 from gateway.config import Config
-from gateway.offline.check.deployment import try_deployment
+from gateway.offline.check.deployment import check_deployment
 from tests.support.models import model_folder
 from tests.support.stub_worker import answer, refuse
 
@@ -34,7 +34,7 @@ def run(monkeypatch, capsys):
 def report(rig):
     async def lines(*workers, **settings):
         config = Config(workers=[getattr(worker, "url", worker) for worker in workers], **settings)
-        reports = [one async for one in try_deployment(config, rig.tokenizers)]
+        reports = [one async for one in check_deployment(config, rig.tokenizers)]
         return "\n".join(f"{f.level} {f.text}" for _, findings in reports for f in findings)
 
     return lines

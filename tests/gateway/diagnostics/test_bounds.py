@@ -1,10 +1,10 @@
-from gateway.diagnostics.causes.recent import Recent, SeenBlocks
+from gateway.diagnostics.causes.recent import GenerationalCache, SeenBlocks
 from gateway.diagnostics.timeline import Timeline
 
 
 def test_old_turns_go_and_a_shared_part_counts_once():
     def kept(part_of):
-        recent = Recent(2000)
+        recent = GenerationalCache(2000)
         for number in range(1, 1001):
             recent.put([number], number, 10, (part_of(number), 490))
         return [number for number in range(1, 1001) if recent.get(number)]
