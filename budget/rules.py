@@ -48,10 +48,8 @@ class Rules:
 
     def warnings(self) -> list[str]:
         found = []
-        if (
-            self.config.reserve_output is not None
-            and self.reserve_tokens < _LEAST_USEFUL_RESERVE_TOKENS
-        ):
+        is_set = self.config.reserve_output is not None
+        if is_set and self.reserve_tokens < _LEAST_USEFUL_RESERVE_TOKENS:
             found.append(
                 f"context_budget.reserve_output is {self.reserve_tokens}: under "
                 f"{_LEAST_USEFUL_RESERVE_TOKENS} tokens, replies to long prompts may be cut short."

@@ -65,12 +65,8 @@ def drop_passages(plan: Plan, target_tokens: int) -> None:
     """Drops the latest passages. An unread result keeps some, or the agent would call again."""
     spans = latest_passages(plan)
     keep_best(plan, spans, (*KEEP_SOME, 1), target_tokens)
-    keep_best(
-        plan,
-        [span for span in spans if span.turn < plan.turn or not span.tool],
-        (0,),
-        target_tokens,
-    )
+    droppable = [span for span in spans if span.turn < plan.turn or not span.tool]
+    keep_best(plan, droppable, (0,), target_tokens)
     if plan.tokens > target_tokens:
         _shrink(plan, Kind.PASSAGE, target_tokens)
 

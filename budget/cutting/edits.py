@@ -24,19 +24,18 @@ def write_edits(plan: Plan, summary: str, counter: TokenCounter, memo: Memo) -> 
         if not plan.is_folded(span)
     }
     identifiers = _choose_identifiers(plan, texts, counter, memo)
-    texts |= {span: text for span, text in plan.rewritten.items() if not plan.is_folded(span)}
+    texts |= {span: text for span, text in plan.replaced.items() if not plan.is_folded(span)}
     for span in plan.cleared:
         if not plan.is_folded(span):
             texts[span] = wording.span_record(span, identifiers.get(span, ""))
     folds = []
-    for group in (*plan.merged_groups, *plan.groups):
+    for group in plan.all_groups:
         by_tool = {tool: identifiers.get((group.start, tool), "") for tool in ("", *group.calls)}
         record = wording.fold_record(group.calls, by_tool)
         if summary and group.stop == plan.first_unfolded_turn:
             record += wording.summary_record(summary)
-        folds.append(
-            Fold(range(group.start, group.stop), record, wording.BRIDGE if group.open else "")
-        )
+        bridge = wording.BRIDGE if group.open else ""
+        folds.append(Fold(range(group.start, group.stop), record, bridge))
     return Edits(texts, folds)
 
 
@@ -53,11 +52,7 @@ def _choose_identifiers(
     """Returns each record's identifiers. It reads no later than the last step, so they stay put."""
     if not plan.identifier_tokens:
         return {}
-    groups = {
-        t: group
-        for group in (*plan.merged_groups, *plan.groups)
-        for t in range(group.start, group.stop)
-    }
+    groups = {turn: group for group in plan.all_groups for turn in range(group.start, group.stop)}
     records: dict[_Record, int] = {}
     sources, kept = [], []
     for turn in plan.conversation.turns[: plan.last_step_turn + 1]:

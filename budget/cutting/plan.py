@@ -69,7 +69,7 @@ class Plan:
         """This holds the current tokens of each span whose size has changed."""
         self.cleared: set[Span] = set()
         self.shrunk: set[Span] = set()
-        self.rewritten: dict[Span, str] = {}
+        self.replaced: dict[Span, str] = {}
         self.passages_left: dict[Span, int] = {}
         self.groups: deque[FoldGroup] = deque()
         self.merged_groups: list[FoldGroup] = []
@@ -109,7 +109,12 @@ class Plan:
     def unfolded_turns(self) -> int:
         return self.turn + 1 - self.first_unfolded_turn
 
+    @property
+    def all_groups(self) -> list[FoldGroup]:
+        return [*self.merged_groups, *self.groups]
+
     def used(self, pool: Pool) -> int:
+        """Returns the tokens that a pool takes, with its records."""
         return self._pool_tokens[pool] + self.record_tokens_in(pool)
 
     def record_tokens_in(self, pool: Pool) -> int:
@@ -128,9 +133,11 @@ class Plan:
             yield from (span for span in turn.spans if span not in self._withheld)
 
     def cost(self, spans: Iterable[Span]) -> int:
+        """Returns the current tokens of some spans, with their markup."""
         return sum(self.size(span) + span.markup_tokens for span in spans)
 
     def size(self, span: Span) -> int:
+        """Returns the current tokens of a span's text."""
         return self.sizes.get(span, span.tokens)
 
     def is_folded(self, span: Span) -> bool:
@@ -167,6 +174,7 @@ class Plan:
             self._to_be_dropped.clear()
 
     def admit(self, spans: Iterable[Span]) -> None:
+        """Adds spans to the totals, and to the queues of what can be cut."""
         for span in spans:
             tokens = span.tokens + span.markup_tokens
             self._tokens += tokens
@@ -188,15 +196,16 @@ class Plan:
         self.changes += 1
 
     def shrink(self, span: Span, tokens: int) -> None:
+        """Sets a span's size. `edits.py` later drops as much of its middle as that takes."""
         self._resize(span, tokens)
-        self.rewritten.pop(span, None)
+        self.replaced.pop(span, None)
         self.shrunk.add(span)
         self.changes += 1
 
-    def rewrite(self, span: Span, text: str) -> None:
-        if len(text) < len(self.rewritten.get(span, span.text)):
+    def replace_text(self, span: Span, text: str) -> None:
+        if len(text) < len(self.replaced.get(span, span.text)):
             self._resize(span, span.tokens * self._count(text) // max(1, self._count(span.text)))
-            self.rewritten[span] = text
+            self.replaced[span] = text
             self.changes += 1
 
     def fold(self) -> None:

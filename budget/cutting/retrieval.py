@@ -19,11 +19,8 @@ def shrink_retrieval(plan: Plan, target_tokens: int) -> None:
     shrink_earlier_passages(plan, target_tokens)
     keep_best(plan, spans := latest_passages(plan), KEEP_SOME, target_tokens)
     room = plan.limit_tokens - plan.pinned_tokens
-    if (
-        spans
-        and spans[0].turn < plan.turn
-        and plan.cost(latest_passages(plan)) > room * _READ_SHARE
-    ):
+    is_read = spans and spans[0].turn < plan.turn
+    if is_read and plan.cost(latest_passages(plan)) > room * _READ_SHARE:
         keep_best(plan, spans, KEEP_ANY, target_tokens)
 
 
@@ -79,7 +76,7 @@ def _keep_what_fits(plan: Plan, span: Span, target_tokens: int) -> None:
 def _keep(plan: Plan, span: Span, number: int) -> None:
     if number < plan.passages_left.get(span, number + 1):
         plan.passages_left[span] = number
-        plan.rewrite(span, first_passages(span.text, number))
+        plan.replace_text(span, first_passages(span.text, number))
 
 
 def _live(plan: Plan, spans: Iterable[Span]) -> list[Span]:

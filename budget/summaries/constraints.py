@@ -37,12 +37,9 @@ class ConstraintList:
         self._input_tokens = prompts.input_tokens(budget)
         self._list_tokens = max(_LEAST_LIST_TOKENS, int(quota * _LIST_SHARE))
         quota = max(quota, budget // 2) if borrow else quota
+        kinds = (Kind.USER_TEXT, Kind.PASTED)
         self._user_text = [
-            [
-                span
-                for span in turn.spans
-                if span.kind in (Kind.USER_TEXT, Kind.PASTED) and span.text
-            ]
+            [span for span in turn.spans if span.kind in kinds and span.text]
             for turn in conversation.turns
         ]
         task = next(filter(None, self._user_text), [])
@@ -81,7 +78,7 @@ class ConstraintList:
                 due.append(turn - 1)
                 listable = earlier
             if listable and used > self._quota and turn >= exempt_turns:
-                step_turn, used, listable = (turn, used - listable + self._list_tokens, 0)
+                step_turn, used, listable = turn, used - listable + self._list_tokens, 0
         return due, step_turn
 
     def _least_turn(self) -> int:

@@ -41,11 +41,8 @@ class HistorySummaries:
     def text_for(self, plan: Plan) -> str:
         """Returns the summary for the plan's last step, and asks for the next step's."""
         due = plan.summary_turns[-_CANDIDATES:]
-        step = (
-            (plan.last_step_turn, plan.first_unfolded_turn)
-            if plan.first_unfolded_turn > 1
-            else None
-        )
+        unfolded = plan.first_unfolded_turn
+        step = (plan.last_step_turn, unfolded) if unfolded > 1 else None
         may_enter = self._prefix_is_new or plan.last_step_turn == plan.turn
         used = self._series.choose(due, step, range(plan.last_step_turn if may_enter else 0))
         if due and self._series.latest.turn < due[-1]:
