@@ -31,6 +31,7 @@ _SLICE_CHARACTERS = 1 << 18
 class ChatTokenizer:
     """A chat tokenizer gives the token ids that vLLM will see. Threads can share it."""
 
+    has_estimated = False
     _loaded: LoadedTokenizer
     _defaults: Mapping[str, Any]
     _media_tokens: int

@@ -9,7 +9,7 @@ from random import Random
 from typing import Annotated, Any
 
 import aiohttp
-import orjson
+import msgspec
 import uvloop
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
@@ -88,7 +88,7 @@ async def _run(
             dice = Random(number)
             for request in script:
                 await asyncio.sleep(dice.expovariate(1 / _PAUSE_SECONDS))
-                body = orjson.dumps({**request, "model": _MODEL, "stream": True})
+                body = msgspec.json.encode({**request, "model": _MODEL, "stream": True})
                 async with http.post(f"{gateway.url}/v1/chat/completions", data=body) as reply:
                     await reply.read()
                 advance()

@@ -15,8 +15,8 @@ from gateway.offline.explanation import show
 from gateway.offline.staging import body_of, stages
 from gateway.offline.traffic import read_one
 from gateway.protocols.budget_report import budget_report
-from gateway.protocols.openai import OPENAI
-from gateway.server.replies import as_api_error
+from gateway.protocols.errors import as_api_error
+from gateway.protocols.openai import openai_error
 
 
 def explain(
@@ -31,12 +31,12 @@ def explain(
     (stage,) = stages([config] if config else [], model, window)
     try:
         if as_json:
-            print(json.dumps(budget_report(body, stage.terms), indent=2))
+            print(json.dumps(budget_report(body, stage.context), indent=2))
         else:
             show(body, stage, Console())
     except ContextOverflowError as error:
         if as_json:
-            print(json.dumps(OPENAI.error_body(as_api_error(error)), indent=2))
+            print(json.dumps(openai_error(as_api_error(error)), indent=2))
         raise Exit(1) from None
     except (InvalidRequestError, ApiError) as error:
         raise UsageError(printable(f"{file}: {error}")) from None

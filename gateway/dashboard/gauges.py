@@ -1,4 +1,4 @@
-"""The state of the fleet, read when Prometheus asks, so a departed worker leaves no series."""
+"""The gauges of models and workers. They are read at each scrape, so no stale series remains."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -7,10 +7,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from gateway.dashboard.status import worker_status
-from gateway.models.fleet import Fleet
 from gateway.models.model import Model
+from gateway.models.registry import Registry
 
-# By their keys in `/status`.
+# Each of these is named after its key in `/status`.
 WORKER_GAUGES = {
     "healthy": "1 if the worker answers and makes progress.",
     "cordoned": "1 if the worker has been taken out of service.",
@@ -33,32 +33,32 @@ WORKER_COUNTERS = {
 MODEL_GAUGES: dict[str, tuple[str, Callable[[Model], int | None]]] = {
     "healthy_workers": (
         "Workers that can take the model's requests.",
-        lambda model: 0 if model.problem else sum(w.available for w in model.workers.values()),
+        lambda model: 0 if model.prompts.problem else model.pool.available_count(),
     ),
     "queued_requests": (
-        "Requests that wait in the gateway for a place.",
-        lambda model: model.admission.queued,
+        "Requests that wait in the gateway for a concurrency slot.",
+        lambda model: model.pool.admission.queued,
     ),
     "budget_tokens": (
         "The tokens that a prompt may take.",
-        lambda model: model.fitter.budget if model.fitter else None,
+        lambda model: model.prompts.fitter.budget if model.prompts.fitter else None,
     ),
 }
 
 
-class FleetGauges(Collector):
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
+class StateGauges(Collector):
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
 
     def collect(self) -> Iterator[Metric]:
-        yield GaugeMetricFamily("warmgate_ready", "1 if any model is served.", self._fleet.ready)
+        yield GaugeMetricFamily("warmgate_ready", "1 if any model is served.", self._registry.ready)
         for name, (text, read) in MODEL_GAUGES.items():
             family = GaugeMetricFamily(f"warmgate_{name}", text, labels=["model"])
-            for model in self._fleet.models.values():
+            for model in self._registry.models.values():
                 if (value := read(model)) is not None:
                     family.add_metric([model.name], value)
             yield family
-        yield from _by_worker(worker_status(self._fleet))
+        yield from _by_worker(worker_status(self._registry))
 
 
 def _by_worker(workers: list[dict[str, Any]]) -> Iterator[Metric]:

@@ -1,4 +1,4 @@
-"""All that the running gateway has of this package."""
+"""The dashboard runs the diagnostics and the recording on live traffic, and renders the page."""
 
 import asyncio
 import time
@@ -8,24 +8,22 @@ from typing import Any
 from gateway.config import Config
 from gateway.dashboard.pages.render import charts, render
 from gateway.diagnostics.findings import Findings
-from gateway.diagnostics.observer import Observer, Setup, uncached_counter
+from gateway.diagnostics.observer import Observer, uncached_counter
 from gateway.diagnostics.recording import Recorder
 from gateway.diagnostics.timeline import Timeline
 from gateway.metrics.series import Metrics
-from gateway.models.fleet import Fleet
-from gateway.request.prepared import Job
-from gateway.request.record import Outcome
+from gateway.models.registry import Registry
+from gateway.request.record import RequestRecord
 from router import Capacity
 
 _ADVICE_REQUESTS = 10_000
 _SAMPLE_SECONDS = 1
-_MANY_MESSAGES, _PAUSE_SECONDS = 256, 0.003
 _BUCKET_SECONDS, _BUCKETS, _POINTS = 2, 900, 150
 
 
-class Insight:
-    def __init__(self, fleet: Fleet, metrics: Metrics) -> None:
-        self._fleet = fleet
+class Dashboard:
+    def __init__(self, registry: Registry, metrics: Metrics) -> None:
+        self._registry = registry
         self._recorder: Recorder | None = None
         uncached = uncached_counter(metrics)
         self._observers: dict[str, Observer] = defaultdict(
@@ -35,7 +33,7 @@ class Insight:
         )
 
     def configure(self, config: Config) -> None:
-        """Raises UsageError, and changes nothing, if the recording cannot be opened."""
+        """Raise UsageError, and change nothing, if the recording cannot be opened."""
         if config.recording != (self._recorder and self._recorder.config):
             recorder = Recorder(config.recording) if config.recording else None
             self.close()
@@ -46,37 +44,36 @@ class Insight:
             self._recorder.close()
         self._recorder = None
 
-    def observe(self, outcome: Outcome, job: Job, now: float) -> None:
-        if self._recorder and job.request:
-            age_seconds = now - outcome.started_at
-            output_tokens = outcome.usage.output_tokens if outcome.usage else None
-            self._recorder.record(job.request, job.prefix.scope_hash, age_seconds, output_tokens)
-        model = self._fleet.models[outcome.model]
-        if model.fitter:
-            worker = model.workers.get(outcome.worker or "")
-            block_tokens = (worker.scrape.capacity if worker else Capacity()).block_tokens
-            setup = Setup(model.config.repairs, block_tokens)
-            observer = self._observers[model.name]
-            observer.observe(outcome, job, now, setup)
-            if job.fitted and len(job.fitted.request["messages"]) > _MANY_MESSAGES:
-                # Both read every message, so other streams get a turn in between.
-                asyncio.get_running_loop().call_later(_PAUSE_SECONDS, observer.sample, outcome, job)
-            else:
-                observer.sample(outcome, job)
+    def observe(self, record: RequestRecord) -> None:
+        model, prepared, result = (
+            self._registry.models.get(record.model),
+            record.prepared,
+            record.result,
+        )
+        if not (model and prepared and prepared.count):
+            return
+        if self._recorder and prepared.chat:
+            request, scope_hash = prepared.chat.original, prepared.prefix.scope_hash
+            output_tokens = result.usage.output_tokens if result.usage else None
+            age_seconds = record.ended_at - record.started_at
+            self._recorder.record(request, scope_hash, age_seconds, output_tokens)
+        worker = model.pool.workers.get(result.worker)
+        block_tokens = (worker.scrape.capacity if worker else Capacity()).block_tokens
+        self._observers[model.name].observe(record, record.ended_at, block_tokens)
 
-    async def run(self) -> None:
+    async def sample_workers(self) -> None:
         while True:
-            for name, model in self._fleet.models.items():
-                loads = (worker.scrape.load for worker in model.workers.values() if worker.healthy)
+            for name, model in self._registry.models.items():
+                loads = (w.scrape.load for w in model.pool.workers.values() if w.healthy)
                 usages = [load.kv_usage for load in loads if load and load.kv_usage is not None]
                 self._observers[name].observe_workers(time.monotonic(), usages)
             await asyncio.sleep(_SAMPLE_SECONDS)
 
     def status(self, model: str) -> dict[str, Any]:
-        return self._observers[model].summary(self._fleet.models[model].config)
+        return self._observers[model].summary(self._registry.models[model].config)
 
     def page(self) -> str:
-        """Holds no data: its script fetches the view."""
+        """The page holds no data: its script fetches the view."""
         return render("status.html")
 
     def view(self, status: dict[str, Any]) -> str:

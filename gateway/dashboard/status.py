@@ -4,39 +4,39 @@ import time
 from dataclasses import asdict
 from typing import Any
 
-from gateway.dashboard.live import Insight
+from gateway.dashboard.live import Dashboard
 from gateway.dashboard.totals import Totals
 from gateway.metrics.series import Metrics
-from gateway.models.fleet import Fleet
+from gateway.models.registry import Registry
 
 
-def status(fleet: Fleet, metrics: Metrics, insight: Insight) -> dict[str, Any]:
+def status(registry: Registry, metrics: Metrics, dashboard: Dashboard) -> dict[str, Any]:
     totals = Totals(metrics)
     models = {
         name: {
             "ready": model.ready,
-            "problem": model.problem,
-            "counting": model.counting.status(),
-            "window": model.fitter and model.fitter.window,
-            "budget": model.fitter and model.fitter.budget,
-            "queued_requests": model.admission.queued,
+            "problem": model.prompts.problem,
+            "counting": model.prompts.counting.status(),
+            "window": model.prompts.fitter and model.prompts.fitter.window,
+            "budget": model.prompts.fitter and model.prompts.fitter.budget,
+            "queued_requests": model.pool.admission.queued,
             "policy": model.config.routing.policy,
             **totals.summary(name),
-            **insight.status(name),
+            **dashboard.status(name),
         }
-        for name, model in fleet.models.items()
+        for name, model in registry.models.items()
     }
-    return {"ready": fleet.ready, "models": models, "workers": worker_status(fleet)}
+    return {"ready": registry.ready, "models": models, "workers": worker_status(registry)}
 
 
-def worker_status(fleet: Fleet) -> list[dict[str, Any]]:
+def worker_status(registry: Registry) -> list[dict[str, Any]]:
     routed = {
         url: asdict(stats)
-        for model in fleet.models.values()
-        for url, stats in model.router.stats(time.monotonic()).items()
+        for model in registry.models.values()
+        for url, stats in model.pool.router.stats(time.monotonic()).items()
     }
     rows = []
-    for url, worker in fleet.workers.items():
+    for url, worker in registry.workers.items():
         load = worker.scrape.load if worker.healthy else None
         rows.append(
             {

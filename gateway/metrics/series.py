@@ -12,7 +12,8 @@ from prometheus_client import (
 )
 
 from gateway.config.prices import Bill
-from gateway.request.record import Count, Outcome
+from gateway.request.prepared import Count
+from gateway.request.record import RequestRecord
 from router import Usage
 
 UTILIZATION_BUCKETS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1.0, 1.25, 2.0)
@@ -22,13 +23,21 @@ TOKENS_BUCKETS = (0, 64, 128, *(factor << power for power in range(7, 20) for fa
 
 
 class Metrics:
+    """A new series about requests is declared here, and updated in `observe`.
+
+    A series about the present state of a model or worker belongs in `dashboard/gauges.py`.
+    """
+
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
-        counter, histogram = self._held_counter, self._held_histogram
+        counter, histogram = self._cached_counter, self._cached_histogram
         self._requests = counter("requests", "Requests, by final status.", "route", "status")
         self._failovers = counter("failovers", "Attempts after a request's first.")
+        self._bypassed = counter(
+            "bypassed_requests", "Requests that workers got without a budget or affinity.", "route"
+        )
         self._original = counter("original_tokens", "Prompt tokens as clients sent them.")
         self._prompt = counter("prompt_tokens", "Prompt tokens that workers served.")
         self._output = counter("output_tokens", "Generated tokens.")
@@ -61,14 +70,14 @@ class Metrics:
         self._drift = histogram(
             "count_drift_tokens", "How far an exact count was from the worker's.", DRIFT_BUCKETS
         )
-        self._first_byte = histogram(
+        self._first_token = histogram(
             "first_token_seconds",
             "From a request's arrival until its reply began.",
             SECONDS_BUCKETS,
         )
 
     def counter(self, name: str, text: str, *labels: str) -> Counter:
-        """A feature's own counter. Its first label is the model."""
+        """Register a counter that another package updates. Its first label is the model."""
         return Counter(f"warmgate_{name}", text, ("model", *labels), registry=self.registry)
 
     def histogram(
@@ -78,32 +87,35 @@ class Metrics:
             f"warmgate_{name}", text, ("model", *labels), registry=self.registry, buckets=buckets
         )
 
-    def record(self, outcome: Outcome) -> None:
-        model, count, usage = outcome.model, outcome.count, outcome.usage
-        self._requests(model, outcome.route, outcome.status).inc()
-        if outcome.attempts > 1:
-            self._failovers(model).inc(outcome.attempts - 1)
-        if count is None or outcome.first_byte_at is None:
+    def observe(self, record: RequestRecord) -> None:
+        model, count, result = record.model, record.count, record.result
+        usage = result.usage
+        self._requests(model, record.route, record.status).inc()
+        if len(record.attempts) > 1:
+            self._failovers(model).inc(len(record.attempts) - 1)
+        if record.attempts and record.prepared and count is None:
+            self._bypassed(model, record.route).inc()
+        if count is None or result.first_token_at is None:
             return
-        self._first_byte(model).observe(outcome.first_byte_at - outcome.started_at)
-        self._record_budget(model, count)
-        self._record_pools(outcome, count.budget_tokens)
-        predicted = outcome.predicted_cached_tokens
-        self._available(model).inc(max(predicted, outcome.best_cached_tokens))
+        self._first_token(model).observe(result.first_token_at - record.started_at)
+        self._observe_budget(model, count)
+        self._observe_pools(record, count.budget_tokens)
+        predicted = result.predicted_cached_tokens
+        self._available(model).inc(max(predicted, result.best_cached_tokens))
         self._predicted(model).inc(predicted)
-        self._lookups(model, "predicted", _result(predicted)).inc()
+        self._lookups(model, "predicted", _hit_or_miss(predicted)).inc()
         if usage:
-            self._record_usage(model, count, usage)
-        if outcome.prices and outcome.prices.model_fields_set:
-            bill = outcome.prices.bill(
+            self._observe_usage(model, count, usage)
+        if record.prices and record.prices.model_fields_set:
+            bill = record.prices.bill(
                 prompt=usage.prompt_tokens if usage else count.prompt_tokens,
                 cached=(usage.cached_tokens or 0) if usage else 0,
                 output=usage.output_tokens if usage else 0,
                 cut=count.original_tokens - count.prompt_tokens,
             )
-            self._record_bill(model, bill)
+            self._observe_bill(model, bill)
 
-    def _record_budget(self, model: str, count: Count) -> None:
+    def _observe_budget(self, model: str, count: Count) -> None:
         self._original(model).inc(count.original_tokens)
         self._prompt(model).inc(count.prompt_tokens)
         self._input(model).observe(count.prompt_tokens)
@@ -114,38 +126,38 @@ class Metrics:
             self._cuts(model, cut.step, count.mode).inc()
             self._saved(model, cut.step, count.mode).inc(max(0, cut.saved_tokens))
 
-    def _record_pools(self, outcome: Outcome, budget_tokens: int) -> None:
-        model = outcome.model
-        for pool, use in outcome.pools.items():
+    def _observe_pools(self, record: RequestRecord, budget_tokens: int) -> None:
+        model = record.model
+        for pool, use in record.pools.items():
             self._pool_tokens(model, pool).observe(use.tokens)
             self._pools(model, pool).observe(use.tokens / (use.quota or budget_tokens))
             if use.quota:
                 self._full(model, pool).inc(use.original_tokens >= use.quota)
 
-    def _record_usage(self, model: str, count: Count, usage: Usage) -> None:
+    def _observe_usage(self, model: str, count: Count, usage: Usage) -> None:
         self._output(model).inc(usage.output_tokens)
         if count.exact:
             self._drift(model).observe(abs(usage.prompt_tokens - count.prompt_tokens))
         if usage.cached_tokens is not None:
             self._reported(model).inc(usage.prompt_tokens)
             self._cached(model).inc(usage.cached_tokens)
-            self._lookups(model, "confirmed", _result(usage.cached_tokens)).inc()
+            self._lookups(model, "confirmed", _hit_or_miss(usage.cached_tokens)).inc()
 
-    def _record_bill(self, model: str, bill: Bill) -> None:
+    def _observe_bill(self, model: str, bill: Bill) -> None:
         for kind, amount in bill.cost.items():
             self._cost(model, kind).inc(amount)
         for source, amount in bill.savings.items():
             self._savings(model, source).inc(amount)
 
     # `labels` costs more than the update that follows it. These caches hold one entry a series.
-    def _held_counter(self, name: str, text: str, *labels: str) -> Callable[..., Counter]:
+    def _cached_counter(self, name: str, text: str, *labels: str) -> Callable[..., Counter]:
         return cache(self.counter(name, text, *labels).labels)
 
-    def _held_histogram(
+    def _cached_histogram(
         self, name: str, text: str, buckets: tuple[float, ...], *labels: str
     ) -> Callable[..., Histogram]:
         return cache(self.histogram(name, text, buckets, *labels).labels)
 
 
-def _result(cached_tokens: int) -> str:
+def _hit_or_miss(cached_tokens: int) -> str:
     return "hit" if cached_tokens else "miss"

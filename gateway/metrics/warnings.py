@@ -1,16 +1,17 @@
-"""Logs what the budget could not put right, without a line for every request."""
+"""Warnings about what the budget could not put right, logged at most once a minute."""
 
 from collections.abc import Mapping
 
 from budget import Fitted, Pool, PoolUse
 from budget.serving import MANY_TOOLS
 from gateway.base.log import log
+from gateway.request.record import RequestRecord
 
 QUIET_SECONDS = 60
 
 
 def problems(fitted: Fitted, pools: Mapping[Pool, PoolUse]) -> dict[str, str]:
-    """What no cut has put right, by pool or under `tools`."""
+    """Describe what no cut has put right, by pool or under `tools`."""
     found = {
         pool.value: f"{pool} takes {use.tokens} tokens, and its quota is {use.quota}."
         for pool, use in pools.items()
@@ -28,8 +29,11 @@ class BudgetWarnings:
     def __init__(self) -> None:
         self._logged_at: dict[tuple[str, str], float] = {}
 
-    def tell(self, model: str, fitted: Fitted, pools: Mapping[Pool, PoolUse], now: float) -> None:
-        for kind, problem in problems(fitted, pools).items():
+    def observe(self, record: RequestRecord) -> None:
+        if record.chat is None:
+            return
+        model, now = record.model, record.ended_at
+        for kind, problem in problems(record.chat.fitted, record.pools).items():
             last = self._logged_at.get((model, kind))
             if last is None or now - last >= QUIET_SECONDS:
                 self._logged_at[model, kind] = now

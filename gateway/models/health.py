@@ -1,4 +1,4 @@
-"""Checks one worker's health, models and metrics, for as long as it is in the fleet."""
+"""The periodic check of one worker's health, models and metrics."""
 
 import asyncio
 import itertools
@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import aiohttp
 
-from gateway.models.fleet import Fleet
+from gateway.config.live import LiveConfig
+from gateway.models.registry import Registry
 from gateway.workers.card import parse_card
 from gateway.workers.connections import Connections, describe_failure
 from gateway.workers.scrape import Scrape, parse_scrape
@@ -17,7 +18,9 @@ CHECKS_PER_LISTING = 5
 TIMEOUTS_UNTIL_DOWN = 2
 
 
-async def watch(worker: Worker, fleet: Fleet, connections: Connections) -> None:
+async def check_health(
+    worker: Worker, registry: Registry, connections: Connections, config: LiveConfig
+) -> None:
     timeouts = 0
     for check in itertools.count():
         try:
@@ -30,13 +33,13 @@ async def watch(worker: Worker, fleet: Fleet, connections: Connections) -> None:
         except (aiohttp.ClientError, TimeoutError) as error:
             timeouts += 1
             if timeouts >= TIMEOUTS_UNTIL_DOWN or not isinstance(error, TimeoutError):
-                fleet.mark_down(worker, describe_failure(error))
+                registry.mark_down(worker, describe_failure(error))
         except ValueError as error:
-            fleet.mark_down(worker, f"/v1/models is not a list of models: {error}")
+            registry.mark_down(worker, f"/v1/models is not a list of models: {error}")
         else:
             timeouts = 0
-            fleet.mark_up(worker, card, scrape)
-        await asyncio.sleep(fleet.config.health_check_seconds)
+            registry.mark_up(worker, card, scrape)
+        await asyncio.sleep(config.current.health_check_seconds)
 
 
 async def _scrape(worker: Worker, connections: Connections) -> Scrape:

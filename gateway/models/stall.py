@@ -1,4 +1,4 @@
-"""Ejects a worker that has stopped generating, whatever its health check says."""
+"""Stall detection ejects a worker that has stopped generating, whatever its health check says."""
 
 import asyncio
 import time
@@ -7,38 +7,41 @@ import aiohttp
 import msgspec
 
 from gateway.base.tasks import expire
-from gateway.models.fleet import Fleet
+from gateway.config.live import LiveConfig
+from gateway.models.registry import Registry
 from gateway.workers.connections import Connections
 from gateway.workers.worker import BUSY_STATUSES, Worker
 
-LOOKS_PER_STALL = 8
+CHECKS_PER_STALL = 8
 
 
-async def guard(worker: Worker, fleet: Fleet, connections: Connections) -> None:
+async def detect_stalls(
+    worker: Worker, registry: Registry, connections: Connections, config: LiveConfig
+) -> None:
     """Silence alone may be one slow request, so after half the time the worker gets a probe.
 
-    Goes on after the worker's removal, until its last request has ended.
+    This goes on after the worker's removal, until its last request has ended.
     """
-    seen, silent_looks = worker.progress(), 0
-    while fleet.workers.get(worker.url) is worker or worker.attempts:
-        seconds = fleet.config.timeouts.stall_seconds
-        await asyncio.sleep(seconds / LOOKS_PER_STALL)
+    seen, silent_checks = worker.progress(), 0
+    while registry.workers.get(worker.url) is worker or worker.attempts:
+        seconds = config.current.timeouts.stall_seconds
+        await asyncio.sleep(seconds / CHECKS_PER_STALL)
         before, seen = seen, worker.progress()
         worker.failing &= seen == before
         has_work = worker.attempts or worker.failing
-        silent_looks = silent_looks + 1 if has_work and seen == before else 0
-        if not worker.stalled and silent_looks < LOOKS_PER_STALL / 2:
+        silent_checks = silent_checks + 1 if has_work and seen == before else 0
+        if not worker.stalled and silent_checks < CHECKS_PER_STALL / 2:
             continue
-        silent_looks = 0
+        silent_checks = 0
         asked_at, chunks = time.monotonic(), worker.chunks
         if await _answers(worker, connections, seconds / 2):
             worker.failing = False
-            fleet.mark_stalled(worker, False)
+            registry.mark_stalled(worker, False)
             continue
         # A worker that is shutting down refuses the probe at once, yet finishes what it has.
         await asyncio.sleep(asked_at + seconds / 2 - time.monotonic())
         if worker.chunks == chunks and (worker.fault or worker.progress() == seen):
-            fleet.mark_stalled(worker, True)
+            registry.mark_stalled(worker, True)
             expire(worker.attempts)
 
 

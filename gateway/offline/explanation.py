@@ -16,9 +16,9 @@ from gateway.diagnostics.messages import MAX_NAME_CHARS, result_tools
 from gateway.diagnostics.wording import number
 from gateway.offline.staging import Stage
 from gateway.offline.terminal import print_advice, table, text
-from gateway.protocols.chat import fit_chat
+from gateway.protocols.chat import CHAT
 from gateway.request.body import Body
-from gateway.request.context import Terms
+from gateway.request.context import RequestContext
 
 _BAR_CHARS = 24
 _LARGEST = 5
@@ -26,18 +26,18 @@ _LARGEST = 5
 
 def show(body: Body, stage: Stage, console: Console) -> None:
     """Raises `ContextOverflowError` for a request that would be refused, after showing why."""
-    terms = stage.terms
+    context = stage.context
     try:
-        fitted = fit_chat(body, terms)
+        fitted = CHAT.fit(body, context).fitted
     except ContextOverflowError as error:
-        _show(body, fit_chat(body, replace(terms, mode=Mode.OFF)), stage, console)
+        _show(body, CHAT.fit(body, replace(context, mode=Mode.OFF)).fitted, stage, console)
         console.print("", text(f"Refused: {error}", "bold red"), sep="\n")
         raise
     _show(body, fitted, stage, console)
 
 
 def _show(body: Body, fitted: Fitted, stage: Stage, console: Console) -> None:
-    fitter = stage.terms.fitter
+    fitter = stage.context.fitter
     kept = "none cut"
     if fitted.prompt.tokens != fitted.original_tokens:
         kept = f"{fitted.prompt.tokens:,} forwarded"
@@ -46,7 +46,7 @@ def _show(body: Body, fitted: Fitted, stage: Stage, console: Console) -> None:
         f"The budget is {fitter.budget:,} of a window of {fitter.window:,}."
     )
     console.print(text(headline, "bold"))
-    tables = (_pools(fitted, fitter.budget), *_largest(body, fitted, stage.terms), _cuts(fitted))
+    tables = (_pools(fitted, fitter.budget), *_largest(body, fitted, stage.context), _cuts(fitted))
     for figures in tables:
         if figures.row_count:
             console.print("", figures, sep="\n")
@@ -72,7 +72,7 @@ def _bar(share: float) -> Text:
     return Text.assemble(used, ("·" * (_BAR_CHARS - filled), "dim"), f"{share:5.0%}")
 
 
-def _largest(body: Body, fitted: Fitted, terms: Terms) -> tuple[Table, Table]:
+def _largest(body: Body, fitted: Fitted, context: RequestContext) -> tuple[Table, Table]:
     sent, costs = body.fields["messages"], fitted.message_costs()
     answered = result_tools(sent)
     messages = table("Largest messages", "Turn", "Sent", "Forwarded")
@@ -84,7 +84,7 @@ def _largest(body: Body, fitted: Fitted, terms: Terms) -> tuple[Table, Table]:
     schemas, results, left = Counter[str](), Counter[str](), Counter[str]()
     for tool in body.fields.get("tools") or ():
         schema = json.dumps(tool, ensure_ascii=False)
-        schemas[tool_name(tool)[:MAX_NAME_CHARS]] += terms.tokenizer.count(schema)
+        schemas[tool_name(tool)[:MAX_NAME_CHARS]] += context.counter.count(schema)
     for index, name in answered.items():
         results[name] += costs[index].original_tokens
         left[name] += costs[index].tokens

@@ -14,15 +14,15 @@ from gateway.base.errors import ApiError, UsageError
 from gateway.dashboard.totals import Totals, ratio
 from gateway.diagnostics.findings import Findings
 from gateway.diagnostics.messages import all_text
-from gateway.diagnostics.observer import Observer, Setup, uncached_counter
+from gateway.diagnostics.observer import Observer, uncached_counter
 from gateway.diagnostics.timeline import Plot, Timeline
 from gateway.metrics.series import Metrics
 from gateway.offline.facts import facts_kept
 from gateway.offline.staging import Stage, body_of
 from gateway.offline.traffic import Traffic, Turn
 from gateway.protocols.chat import CHAT
-from gateway.request.prepared import Job
-from gateway.request.record import Outcome
+from gateway.request.prepared import PreparedRequest
+from gateway.request.record import RelayResult, RequestRecord
 from router import Usage
 
 _PAUSE_SECONDS = 1.0
@@ -49,17 +49,17 @@ class Run:
 
 @dataclass(slots=True)
 class _Sent:
-    job: Job
+    prepared: PreparedRequest
     done_at: float = 0
 
 
 class Replay:
     def __init__(self, stage: Stage, load: Load, advance: Callable[[], None]) -> None:
         self._stage, self._load, self._advance = stage, load, advance
-        self._window = window = stage.terms.fitter.window
+        self._window = window = stage.context.fitter.window
         spec = simulator.EngineSpec(window=window, cache_tokens=load.cache_tokens)
         self._engines = [simulator.Engine(spec) for _ in range(load.workers)]
-        self._setup = Setup(stage.config.repairs, spec.block_tokens)
+        self._block_tokens = spec.block_tokens
         self._metrics = Metrics()
         timeline = Timeline(_BUCKET_SECONDS)
         self._observer = Observer(uncached_counter(self._metrics), Findings(), timeline)
@@ -86,24 +86,25 @@ class Replay:
         """A recorded request goes at its time since `origin`, but never before the last reply."""
         free_at = (turns[0].time or 0) - (origin or 0)
         for turn in turns:
-            job = self._prepare(turn)
-            self._count_facts(turn, job)
+            prepared = self._prepare(turn)
+            self._count_facts(turn, prepared)
             self._advance()
-            if job is None:
+            if prepared is None:
                 continue
             if origin is None or turn.time is None:  # seeded, so every config gets the same
                 pause = Random(f"{turn.line}/{turn.end}").expovariate(1 / _PAUSE_SECONDS)
             else:
                 pause = max(0, turn.time - origin - free_at)
-            sent = _Sent(job)
-            yield simulator.Turn(job.prefix, self._reply_tokens(turn, job), pause, turn.salt, sent)
+            sent = _Sent(prepared)
+            yield simulator.Turn(
+                prepared.prefix, self._reply_tokens(turn, prepared), pause, turn.salt, sent
+            )
             free_at = sent.done_at
 
-    def _prepare(self, turn: Turn) -> Job | None:
-        assert CHAT.prepare
+    def _prepare(self, turn: Turn) -> PreparedRequest | None:
         request = turn.request
         try:
-            job = CHAT.prepare(body_of(request), replace(self._stage.terms, salt=turn.salt))
+            prepared = CHAT.prepare(body_of(request), replace(self._stage.context, salt=turn.salt))
         except ContextOverflowError:
             self._refusals["over_budget"] += 1
             return None
@@ -112,49 +113,53 @@ class Replay:
             return None
         except (InvalidRequestError, ApiError) as error:
             raise UsageError(f"line {turn.line}: {error}") from None
-        if job.prefix.tokens >= self._window:  # a mode that only counts let it through
+        if prepared.prefix.tokens >= self._window:  # a mode that only counts let it through
             self._refusals["over_window"] += 1
             return None
-        if job.fitted and job.fitted.prompt.tokens < job.fitted.original_tokens:
+        if prepared.count and prepared.count.prompt_tokens < prepared.count.original_tokens:
             self._counts["cut"] += 1
-        return job
+        return prepared
 
-    def _count_facts(self, turn: Turn, job: Job | None) -> None:
+    def _count_facts(self, turn: Turn, prepared: PreparedRequest | None) -> None:
         """Of every request, so that all configs answer for the same names. A refusal keeps none."""
         if turn.reply:
-            forwarded = job.fitted.request if job and job.fitted else {"messages": []}
+            forwarded = (
+                prepared.chat.fitted.request if prepared and prepared.chat else {"messages": []}
+            )
             kept, used = facts_kept(turn.request, forwarded, turn.reply)
             self._counts.update(kept=kept, used=used)
 
-    def _reply_tokens(self, turn: Turn, job: Job) -> int:
+    def _reply_tokens(self, turn: Turn, prepared: PreparedRequest) -> int:
         tokens = turn.output_tokens or _UNKNOWN_REPLY_TOKENS
         if turn.reply and not turn.output_tokens:
-            tokens = self._stage.terms.tokenizer.count(all_text(turn.reply))
-        return max(1, min(tokens, self._window - job.prefix.tokens))
+            tokens = self._stage.context.counter.count(all_text(turn.reply))
+        return max(1, min(tokens, self._window - prepared.prefix.tokens))
 
     def _account(self, served: simulator.Served) -> None:
         sent: _Sent = served.turn.tag
-        job, sent.done_at = sent.job, served.done_at
-        outcome = Outcome(
-            route=CHAT.path,
-            started_at=served.arrived_at,
-            status=200,
-            model=_MODEL,
-            count=job.count,
-            pools=job.pools(),
+        prepared, sent.done_at = sent.prepared, served.done_at
+        result = RelayResult(
             predicted_cached_tokens=served.lease.predicted_cached_tokens,
             best_cached_tokens=served.lease.best_cached_tokens,
-            first_byte_at=served.first_token_at,
-            usage=Usage(job.prefix.tokens, served.cached_tokens, served.turn.output_tokens),
+            first_token_at=served.first_token_at,
+            usage=Usage(prepared.prefix.tokens, served.cached_tokens, served.turn.output_tokens),
         )
-        self._metrics.record(outcome)
-        self._observer.observe(outcome, job, served.sent_at, self._setup)
-        self._observer.sample(outcome, job)
+        record = RequestRecord(
+            route=CHAT.path,
+            started_at=served.arrived_at,
+            ended_at=served.done_at,
+            status=200,
+            model=_MODEL,
+            prepared=prepared,
+            attempts=(result,),
+        )
+        self._metrics.observe(record)
+        self._observer.observe(record, served.sent_at, self._block_tokens)
         usages = [engine.load(served.sent_at).kv_usage or 0 for engine in self._engines]
         self._observer.observe_workers(served.sent_at, usages)
 
     def _summary(self) -> dict[str, Any]:
-        fitter, counts = self._stage.terms.fitter, self._counts
+        fitter, counts = self._stage.context.fitter, self._counts
         totals = Totals(self._metrics).summary(_MODEL)
         served, refused = sum(totals["requests"].values()), self._refusals.total()
         shared = ("original_tokens", "prompt_tokens", "cached_tokens", "miss_causes", "cuts")

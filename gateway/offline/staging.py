@@ -12,14 +12,14 @@ from gateway.config import ModelConfig
 from gateway.config.file import load_model_settings
 from gateway.models.tokenizers import load_tokenizer, tokenizer_key
 from gateway.request.body import Body
-from gateway.request.context import Terms
+from gateway.request.context import RequestContext
 
 
 @dataclass(frozen=True)
 class Stage:
     name: str
     config: ModelConfig
-    terms: Terms
+    context: RequestContext
 
 
 def stages(paths: list[Path], source: str, window: int | None) -> list[Stage]:
@@ -39,8 +39,8 @@ def stages(paths: list[Path], source: str, window: int | None) -> list[Stage]:
             fitter = Fitter(budget, most)
         except ValueError as error:
             raise UsageError(f"{name}: {error}") from None
-        terms = Terms(tokenizer, fitter, budget.mode, repairs=config.repairs)
-        staged.append(Stage(name, config, terms))
+        context = RequestContext(tokenizer, fitter, budget.mode, repairs=config.repairs)
+        staged.append(Stage(name, config, context))
     return staged
 
 

@@ -3,17 +3,17 @@
 from dataclasses import asdict
 from typing import Any
 
-from gateway.protocols.chat import fit_chat
+from gateway.protocols.chat import CHAT
+from gateway.protocols.fields import truncated
 from gateway.request.body import Body
-from gateway.request.context import Terms
-from gateway.request.prepared import truncated
+from gateway.request.context import RequestContext
 
 
-def budget_report(body: Body, terms: Terms) -> dict[str, Any]:
-    fitted = fit_chat(body, terms)
+def budget_report(body: Body, context: RequestContext) -> dict[str, Any]:
+    fitted = CHAT.fit(body, context).fitted
     report = {
-        "window": terms.fitter.window,
-        "budget": terms.fitter.budget,
+        "window": context.fitter.window,
+        "budget": context.fitter.budget,
         "original_tokens": fitted.original_tokens,
         "prompt_tokens": fitted.prompt.tokens,
         "exact": fitted.prompt.exact,

@@ -1,9 +1,9 @@
-"""Follows a stream of server-sent events on its way to the client."""
+"""A stream of server-sent events on its way from a worker to the client."""
 
 import re
 from itertools import pairwise
 
-from gateway.protocols.dialect import Dialect
+from gateway.protocols.protocol import ApiProtocol
 from router import Usage
 
 MAX_EVENT_BYTES = 16 * 2**20
@@ -11,31 +11,36 @@ _EVENT_END = re.compile(rb"\n\r?\n")
 
 
 class EventStream:
-    """Passes on whole events only, so that an error event can follow wherever the stream breaks.
+    """Only whole events pass, so that an error event can follow wherever the stream breaks.
 
     An event past the size limit is passed on in pieces, unread.
     """
 
-    def __init__(self, dialect: Dialect, *, hide_usage: bool) -> None:
+    def __init__(self, protocol: ApiProtocol, *, hide_usage: bool) -> None:
         self.usage: Usage | None = None
         self.error_status: int | None = None
         self.finished = False
         self.began = False
         """Whether the worker has run the prompt. Some APIs open a stream before that."""
         self.response_id: str | None = None
-        self._dialect = dialect
+        self._protocol = protocol
         self._hide_usage = hide_usage
         self._pending = bytearray()
 
+    @property
+    def status(self) -> int | None:
+        """A stream has a status once it has ended, well or with an error."""
+        return self.error_status or (200 if self.finished else None)
+
     def feed(self, chunk: bytes) -> bytes:
-        """Takes the worker's next bytes and returns the client's."""
+        """Take the worker's next bytes and return the client's."""
         whole = self._take_whole(chunk)
         if whole and not self.began:
-            preamble = self._dialect.preamble
+            preamble = self._protocol.preamble
             self.began = not preamble or not all(map(preamble.search, _events(whole)))
-        if not (notable := self._dialect.notable.search(whole)):
+        if not (match := self._protocol.event_filter.search(whole)):
             return whole
-        plain = b"".join(whole[: notable.start()].rpartition(b"\n\n")[:2])
+        plain = b"".join(whole[: match.start()].rpartition(b"\n\n")[:2])
         return plain + b"".join([e for e in _events(whole[len(plain) :]) if self._read(e)])
 
     def _take_whole(self, chunk: bytes) -> bytes:
@@ -55,16 +60,16 @@ class EventStream:
         return whole
 
     def _read(self, event: bytes) -> bool:
-        """Notes what the event says, and returns whether the client gets it."""
-        if not self._dialect.notable.search(event):
+        """Note what the event says, and return whether the client gets it."""
+        if not self._protocol.event_filter.search(event):
             return True
         lines = [line[5:].strip() for line in event.splitlines() if line.startswith(b"data:")]
-        reading = self._dialect.read(b"\n".join(lines))
-        self.usage = reading.usage or self.usage
-        self.error_status = reading.error_status or self.error_status
-        self.response_id = reading.response_id or self.response_id
-        self.finished |= reading.last
-        return not (reading.only_usage and self._hide_usage)
+        parsed = self._protocol.parse_event(b"\n".join(lines))
+        self.usage = parsed.usage or self.usage
+        self.error_status = parsed.error_status or self.error_status
+        self.response_id = parsed.response_id or self.response_id
+        self.finished |= parsed.last
+        return not (parsed.only_usage and self._hide_usage)
 
 
 def _events(data: bytes) -> list[bytes]:

@@ -11,7 +11,7 @@ from gateway.tenants.tenant import Tenant
 
 
 def with_salted_media(body: Body, tenant: Tenant) -> Body:
-    """vLLM caches media under the client's `uuid` alone, which would reach across tenants."""
+    """Salt each `uuid`, since vLLM caches media under it alone, across tenants."""
     parts = _messages_and_parts(body) if tenant.name else ()
     named = [part for part in parts if isinstance(part.get("uuid"), str)]
     for part in named:
@@ -20,7 +20,7 @@ def with_salted_media(body: Body, tenant: Tenant) -> Body:
 
 
 def without_pool_marks(body: Body) -> Body:
-    """For a body that has been translated, and whose translation holds the marks."""
+    """Remove the pool marks from a body whose translation already holds them."""
     if POOL_MARK.encode() not in body.raw:
         return body
     for part in _messages_and_parts(body):

@@ -1,12 +1,10 @@
-"""Reads a request's JSON body, within stated limits."""
+"""A request's JSON body, parsed within stated limits."""
 
-import gc
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import msgspec
-from aiohttp import web
 
 from gateway.base.errors import ApiError, invalid
 
@@ -19,17 +17,20 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class Body:
+    """A body is the client's bytes together with their parsed fields."""
+
     raw: bytes
     fields: dict[str, Any]
 
     def get(self, name: str, kind: type[T]) -> T | None:
+        """Return a field, or raise a 400 if it has another type."""
         value: T | None = self.fields.get(name)
         if value is not None and type(value) is not kind:
             raise invalid(f"{name} must be {_KINDS[kind]}.", name)
         return value
 
-    def encode(self, fields: dict[str, Any]) -> bytes:
-        """The client's own bytes, with any new fields at their end, unless one has changed."""
+    def encode(self, fields: Mapping[str, Any]) -> bytes:
+        """Encode `fields`. If they only add to the client's, the client's bytes are reused."""
         added = {name: value for name, value in fields.items() if name not in self.fields}
         if not self.fields or fields != self.fields | added:
             return msgspec.json.encode(fields)
@@ -37,24 +38,6 @@ class Body:
             return self.raw
         unclosed = memoryview(self.raw)[: self.raw.rindex(b"}")]
         return b"".join((unclosed, b",", msgspec.json.encode(added)[1:]))
-
-
-async def read_body(
-    request: web.Request, max_bytes: int, take_room: Callable[[int], None] = lambda _: None
-) -> bytes:
-    chunks: list[bytes] = []
-    size = 0
-    try:
-        while max(size, request.content_length or 0) <= max_bytes:
-            if not (chunk := await request.content.readany()):
-                return b"".join(chunks)
-            take_room(len(chunk))
-            chunks.append(chunk)
-            size += len(chunk)
-    except web.RequestPayloadError:
-        raise invalid("The body does not match its length or its Content-Encoding.") from None
-    message = f"The body is larger than the limit of {max_bytes} bytes (limits.max_body_bytes)."
-    raise ApiError(413, "body_too_large", message)
 
 
 def parse_body(raw: bytes) -> Body:
@@ -80,10 +63,15 @@ def parse_body(raw: bytes) -> Body:
 def _check_depth(fields: dict[str, Any]) -> None:
     level: list[Any] = [fields]
     for _ in range(MAX_DEPTH):
-        if not (level := gc.get_referents(*level)):  # every value of every list and object
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) in (dict, list)
+        ]
+        if not level:
             return
-    if any(isinstance(value, dict | list) for value in level):
-        raise _too_deep()
+    raise _too_deep()
 
 
 def _too_deep() -> ApiError:

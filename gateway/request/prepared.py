@@ -1,41 +1,62 @@
-"""A request that has been counted and fitted, and the steps that all APIs share on the way."""
+"""The two results of the prepare phase: a request for a worker, or the gateway's own reply."""
 
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from budget import Fitted, Pool, PoolUse
+from budget import Cut, Fitted, Pool, PoolUse
 from budget.serving import ChatRequest
-from gateway.base.errors import invalid
-from gateway.protocols.dialect import Dialect
 from gateway.request.body import Body
-from gateway.request.context import Terms
-from gateway.request.record import Count
+from gateway.request.repairs import RepairedRequest
 from router import Prefix
 
-# A thread costs more than a small body's work, and a large body's work would hold up streams.
-INLINE_BYTES = 128 * 1024
 NO_PREFIX = Prefix.of(array("I"), scope="")
-"""Routes by load."""
+"""A request with this prefix is routed by load."""
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
-    body: bytes
-    prefix: Prefix
-    count: Count | None
-    """None for a route that bypasses the budget."""
-    pools: Callable[[], dict[Pool, PoolUse]] = dict
-    hide_usage: bool = False
-    clamped_max_tokens: int | None = None
-    request: ChatRequest | None = None
-    """The client's conversation as a chat request, whichever API it came by."""
-    fitted: Fitted | None = None
-    worker: str | None = None
-    """The only worker that can serve it."""
+class Count:
+    """A count is the gateway's own measure of a prompt, before and after the cuts."""
 
-    def headers(self) -> dict[str, str]:
+    original_tokens: int
+    prompt_tokens: int
+    budget_tokens: int
+    exact: bool = True
+    mode: str = ""
+    cuts: tuple[Cut, ...] = ()
+    reserve_tokens: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Chat:
+    """This is a conversation at each stage, as a chat request, whichever API it came by."""
+
+    original: ChatRequest
+    repaired: RepairedRequest
+    fitted: Fitted
+
+
+@dataclass(frozen=True, slots=True)
+class PreparedRequest:
+    body: Body
+    fields: Mapping[str, Any]
+    """These are the fields that the worker gets."""
+    prefix: Prefix = NO_PREFIX
+    count: Count | None = None
+    """A route that bypasses the budget has no count."""
+    chat: Chat | None = None
+    pools: Callable[[], dict[Pool, PoolUse]] = dict
+    """The pools are worked out at the first call, since a worker need not wait for them."""
+    hide_usage: bool = False
+    """Whether the gateway asked for a usage event that the client did not."""
+    clamped_max_tokens: int | None = None
+    required_worker: str | None = None
+
+    def encode(self) -> bytes:
+        return self.body.encode(self.fields)
+
+    def reply_headers(self) -> dict[str, str]:
         if self.count is None:
             return {}
         headers = {
@@ -49,44 +70,9 @@ class Job:
         return headers
 
 
-@dataclass(frozen=True)
-class Api:
-    path: str
-    dialect: Dialect
-    prepare: Callable[[Body, Terms], Job] | None
-    """None for a route that needs no tokenizer."""
+@dataclass(frozen=True, slots=True)
+class LocalReply:
+    """A local reply is an assistant's message that the gateway writes itself, in both forms."""
 
-
-def refuse_hidden_prompts(body: Body) -> None:
-    """These fields replace the prompt on the worker, so no count of ours would hold."""
-    if (body.get("kv_transfer_params", dict) or {}).get("prompt_token_ids") is not None:
-        param = "kv_transfer_params.prompt_token_ids"
-    elif body.fields.get("prompt_embeds") is not None:
-        param = "prompt_embeds"
-    else:
-        return
-    raise invalid(f"{param} is not supported: it would replace the counted prompt.", param)
-
-
-def truncated(ids: "array[int]", body: Body) -> "array[int]":
-    """The worker's own truncation, which a client can ask for."""
-    keep = body.get("truncate_prompt_tokens", int)
-    if keep is None or keep <= 0:
-        return ids
-    return ids[:keep] if body.get("truncation_side", str) == "right" else ids[-keep:]
-
-
-def clamp_output(body: Body, names: tuple[str, ...], room: int, terms: Terms) -> dict[str, int]:
-    """New values for the output limits that ask for more than the window has left."""
-    too_large = [name for name in names if (body.get(name, int) or 0) > room]
-    return dict.fromkeys(too_large, room) if terms.enforced else {}
-
-
-def ask_for_usage(body: Body) -> dict[str, Any]:
-    """A stream reports its cached tokens only when asked. Empty if there is no need to ask."""
-    options = body.get("stream_options", dict) or {}
-    if not body.get("stream", bool) or options.get("include_usage"):
-        return {}
-    # Without include_usage this option had no effect, and it must not gain one.
-    kept = {key: value for key, value in options.items() if key != "continuous_usage_stats"}
-    return {"stream_options": {**kept, "include_usage": True}}
+    whole: dict[str, Any]
+    stream: bytes

@@ -1,43 +1,99 @@
-"""What happened to one request. Each phase fills in its part."""
+"""What happened to one request, as metrics, billing and diagnostics receive it."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
-from budget import Cut, Pool, PoolUse
+from budget import Pool, PoolUse
 from gateway.config.prices import Prices
+from gateway.request.prepared import Chat, Count, PreparedRequest
+from gateway.tenants.tenant import Tenant
 from router import Usage
 
 CLIENT_LEFT = 499
 
+PhaseName = Literal["parse", "queue", "prepare", "schedule", "relay"]
+
 
 @dataclass(frozen=True, slots=True)
-class Count:
-    """The gateway's count, and what the fit did."""
+class Phase:
+    """All times in this module are in seconds, on the monotonic clock."""
 
-    original_tokens: int
-    prompt_tokens: int
-    budget_tokens: int
-    exact: bool = True
-    mode: str = ""
-    cuts: tuple[Cut, ...] = ()
-    reserve_tokens: int = 0
-
-
-@dataclass(slots=True)
-class Outcome:
-    route: str
+    name: PhaseName
     started_at: float
-    status: int = CLIENT_LEFT
-    error: str | None = None
-    model: str = ""
-    tenant: str = ""
-    prices: Prices | None = None
-    count: Count | None = None
-    pools: dict[Pool, PoolUse] = field(default_factory=dict)
-    worker: str | None = None
-    attempts: int = 0
+    ended_at: float
+
+
+@dataclass(frozen=True, slots=True)
+class HttpReply:
+    """This is a reply that is not streamed."""
+
+    status: int
+    headers: dict[str, str]
+    body: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """A failure is a worker's fault, as opposed to a refusal of the request itself."""
+
+    cause: str
+    status: int = 502
+    sent: bool = True
+    """Whether the request may have reached the worker."""
+    mid_reply: bool = False
+    """Whether the client has had part of the reply, so that no other worker can take over."""
+
+
+@dataclass(frozen=True, slots=True)
+class RelayResult:
+    """A relay result is what came of one attempt on one worker."""
+
+    worker: str = ""
     predicted_cached_tokens: int = 0
     best_cached_tokens: int = 0
-    first_byte_at: float | None = None
-    events: int = 0
+    """This is the most that any worker was believed to hold."""
+    status: int | None = None
+    """There is no status if the attempt failed or the client left."""
+    first_token_at: float | None = None
     usage: Usage | None = None
+    events: int = 0
     response_id: str | None = None
+    reply: HttpReply | None = None
+    """This is the worker's reply or refusal, unless it was streamed."""
+    failure: Failure | None = None
+
+
+_NO_ATTEMPT = RelayResult()
+
+
+@dataclass(frozen=True, slots=True)
+class RequestRecord:
+    route: str
+    started_at: float
+    ended_at: float
+    status: int
+    error_code: str | None = None
+    model: str = ""
+    tenant: Tenant = field(default_factory=Tenant)
+    prices: Prices | None = None
+    prepared: PreparedRequest | None = None
+    phases: tuple[Phase, ...] = ()
+    """These are in order. Each attempt has a `schedule` and a `relay` phase of its own."""
+    attempts: tuple[RelayResult, ...] = ()
+
+    @property
+    def count(self) -> Count | None:
+        return self.prepared.count if self.prepared else None
+
+    @property
+    def chat(self) -> Chat | None:
+        return self.prepared.chat if self.prepared else None
+
+    @property
+    def pools(self) -> dict[Pool, PoolUse]:
+        return self.prepared.pools() if self.prepared else {}
+
+    @property
+    def result(self) -> RelayResult:
+        """The last attempt is the one that the client saw. It is empty if there was none."""
+        return self.attempts[-1] if self.attempts else _NO_ATTEMPT

@@ -1,20 +1,23 @@
-"""Repairs what clients change in their prefix. Pure, and safe on a malformed request."""
+"""Repairs undo what clients change in their prefix. They are safe on a malformed request."""
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from budget.serving import ChatRequest, system_message_count, tool_name
 from gateway.config.repairs import RepairsConfig
 
 
-def without_moving_lines(
-    request: ChatRequest, config: RepairsConfig
-) -> tuple[ChatRequest, list[str]]:
-    """The repaired request, which the next turn will extend, and the lines that are to end it.
+@dataclass(frozen=True, slots=True)
+class RepairedRequest:
+    request: ChatRequest
+    """This is what the next turn will extend. It is the client's own object if nothing changed."""
+    moved_lines: tuple[str, ...] = ()
+    """These lines left the system prompt, and go to the end of the last message."""
 
-    The request is the very object that was given, if nothing changed.
-    """
+
+def repair(request: ChatRequest, config: RepairsConfig) -> RepairedRequest:
     tools, messages = request.get("tools"), request.get("messages")
     if config.sort_tools and isinstance(tools, list):
         ordered = sorted(tools, key=tool_name)
@@ -25,7 +28,7 @@ def without_moving_lines(
         kept = [_without_lines(message, "content", config, moved) for message in system]
         if kept != system:
             request = {**request, "messages": kept + messages[len(system) :]}
-    return request, moved
+    return RepairedRequest(request, tuple(moved))
 
 
 def _without_lines(holder: Any, key: str, config: RepairsConfig, moved: list[str]) -> Any:

@@ -6,23 +6,33 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from gateway.base.errors import ApiError, invalid
-from gateway.dashboard.live import Insight
+from gateway.config.live import LiveConfig
+from gateway.dashboard.live import Dashboard
 from gateway.dashboard.status import status
 from gateway.metrics.series import Metrics
-from gateway.models.fleet import Fleet
-from gateway.request.body import parse_body, read_body
+from gateway.models.registry import Registry
+from gateway.request.body import parse_body
 from gateway.server.drain import Drain
-from gateway.server.replies import errors_as_json, json_reply
+from gateway.server.incoming import read_body
+from gateway.server.replies import errors_as_json, json_response
 from gateway.tenants.directory import fingerprint, given_key, unauthorized
 
 MAX_BODY_BYTES = 4096
 
 
 class AdminApi:
-    def __init__(self, fleet: Fleet, metrics: Metrics, insight: Insight, drain: Drain) -> None:
-        self._fleet = fleet
+    def __init__(
+        self,
+        config: LiveConfig,
+        registry: Registry,
+        metrics: Metrics,
+        dashboard: Dashboard,
+        drain: Drain,
+    ) -> None:
+        self._config = config
+        self._registry = registry
         self._metrics = metrics
-        self._insight = insight
+        self._dashboard = dashboard
         self._drain = drain
 
     def app(self) -> web.Application:
@@ -43,7 +53,7 @@ class AdminApi:
     async def _ready(self, _: web.Request) -> web.Response:
         if self._drain.begun:
             return web.Response(status=503, text="draining\n")
-        if self._fleet.ready:
+        if self._registry.ready:
             return web.Response(text="ready\n")
         return web.Response(status=503, text="no worker is ready\n")
 
@@ -53,14 +63,14 @@ class AdminApi:
 
     async def _status(self, request: web.Request) -> web.Response:
         self._authorize(request)
-        return json_reply(status(self._fleet, self._metrics, self._insight))
+        return json_response(status(self._registry, self._metrics, self._dashboard))
 
     async def _page(self, _: web.Request) -> web.Response:
-        return web.Response(text=self._insight.page(), content_type="text/html")
+        return web.Response(text=self._dashboard.page(), content_type="text/html")
 
     async def _view(self, request: web.Request) -> web.Response:
         self._authorize(request)
-        view = self._insight.view(status(self._fleet, self._metrics, self._insight))
+        view = self._dashboard.view(status(self._registry, self._metrics, self._dashboard))
         return web.Response(text=view, content_type="text/html")
 
     async def _cordon(self, cordoned: bool, request: web.Request) -> web.Response:
@@ -70,13 +80,13 @@ class AdminApi:
         url = parse_body(await read_body(request, MAX_BODY_BYTES)).get("url", str)
         if url is None:
             raise invalid("Give the worker's url, as /status shows it.", "url")
-        if (worker := self._fleet.workers.get(url.rstrip("/"))) is None:
+        if (worker := self._registry.workers.get(url.rstrip("/"))) is None:
             raise ApiError(404, "worker_not_found", "No worker has this url.", param="url")
-        self._fleet.cordon(worker, cordoned)
+        self._registry.cordon(worker, cordoned)
         state = {"url": worker.url, "cordoned": cordoned, "in_flight": len(worker.attempts)}
-        return json_reply(state)
+        return json_response(state)
 
     def _authorize(self, request: web.Request) -> None:
-        key = self._fleet.config.admin_key
+        key = self._config.current.admin_key
         if key and fingerprint(given_key(request.headers)) != fingerprint(key.value):
             raise unauthorized("This call needs the admin key.")

@@ -1,4 +1,4 @@
-"""Lets open requests finish when the gateway stops, and ends those that take too long."""
+"""A drain lets open requests finish when the gateway stops, and ends those that take too long."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -16,7 +16,8 @@ class Drain:
         self._open: set[asyncio.Timeout] = set()
 
     @asynccontextmanager
-    async def guard(self) -> AsyncIterator[None]:
+    async def track(self) -> AsyncIterator[None]:
+        """Count a request as open until the block ends. `end` turns it into a 503."""
         deadline = asyncio.timeout(None)
         try:
             async with deadline:
@@ -30,8 +31,8 @@ class Drain:
         finally:
             self._open.discard(deadline)
 
-    async def send_away(self, _: web.Request, response: web.StreamResponse) -> None:
-        """A client with a pooled connection would otherwise keep coming here."""
+    async def close_connection(self, _: web.Request, response: web.StreamResponse) -> None:
+        """During a drain, close each connection after its reply, so that its client moves on."""
         if self.begun:
             response.force_close()
             response.headers["Connection"] = "close"

@@ -5,55 +5,82 @@ from functools import partial
 
 from aiohttp import web
 
-from gateway.pipeline.pipeline import Pipeline
+from gateway.pipeline.handler import Handler
+from gateway.pipeline.stored import StoredCall
 from gateway.protocols.budget_report import budget_report
 from gateway.protocols.by_load import BY_LOAD
 from gateway.protocols.chat import CHAT
 from gateway.protocols.completions import COMPLETIONS
-from gateway.protocols.messages.api import MESSAGES, count_tokens
-from gateway.protocols.responses.api import RESPONSES
+from gateway.protocols.messages.protocol import MESSAGES
+from gateway.protocols.protocol import ApiProtocol
+from gateway.protocols.responses.protocol import RESPONSES
 from gateway.request.body import Body
-from gateway.request.context import Terms
-from gateway.server.replies import errors_as_json, json_reply
+from gateway.request.context import RequestContext
+from gateway.server.drain import Drain
+from gateway.server.incoming import BodyMemoryLimiter, HttpRequest
+from gateway.server.replies import errors_as_json, json_response, response
+from gateway.server.sink import HttpSink
 
-APIS = (CHAT, COMPLETIONS, MESSAGES, RESPONSES, *BY_LOAD)
-STORED = {"/v1/responses/{id}": "GET", "/v1/responses/{id}/cancel": "POST"}
-
-
-def public_app(pipeline: Pipeline) -> web.Application:
-    app = web.Application(middlewares=[errors_as_json])
-    app.on_response_prepare.append(pipeline.drain.send_away)
-    for api in APIS:
-        app.router.add_post(api.path, partial(pipeline.generate, api))
-    for route, method in STORED.items():
-        app.router.add_route(method, route, partial(pipeline.recall, route))
-    app.router.add_post("/v1/budget", partial(_report, pipeline, budget_report))
-    app.router.add_post("/v1/messages/count_tokens", partial(_report, pipeline, count_tokens))
-    app.router.add_get("/v1/models", partial(_models, pipeline))
-    return app
+PROTOCOLS = (CHAT, COMPLETIONS, MESSAGES, RESPONSES, *BY_LOAD)
+DRY_RUNS = {"/v1/budget": budget_report, "/v1/messages/count_tokens": MESSAGES.count_tokens}
+STORED_RESPONSE_ROUTES = {"/v1/responses/{id}": "GET", "/v1/responses/{id}/cancel": "POST"}
 
 
-async def _report(
-    pipeline: Pipeline, report: Callable[[Body, Terms], object], request: web.Request
-) -> web.Response:
-    return json_reply(await pipeline.inspect(report, request))
+class PublicApi:
+    def __init__(self, handler: Handler, drain: Drain) -> None:
+        self._handler = handler
+        self._drain = drain
+        self._memory = BodyMemoryLimiter()
 
+    def app(self) -> web.Application:
+        app = web.Application(middlewares=[errors_as_json])
+        app.on_response_prepare.append(self._drain.close_connection)
+        for protocol in PROTOCOLS:
+            app.router.add_post(protocol.path, partial(self._generate, protocol))
+        for route, method in STORED_RESPONSE_ROUTES.items():
+            app.router.add_route(method, route, partial(self._stored_response, route))
+        for route, report in DRY_RUNS.items():
+            app.router.add_post(route, partial(self._dry_run, report))
+        app.router.add_get("/v1/models", self._models)
+        return app
 
-async def _models(pipeline: Pipeline, request: web.Request) -> web.Response:
-    pipeline.tenants.identify(request.headers)
-    fleet = pipeline.fleet
-    names = {name: name for name in fleet.names} | fleet.config.aliases
-    cards = [
-        {
-            "id": name,
-            "object": "model",
-            "created": 0,
-            "owned_by": "warmgate",
-            "root": model.root,
-            "parent": model.name if model.is_adapter(served) else None,
-            "max_model_len": model.fitter and model.fitter.window,
-        }
-        for name, served in sorted(names.items())
-        if (model := fleet.names.get(served))
-    ]
-    return json_reply({"object": "list", "data": cards})
+    async def _generate(self, protocol: ApiProtocol, request: web.Request) -> web.StreamResponse:
+        sink = HttpSink(request, protocol)
+        try:
+            await self._handler.generate(protocol, self._incoming(request), sink)
+        finally:
+            sink.stop_heartbeat()
+        return sink.response
+
+    async def _stored_response(self, route: str, request: web.Request) -> web.StreamResponse:
+        call = StoredCall(request.match_info["id"], request.method, request.path_qs)
+        sink = HttpSink(request, RESPONSES)
+        await self._handler.stored_response(route, call, self._incoming(request), sink)
+        return sink.response
+
+    async def _dry_run(
+        self, report: Callable[[Body, RequestContext], object], request: web.Request
+    ) -> web.Response:
+        return response(await self._handler.dry_run(report, self._incoming(request)))
+
+    async def _models(self, request: web.Request) -> web.Response:
+        self._handler.tenants.identify(request.headers)
+        models = self._handler.registry.names
+        names = {name: name for name in models} | self._handler.config.current.aliases
+        cards = [
+            {
+                "id": name,
+                "object": "model",
+                "created": 0,
+                "owned_by": "warmgate",
+                "root": model.prompts.root,
+                "parent": model.name if model.is_lora_adapter(served) else None,
+                "max_model_len": model.prompts.fitter and model.prompts.fitter.window,
+            }
+            for name, served in sorted(names.items())
+            if (model := models.get(served))
+        ]
+        return json_response({"object": "list", "data": cards})
+
+    def _incoming(self, request: web.Request) -> HttpRequest:
+        return HttpRequest(request, self._handler.config.current.limits, self._memory, self._drain)

@@ -1,4 +1,4 @@
-"""Applies edits of the config file, and of the files that it names, while the gateway runs."""
+"""A reload applies edits of the config file, and of the files it names, to a running gateway."""
 
 import asyncio
 import time
@@ -30,7 +30,7 @@ async def follow_edits(
     apply: Callable[[Config], Awaitable[None]],
     registry: CollectorRegistry,
 ) -> None:
-    """Polls, because a ConfigMap is swapped through a symlink that no watch of the file sees."""
+    """Poll the file: a ConfigMap is swapped through a symlink, which no watch would see."""
     valid = Gauge("warmgate_config_valid", "0 while an edit is refused.", registry=registry)
     valid.set(1)
     files = _inputs(source, config)
@@ -59,7 +59,7 @@ async def follow_edits(
 
 
 def _inputs(source: ConfigSource, config: Config) -> list[Path]:
-    """Not the files that the gateway writes, which would never come to rest."""
+    """List the files to watch. Those that the gateway writes itself never stop changing."""
     settings = config.model_dump(exclude={"recording": True, "summary_store": {"path"}})
     return [source.path, *_paths(settings)]
 

@@ -1,10 +1,10 @@
-"""Puts the gateway together, changes its config, and takes it apart."""
+"""The running gateway: how its parts are wired, reconfigured and stopped."""
 
 import asyncio
 import os
-import time
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from functools import partial
 
 from aiohttp import web
 from yarl import URL
@@ -12,28 +12,30 @@ from yarl import URL
 from gateway.base.errors import UsageError
 from gateway.base.tasks import Tasks
 from gateway.config import Config
+from gateway.config.live import LiveConfig
 from gateway.config.tls import Listener, server_context
-from gateway.dashboard.gauges import FleetGauges
-from gateway.dashboard.live import Insight
-from gateway.metrics.accounts import Accounts
+from gateway.dashboard.gauges import StateGauges
+from gateway.dashboard.live import Dashboard
+from gateway.metrics.access_log import log_request
+from gateway.metrics.billing import Billing
 from gateway.metrics.series import Metrics
 from gateway.metrics.warnings import BudgetWarnings
-from gateway.models.fleet import Fleet
-from gateway.models.model import Model
-from gateway.models.roster import Roster
+from gateway.models.reconciler import Reconciler
+from gateway.models.registry import Registry
 from gateway.models.tokenizers import Tokenizers
-from gateway.pipeline.dispatch import Dispatcher
-from gateway.pipeline.pipeline import Pipeline
+from gateway.pipeline.handler import Handler
+from gateway.pipeline.own_requests import complete
+from gateway.pipeline.prepare import Preparer
 from gateway.pipeline.stored import StoredResponses
-from gateway.request.prepared import Job
-from gateway.request.record import Outcome
 from gateway.server.admin import AdminApi
-from gateway.server.public import public_app
+from gateway.server.drain import Drain
+from gateway.server.public import PublicApi
 from gateway.server.reload import ConfigSource, follow_edits
 from gateway.summaries.shelves import Summaries
+from gateway.tenants.directory import Directory
 from gateway.workers.connections import Access, Connections
 
-LAST_WORDS_SECONDS = 2  # for the error events of the requests that a stop cuts short
+SHUTDOWN_SECONDS = 2  # for the error events of the requests that a stop cuts short
 
 
 class Gateway:
@@ -42,91 +44,93 @@ class Gateway:
 
     def __init__(self, config: Config, tokenizers: Tokenizers, stack: AsyncExitStack) -> None:
         self._stack = stack
+        self._config = live = LiveConfig(config)
         self._tls = Listener(config.tls) if config.tls else None
-        self._connections, self._tasks, self._metrics = Connections(config), Tasks(), Metrics()
-        stack.push_async_callback(self._connections.close)
+        self._connections = connections = Connections(config)
+        self._tasks, self._metrics, self._drain = Tasks(), Metrics(), Drain()
+        self._tenants = Directory(config)
+        stack.push_async_callback(connections.close)
         stack.push_async_callback(self._tasks.close)
-        self.fleet = Fleet(config, self._tasks, tokenizers, self._connections)
-        self._roster = Roster(self.fleet, self._connections, self._tasks)
-        dispatcher = Dispatcher(self.fleet, self._connections)
-        self._insight = Insight(self.fleet, self._metrics)
-        stack.callback(self._insight.close)
-        accounts, stored = Accounts(self._metrics), StoredResponses(self.fleet, self._connections)
-        self._warnings = BudgetWarnings()
-        summaries = Summaries(config.summary_store, dispatcher.complete, self._metrics, self._tasks)
+        self._registry = registry = Registry(live, self._tasks, tokenizers, connections)
+        self._reconciler = Reconciler(registry, connections, self._tasks, live)
+        self._dashboard = stack.enter_context(closing(Dashboard(registry, self._metrics)))
+        self._metrics.registry.register(StateGauges(registry))
+
+        write = partial(complete, registry, connections)
+        summaries = Summaries(config.summary_store, write, self._metrics, self._tasks)
         stack.callback(summaries.close)
-        self._pipeline = Pipeline(
-            self.fleet, dispatcher, accounts, self._observe, stored, summaries
+        stored = StoredResponses(live, registry, connections)
+        preparer = stack.enter_context(closing(Preparer(live, stored, summaries)))
+        subscribers = (
+            registry.check_count,
+            BudgetWarnings().observe,
+            self._dashboard.observe,
+            self._metrics.observe,
+            Billing(self._metrics).observe,
+            log_request,
         )
-        stack.callback(self._pipeline.close)
-        self._metrics.registry.register(FleetGauges(self.fleet))
+        self._handler = Handler(
+            live, self._tenants, registry, preparer, connections, stored, subscribers
+        )
 
     async def start(self, source: ConfigSource | None) -> None:
-        config, drain = self.fleet.config, self._pipeline.drain
-        admin = AdminApi(self.fleet, self._metrics, self._insight, drain).app()
-        self.admin_url, _ = await self._listen(admin, config.admin_port)
-        self.url, self._public = await self._listen(public_app(self._pipeline), config.port)
+        config, drain = self._config.current, self._drain
+        admin = AdminApi(self._config, self._registry, self._metrics, self._dashboard, drain)
+        public = PublicApi(self._handler, drain)
+        self.admin_url, _ = await self._listen(admin.app(), config.admin_port)
+        self.url, self._public = await self._listen(public.app(), config.port)
         self._stack.callback(drain.end)
-        await self.fleet.check(config)
-        self._insight.configure(config)
-        self._roster.configure(config)
-        self._tasks.start(self._insight.run())
+        await self._registry.check(config)
+        self._dashboard.configure(config)
+        self._reconciler.reconcile()
+        self._tasks.start(self._dashboard.sample_workers())
         if source:
             self._tasks.start(follow_edits(source, config, self.configure, self._metrics.registry))
 
     async def ready(self) -> None:
-        """Returns once every worker is up and every model can be counted."""
+        """Return once every worker is up and every model can be counted."""
         while True:
-            models, workers = self.fleet.models.values(), self.fleet.workers.values()
+            models, workers = self._registry.models.values(), self._registry.workers.values()
             if all(w.healthy for w in workers) and all(model.ready for model in models):
                 return
             await asyncio.sleep(0.01)
 
     async def configure(self, config: Config) -> None:
         """All of the config applies, or it raises UsageError or BudgetError and none does."""
-        if _address(config) != _address(self.fleet.config):
+        if _listen_settings(config) != _listen_settings(self._config.current):
             raise UsageError(
                 "host, the ports, and turning tls or client_ca on or off need a restart"
             )
-        if config.summary_store != self.fleet.config.summary_store:
+        if config.summary_store != self._config.current.summary_store:
             raise UsageError("summary_store needs a restart")
         certificates = config.tls and server_context(config.tls)
         access = await asyncio.to_thread(Access, config)  # reads the system's authorities
-        await self.fleet.check(config)
-        self._insight.configure(config)  # the last step that can fail
+        await self._registry.check(config)
+        self._dashboard.configure(config)  # the last step that can fail
         if self._tls and certificates:
             self._tls.newest = certificates
         self._connections.access = access
-        self._pipeline.tenants.configure(config)
-        self.fleet.configure(config)
-        self._roster.configure(config)
+        self._tenants.configure(config)
+        self._config.current = config
+        self._registry.configure(config)
+        self._reconciler.reconcile()
 
     async def drain(self) -> None:
-        """Fails readiness, stops listening, and gives the open requests time to finish."""
-        config, drain = self.fleet.config, self._pipeline.drain
+        """Fail readiness, stop listening, and give the open requests time to finish."""
+        config, drain = self._config.current, self._drain
         drain.begun = True
         await asyncio.sleep(config.drain_delay_seconds)
         await self._public.stop()
         with suppress(TimeoutError):
             await asyncio.wait_for(drain.wait(), config.timeouts.drain_seconds)
 
-    def _observe(self, outcome: Outcome, job: Job, model: Model) -> None:
-        """Shows a request that has ended to the parts that learn from traffic."""
-        fitted, usage = job.fitted, outcome.usage
-        comparable = fitted and ((job.count and job.count.exact) or fitted.prompt.media_parts)
-        if comparable and fitted and usage and outcome.worker:
-            model.counting.observe(outcome.worker, fitted, usage.prompt_tokens)
-        if fitted:
-            self._warnings.tell(model.name, fitted, outcome.pools, time.monotonic())
-        self._insight.observe(outcome, job, time.monotonic())
-
     async def _listen(self, app: web.Application, port: int) -> tuple[str, web.TCPSite]:
         runner = web.AppRunner(
-            app, access_log=None, handler_cancellation=True, shutdown_timeout=LAST_WORDS_SECONDS
+            app, access_log=None, handler_cancellation=True, shutdown_timeout=SHUTDOWN_SECONDS
         )
         await runner.setup()
         self._stack.push_async_callback(runner.cleanup)
-        host, context = self.fleet.config.host, self._tls.context if self._tls else None
+        host, context = self._config.current.host, self._tls.context if self._tls else None
         site = web.TCPSite(runner, host, port, backlog=4096, ssl_context=context)
         try:
             await site.start()
@@ -148,7 +152,7 @@ async def running(
         yield gateway
 
 
-def _address(config: Config) -> tuple[object, ...]:
+def _listen_settings(config: Config) -> tuple[object, ...]:
     """OpenSSL settles whether to ask for a client's certificate before a context can be swapped."""
     asks_clients = bool(config.tls.client_ca) if config.tls else None
     return config.host, config.port, config.admin_port, asks_clients

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from hashlib import blake2b
 
 from budget.serving import EMPTY_ENTRY, Memo, SummaryJob, is_constraints_key
+from gateway.base.errors import ApiError
 from gateway.base.tasks import Tasks
 from gateway.config.summary_store import StoreConfig
 from gateway.metrics.series import Metrics
-from gateway.summaries.guard import GuardedStore
+from gateway.summaries.guard import REST_SECONDS, GuardedStore
 from gateway.summaries.writer import Assignment, Complete, Customer, Writer
 
 
@@ -47,8 +48,7 @@ class RequestShelf:
         self._may_write = not dry_run
         scope = ascii((customer.model, customer.salt)).encode()
         self._prefix = f"{blake2b(scope, digest_size=16).hexdigest()}:"
-        self.lacks_list = False
-        """This is true if the store was down and a list of constraints was not cached."""
+        self._lacks_constraints = False
 
     def read(self, keys: Sequence[str]) -> Sequence[str | None]:
         scoped = [self._prefix + key for key in keys]
@@ -56,7 +56,7 @@ class RequestShelf:
         if values is None:
             self._may_write = False
             values = [self._summaries.lists.find(key) for key in scoped]
-            self.lacks_list |= any(map(is_constraints_key, keys)) and values[-1] is None
+            self._lacks_constraints |= any(map(is_constraints_key, keys)) and values[-1] is None
         else:
             for key, value in zip(keys, values, strict=True):
                 self._cache_constraints(key, value)
@@ -76,6 +76,11 @@ class RequestShelf:
         if self._may_write:
             key = self._prefix + job.key
             self._summaries.enqueue(Assignment(job, key, self._customer))
+
+    def raise_if_incomplete(self) -> None:
+        if self._lacks_constraints:
+            problem = "This conversation needs the summary store, which is down."
+            raise ApiError(503, "store_down", problem, retry_after_seconds=REST_SECONDS)
 
     def _cache_constraints(self, key: str, value: str | None) -> None:
         lists, scoped = self._summaries.lists, self._prefix + key

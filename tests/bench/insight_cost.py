@@ -7,12 +7,12 @@ import time
 from statistics import mean, median
 
 from gateway.diagnostics.findings import Findings
-from gateway.diagnostics.observer import Observer, Setup, uncached_counter
+from gateway.diagnostics.observer import Observer, uncached_counter
 from gateway.diagnostics.timeline import Timeline
 from gateway.metrics.series import Metrics
 from gateway.offline.staging import body_of, stages
 from gateway.protocols.chat import CHAT
-from gateway.request.record import Outcome
+from gateway.request.record import RelayResult, RequestRecord
 from router import Usage
 from tests.gateway.diagnostics.traffic import scripts, with_clock
 from tests.support.models import model_folder
@@ -20,16 +20,14 @@ from tests.support.models import model_folder
 
 def costs(stage, spoil):
     observer = Observer(uncached_counter(Metrics()), Findings(), Timeline(2))
-    setup = Setup(stage.config.repairs, 16)
     for script in scripts(60, turns=30):
         for request in spoil(script):
-            job, now = CHAT.prepare(body_of(request), stage.terms), time.monotonic()
-            tokens = job.prefix.tokens
-            outcome = Outcome(CHAT.path, now, pools=job.pools(), usage=Usage(tokens, 0, 8))
-            outcome.first_byte_at = now
+            prepared, now = CHAT.prepare(body_of(request), stage.context), time.monotonic()
+            tokens, _ = prepared.prefix.tokens, prepared.pools()
+            attempts = (RelayResult(first_token_at=now, usage=Usage(tokens, 0, 8)),)
+            record = RequestRecord(CHAT.path, now, now, 200, prepared=prepared, attempts=attempts)
             started = time.thread_time()
-            observer.observe(outcome, job, now, setup)
-            observer.sample(outcome, job)
+            observer.observe(record, now, 16)
             if 12_000 < tokens < 18_000:
                 yield 1e6 * (time.thread_time() - started)
 

@@ -122,7 +122,7 @@ num_gpu_blocks="10"}} 1
 async def test_a_model_whose_workers_have_gone_is_retired_unless_the_config_names_it(
     rig, monkeypatch
 ):
-    monkeypatch.setattr("gateway.models.fleet.RETIRE_SECONDS", 0)
+    monkeypatch.setattr("gateway.models.registry.RETIRE_SECONDS", 0)
     workers = [await rig.stub(model=name) for name in ("old", "expected")]
     gateway = await rig.gateway(*workers, models={"expected": {}})
     for worker in workers:

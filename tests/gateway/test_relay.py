@@ -10,8 +10,8 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gateway.protocols.chat import CHAT
 from gateway.protocols.events import EventStream
-from gateway.protocols.openai import OPENAI
 from tests.support.rig import ask, until
 from tests.support.stub_worker import DONE, USAGE, delta, event, hang, open_stream, refuse
 
@@ -95,7 +95,7 @@ def test_a_stream_reads_the_same_wherever_it_is_split(cuts, newline):
     text = delta('世界 "usage":{ [DONE]') + b": comment\n\n"
     whole = (text + event({"choices": [], "usage": USAGE}) + DONE).replace(b"\n", newline)
     edges = [0, *sorted(cuts), len(whole)]
-    events = EventStream(OPENAI, hide_usage=True)
+    events = EventStream(CHAT, hide_usage=True)
     out = b"".join(events.feed(whole[a:b]) for a, b in pairwise(edges))
     assert out == (text + DONE).replace(b"\n", newline)
     assert (events.finished, events.usage.cached_tokens) == (True, 16)

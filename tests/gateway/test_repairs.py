@@ -5,7 +5,8 @@ import pytest
 
 from budget.config import Mode
 from gateway.config.repairs import RepairsConfig
-from gateway.request.context import Terms
+from gateway.request import repairs
+from gateway.request.context import RequestContext
 from tests.budget.chats import counter, fitter, opening, rows, tool_round
 from tests.budget.test_rewrites import WORDS, answered
 from tests.gateway.diagnostics.traffic import tool
@@ -15,7 +16,8 @@ ALL = RepairsConfig(sort_tools=True, drop_system_lines=["^bill"], move_system_li
 
 
 def repair(request, config):
-    return Terms(counter(), fitter(9000), Mode.TRIM, repairs=config).fit(request).request
+    context = RequestContext(counter(), fitter(9000), Mode.TRIM)
+    return context.fit(repairs.repair(request, config)).request
 
 
 def chat(system, *rest, **fields):
@@ -61,8 +63,10 @@ async def test_a_malformed_request_is_still_refused_clearly(rig, body):
 
 
 def clocked(messages, budget, **settings):
-    terms = Terms(counter(), fitter(budget, **settings), Mode.TRIM, repairs=ALL)
-    return terms.fit(chat("Be brief.\nNow: 12", *messages)).messages[-1]["content"]
+    context = RequestContext(counter(), fitter(budget, **settings), Mode.TRIM)
+    return context.fit(repairs.repair(chat("Be brief.\nNow: 12", *messages), ALL)).messages[-1][
+        "content"
+    ]
 
 
 def test_a_moved_line_does_not_spoil_the_answer_to_a_question():

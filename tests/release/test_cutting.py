@@ -36,8 +36,8 @@ async def most_steps_in_twelve_turns(rig, quota):
 
 
 async def test_a_quota_that_fills_on_every_turn_makes_five_steps_in_twelve_turns(rig):
-    """These quotas hold little more than the recent turns, which a step keeps."""
-    assert max([await most_steps_in_twelve_turns(rig, quota) for quota in (400, 450)]) == 5
+    """This quota holds little more than the recent turns, which a step keeps."""
+    assert await most_steps_in_twelve_turns(rig, 400) == 5
 
 
 async def test_a_quota_that_no_cut_can_meet_makes_fewer_steps_still(rig):

@@ -32,5 +32,9 @@ def model_folder(template="qwen2_5", tokenizer=SMOLLM2):
         for name in files:
             shutil.copy(source / name, draft / name)
         shutil.copy(template_path(template), draft / "chat_template.jinja")
-        draft.rename(folder)
+        try:
+            draft.rename(folder)
+        except OSError:
+            shutil.rmtree(draft)
+            assert folder.exists()  # another test process made it first
     return str(folder)

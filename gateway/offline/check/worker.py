@@ -12,7 +12,7 @@ from gateway.config import Config
 from gateway.models.counting import check_parity
 from gateway.models.tokenizers import Tokenizers
 from gateway.offline.check.finding import Finding, failed, ok, warning
-from gateway.protocols.openai import OPENAI
+from gateway.protocols.chat import CHAT
 from gateway.workers.card import Card, parse_card
 from gateway.workers.connections import Connections, describe_failure
 from gateway.workers.kv_events.sources import find_sources
@@ -117,7 +117,7 @@ class WorkerCheck:
             await self.connections.send(url, msgspec.json.encode(body), headers) as reply,
         ):
             reply.raise_for_status()
-            if usage := OPENAI.read(await reply.read()).usage:
+            if usage := CHAT.parse_event(await reply.read()).usage:
                 return usage
         raise ValueError("it has no usage")
 

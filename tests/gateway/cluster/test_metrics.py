@@ -5,8 +5,11 @@ import pytest
 from budget import Cut
 from budget.pools import Pool, PoolUse
 from gateway.config.prices import Prices
+from gateway.metrics.billing import Billing
 from gateway.metrics.series import Metrics
-from gateway.request.record import Count, Outcome
+from gateway.request.body import Body
+from gateway.request.prepared import Count, PreparedRequest
+from gateway.request.record import RelayResult, RequestRecord
 from router import Usage
 from tests.support.rig import ask
 from tests.support.stub_worker import USAGE
@@ -14,9 +17,15 @@ from tests.support.stub_worker import USAGE
 PRICES = {"input": 2_000_000, "cached_input": 500_000, "output": 10_000_000}
 
 
-def recorded(**fields):
+def recorded(count, pools=(), usage=None, prices=None):
+    prepared = PreparedRequest(Body(b"{}", {}), {}, count=count, pools=lambda: dict(pools))
+    attempts = (RelayResult(first_token_at=1, usage=usage),)
+    record = RequestRecord(
+        "/", 0, 2, 200, model="m", prices=prices, prepared=prepared, attempts=attempts
+    )
     metrics = Metrics()
-    metrics.record(Outcome("/", 0, status=200, model="m", first_byte_at=1, **fields))
+    metrics.observe(record)
+    Billing(metrics).observe(record)
     return lambda name, **labels: metrics.registry.get_sample_value(
         f"warmgate_{name}", {"model": "m", **labels}
     )

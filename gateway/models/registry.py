@@ -1,4 +1,4 @@
-"""All workers, grouped by the model that they serve."""
+"""The registry of all workers, grouped by the model that they serve."""
 
 import time
 from collections import deque
@@ -7,27 +7,30 @@ from gateway.base.errors import ApiError, invalid, unavailable
 from gateway.base.log import log
 from gateway.base.tasks import Tasks
 from gateway.config import Config
+from gateway.config.live import LiveConfig
 from gateway.models.model import Model
 from gateway.models.tokenizers import Tokenizers
+from gateway.request.record import Failure, RequestRecord
 from gateway.workers.card import Card
 from gateway.workers.connections import Connections
 from gateway.workers.scrape import Scrape
-from gateway.workers.worker import Worker
+from gateway.workers.worker import BUSY_STATUSES, Worker
 
 RETIRE_SECONDS = 600
 _KEPT_CORDONS = 1024
 
 
-class Fleet:
+class Registry:
     def __init__(
-        self, config: Config, tasks: Tasks, tokenizers: Tokenizers, connections: Connections
+        self, config: LiveConfig, tasks: Tasks, tokenizers: Tokenizers, connections: Connections
     ) -> None:
-        self.config = config
+        self._config = config
         self.workers: dict[str, Worker] = {}
         self.models: dict[str, Model] = {}
         """A model outlasts its workers for a while, so that its clients get a 503 and not a 404."""
         self.names: dict[str, Model] = {}
-        self._left_cordoned: deque[str] = deque(maxlen=_KEPT_CORDONS)
+        """This has every name that a client may ask for, LoRA adapters included."""
+        self._removed_while_cordoned: deque[str] = deque(maxlen=_KEPT_CORDONS)
         self._tasks = tasks
         self._tokenizers = tokenizers
         self._connections = connections
@@ -37,46 +40,47 @@ class Fleet:
         return any(model.ready for model in self.models.values())
 
     async def check(self, config: Config) -> None:
-        """Raises UsageError or TokenizerError, so that a mistake shows before it is in force."""
+        """Raise UsageError or TokenizerError, so that a mistake shows before it is in force."""
         await self._tokenizers.load_named(config)
-        for model in [model for model in self.models.values() if model.workers]:
-            await model.check(config)
+        for model in [model for model in self.models.values() if model.pool.workers]:
+            await model.prompts.check(config)
 
     def configure(self, config: Config) -> None:
-        self.config = config
         for model in self.models.values():
             model.configure(config)
 
     def resolve(self, name: str | None) -> tuple[str, Model]:
-        """The name that workers know a model or an adapter by, and its model."""
-        name = self.config.aliases.get(name or "", name)
+        """Return the workers' name for a model or a LoRA adapter, and its model."""
+        name = self._config.current.aliases.get(name or "", name)
         if name in self.names:
             return name, self.names[name]
-        if not self.models or name in (*self.config.models, *self.config.aliases.values()):
+        if not self.models or self._is_configured(name):
             raise unavailable("No worker of this model has answered yet.")
         served = ", ".join(sorted(self.names))
         if name:
             message = f"The model {name[:200]!r} does not exist. Served here: {served}."
             raise ApiError(404, "model_not_found", message, param="model")
-        staffed = [model for model in self.models.values() if model.workers]
-        if len(staffed) > 1:
+        active = [model for model in self.models.values() if model.pool.workers]
+        if len(active) > 1:
             raise invalid(f"Name a model. Served here: {served}.", "model")
-        model, *_ = staffed or self.models.values()
+        model, *_ = active or self.models.values()
         return model.name, model
 
     def add(self, url: str) -> Worker:
-        self.workers[url] = Worker(url, cordoned=url in self._left_cordoned)
-        self._left_cordoned = deque((u for u in self._left_cordoned if u != url), _KEPT_CORDONS)
+        self.workers[url] = Worker(url, cordoned=url in self._removed_while_cordoned)
+        self._removed_while_cordoned = deque(
+            (u for u in self._removed_while_cordoned if u != url), _KEPT_CORDONS
+        )
         return self.workers[url]
 
     def remove(self, url: str) -> None:
-        """Its open requests go on."""
+        """Remove a worker. Its open requests go on."""
         worker = self.workers[url]
         if model := self._model_of(worker):
             model.remove(worker)
         del self.workers[url]
         if worker.cordoned:  # discovery may drop a sick worker for a moment
-            self._left_cordoned.append(url)
+            self._removed_while_cordoned.append(url)
         self._index_names()
         log("worker_removed", worker=url)
 
@@ -91,51 +95,72 @@ class Fleet:
         if before and before is not model:
             before.remove(worker)
         if changed:
-            model.update(worker)
+            model.add(worker)
             self._index_names()
         if restarted:
-            model.router.reset_cache(worker.url)
+            model.pool.router.reset_cache(worker.url)
         if scrape.load:
-            model.router.observe(worker.url, scrape.load, time.monotonic())
+            model.pool.router.observe(worker.url, scrape.load, time.monotonic())
         self._retire_models()
 
     def mark_down(self, worker: Worker, problem: str) -> None:
         if problem != worker.fault:
             log("worker_down", level="warning", worker=worker.url, problem=problem)
         worker.fault = problem
-        self._offer(worker)
+        self._update_availability(worker)
+
+    def note_failure(self, worker: Worker, failure: Failure) -> None:
+        if not failure.sent:
+            self.mark_down(worker, failure.cause)
+        elif not failure.mid_reply and failure.status not in BUSY_STATUSES:
+            worker.failing = True
+
+    def check_count(self, record: RequestRecord) -> None:
+        """Compare the gateway's count of a served request with the worker's."""
+        model, result = self.models.get(record.model), record.result
+        if model and record.chat and result.usage:
+            fitted = record.chat.fitted
+            if fitted.prompt.exact or fitted.prompt.media_parts:
+                model.prompts.counting.observe(result.worker, fitted, result.usage.prompt_tokens)
 
     def mark_stalled(self, worker: Worker, stalled: bool) -> None:
         if stalled != worker.stalled:
             worker.stalled = stalled
             log("worker_stalled" if stalled else "worker_resumed", worker=worker.url)
-            self._offer(worker)
+            self._update_availability(worker)
 
     def cordon(self, worker: Worker, cordoned: bool) -> None:
         worker.cordoned = cordoned
         log("worker_cordoned" if cordoned else "worker_uncordoned", worker=worker.url)
-        self._offer(worker)
+        self._update_availability(worker)
 
-    def _offer(self, worker: Worker) -> None:
+    def _update_availability(self, worker: Worker) -> None:
         if model := self._model_of(worker):
-            model.offer(worker)
+            model.pool.update_availability(worker)
 
     def _model_of(self, worker: Worker) -> Model | None:
-        """None too for a worker that has been removed, even if another has taken its address."""
+        """A worker that has been removed has no model, even if another took its address."""
         listed = self.workers.get(worker.url) is worker
         return self.models.get(worker.card.name) if worker.card and listed else None
 
+    def _is_configured(self, name: str | None) -> bool:
+        config = self._config.current
+        return name in (*config.models, *config.aliases.values())
+
     def _add_model(self, card: Card) -> Model:
-        model = Model(card, self.config, self._tokenizers, self._connections, self._tasks)
+        model = Model(card, self._config.current, self._tokenizers, self._connections, self._tasks)
         self.models[card.name] = model
         return model
 
     def _retire_models(self) -> None:
-        """Forgets those whose workers are long gone, unless the config still expects them."""
+        """Forget the models whose workers are long gone, unless the config still expects them."""
         for name, model in list(self.models.items()):
-            gone = not model.workers and time.monotonic() - model.left_at > RETIRE_SECONDS
-            if gone and name not in (*self.config.models, *self.config.aliases.values()):
-                self.models.pop(name).close()
+            gone = (
+                not model.pool.workers
+                and time.monotonic() - model.pool.last_removal_at > RETIRE_SECONDS
+            )
+            if gone and not self._is_configured(name):
+                self.models.pop(name).prompts.close()
                 self._index_names()
                 log("model_retired", model=name)
 

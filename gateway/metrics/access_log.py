@@ -1,0 +1,39 @@
+"""The access log has one line for each request, however it ended."""
+
+from typing import Any
+
+from gateway.base.log import log
+from gateway.request.record import RequestRecord
+
+
+def log_request(record: RequestRecord) -> None:
+    result = record.result
+    fields: dict[str, Any] = {
+        "route": record.route,
+        "model": record.model,
+        "status": record.status,
+        "error_code": record.error_code,
+        "worker": result.worker or None,
+        "attempts": len(record.attempts),
+        "seconds": round(record.ended_at - record.started_at, 4),
+    }
+    if record.tenant.name:
+        fields["tenant"] = record.tenant.label
+    if result.first_token_at is not None:
+        fields["first_token_seconds"] = round(result.first_token_at - record.started_at, 4)
+    if count := record.count:
+        fields |= {
+            "original_tokens": count.original_tokens,
+            "prompt_tokens": count.prompt_tokens,
+            "budget_tokens": count.budget_tokens,
+            "pools": {pool: use.tokens for pool, use in record.pools.items()},
+            "cuts": {cut.step: cut.saved_tokens for cut in count.cuts},
+            "predicted_cached_tokens": result.predicted_cached_tokens,
+        }
+    if count and (usage := result.usage):
+        fields |= {
+            "cached_tokens": usage.cached_tokens,
+            "output_tokens": usage.output_tokens,
+            "drift_tokens": usage.prompt_tokens - count.prompt_tokens,
+        }
+    log("request", **fields)

@@ -1,0 +1,35 @@
+"""Billing settles each request with its tenant's rate limit, and counts each tenant's tokens."""
+
+from dataclasses import replace
+
+from gateway.metrics.series import Metrics
+from gateway.request.record import CLIENT_LEFT, RequestRecord
+from router import Usage
+
+
+class Billing:
+    def __init__(self, metrics: Metrics) -> None:
+        self._requests = metrics.counter("tenant_requests", "Requests.", "tenant", "status")
+        self._tokens = metrics.counter("tenant_tokens", "Tokens served.", "tenant", "kind")
+
+    def observe(self, record: RequestRecord) -> None:
+        tenant, result, now = record.tenant, record.result, record.ended_at
+        if not tenant.name:
+            return
+        self._requests.labels(record.model, tenant.label, record.status).inc()
+        charged = record.count.prompt_tokens if record.count else 0
+        if result.first_token_at is None and record.status != CLIENT_LEFT:
+            tenant.spend(-charged, now)
+            return
+        # A client that leaves mid-stream gets no final usage. Its events stand for its tokens.
+        usage = result.usage or Usage(charged, None, result.events)
+        if record.status == CLIENT_LEFT:
+            usage = replace(usage, output_tokens=max(usage.output_tokens, result.events))
+        tenant.spend(usage.prompt_tokens - charged + usage.output_tokens, now)
+        tokens = {
+            "prompt": usage.prompt_tokens,
+            "cached": usage.cached_tokens or 0,
+            "output": usage.output_tokens,
+        }
+        for kind, amount in tokens.items():
+            self._tokens.labels(record.model, tenant.label, kind).inc(max(0, amount))

@@ -1,0 +1,42 @@
+"""The workers of one model, with the router and the queue in front of them."""
+
+import time
+
+from gateway.config import Config
+from gateway.tenants.admission import Admission
+from gateway.workers.worker import Worker
+from router import Router, RoutingConfig
+
+
+class WorkerPool:
+    def __init__(self, config: Config, routing: RoutingConfig) -> None:
+        self.workers: dict[str, Worker] = {}
+        self.router = Router(routing)
+        self.admission = Admission(config, self.available_count)
+        self.last_removal_at = 0.0
+
+    def configure(self, config: Config, routing: RoutingConfig) -> None:
+        self.router.configure(routing)
+        self.admission.configure(config)
+
+    def available_count(self) -> int:
+        return sum(worker.available for worker in self.workers.values())
+
+    def workers_without(self, model_name: str) -> frozenset[str]:
+        """Return the URLs of the workers that do not serve a name, such as a LoRA adapter's."""
+        return frozenset(url for url, w in self.workers.items() if not w.serves(model_name))
+
+    def add(self, worker: Worker) -> None:
+        """Take in a new worker, or the new capacity of a known one."""
+        self.workers[worker.url] = worker
+        self.router.add(worker.url, worker.scrape.capacity, time.monotonic())
+        self.update_availability(worker)
+
+    def update_availability(self, worker: Worker) -> None:
+        self.router.set_available(worker.url, worker.available)
+        self.admission.advance()
+
+    def remove(self, worker: Worker) -> None:
+        del self.workers[worker.url]
+        self.router.remove(worker.url)
+        self.last_removal_at = time.monotonic()

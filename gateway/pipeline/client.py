@@ -1,0 +1,34 @@
+"""The client's end of a request, as the pipeline sees it. `server` implements it on aiohttp."""
+
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
+
+from gateway.base.errors import ApiError
+from gateway.request.record import HttpReply
+
+
+class IncomingRequest(Protocol):
+    @property
+    def headers(self) -> Mapping[str, str]: ...
+
+    def read(self) -> AbstractAsyncContextManager[bytes]:
+        """Read the body. The request is open, for a drain and for memory, until the block ends."""
+
+
+class ResponseSink(Protocol):
+    headers: Mapping[str, str]
+    """A stream opens with these headers."""
+
+    @property
+    def disconnected(self) -> bool: ...
+
+    def start_heartbeat(self, seconds: float) -> None: ...
+
+    async def write(self, events: bytes) -> None:
+        """Send events of a stream. This raises ConnectionError if the client has left."""
+
+    async def finish(self, reply: HttpReply | None) -> None:
+        """Send a whole reply, or with None end the stream."""
+
+    async def fail(self, error: ApiError) -> None: ...

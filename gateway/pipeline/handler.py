@@ -1,0 +1,150 @@
+"""The handler takes a request through its five phases: parse, prepare, schedule, relay, account."""
+
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+
+from gateway.base.errors import ApiError, unavailable
+from gateway.config.live import LiveConfig
+from gateway.models.registry import Registry
+from gateway.pipeline.account import RecordBuilder, Subscriber, account
+from gateway.pipeline.client import IncomingRequest, ResponseSink
+from gateway.pipeline.parse import ParsedRequest, parse
+from gateway.pipeline.prepare import Preparer
+from gateway.pipeline.relay import Relay, forwarded_headers
+from gateway.pipeline.schedule import schedule
+from gateway.pipeline.stored import StoredCall, StoredResponses
+from gateway.protocols.errors import as_api_error
+from gateway.protocols.protocol import ApiProtocol, json_reply
+from gateway.request.body import Body
+from gateway.request.context import RequestContext
+from gateway.request.prepared import LocalReply, PreparedRequest
+from gateway.request.record import HttpReply, RelayResult
+from gateway.tenants.directory import Directory
+from gateway.workers.connections import Connections
+
+
+@dataclass(frozen=True)
+class Handler:
+    config: LiveConfig
+    tenants: Directory
+    registry: Registry
+    preparer: Preparer
+    connections: Connections
+    stored: StoredResponses
+    subscribers: Sequence[Subscriber]
+
+    async def generate(
+        self, protocol: ApiProtocol, request: IncomingRequest, sink: ResponseSink
+    ) -> None:
+        """Serve a request that a worker answers."""
+        async with self._accounted(protocol.path, sink) as record, AsyncExitStack() as opened:
+            with record.phase("parse"):
+                parsed = await self._parse(request, record, opened)
+            heartbeat_seconds = self.config.current.heartbeat_seconds
+            if heartbeat_seconds and parsed.body.fields.get("stream") is True:
+                sink.start_heartbeat(heartbeat_seconds)
+            async with AsyncExitStack() as admitted:
+                with record.phase("queue"):
+                    slot = parsed.model.pool.admission.place(parsed.tenant)
+                    await admitted.enter_async_context(slot)
+                with record.phase("prepare"):
+                    prepared = await self.preparer.prepare(parsed, protocol)
+                if isinstance(prepared, LocalReply):
+                    record.status, record.error_code = 200, "question_for_user"
+                    reply = await _relay_local(prepared, parsed.body, sink)
+                else:
+                    record.prepared = prepared
+                    reply = await self._schedule_and_relay(parsed, prepared, protocol, sink, record)
+            await sink.finish(reply)
+
+    async def dry_run(
+        self, report: Callable[[Body, RequestContext], object], request: IncomingRequest
+    ) -> HttpReply:
+        """Serve a route that counts or fits a request. Such a request is not accounted for."""
+        async with AsyncExitStack() as opened:
+            parsed = await self._parse(request, RecordBuilder(""), opened)
+            async with parsed.model.pool.admission.place(parsed.tenant):
+                return json_reply(await self.preparer.dry_run(parsed, report))
+
+    async def stored_response(
+        self, route: str, call: StoredCall, request: IncomingRequest, sink: ResponseSink
+    ) -> None:
+        """Retrieve or cancel a stored response. That runs no prompt, so it does not queue."""
+        async with self._accounted(route, sink) as record:
+            record.tenant = self.tenants.identify(request.headers)
+            async with request.read():
+                with record.phase("relay"):
+                    result = await self.stored.relay(call, record.tenant, request.headers, sink)
+                record.attempts.append(result)
+                await sink.finish(result.reply)
+
+    @asynccontextmanager
+    async def _accounted(self, route: str, sink: ResponseSink) -> AsyncIterator[RecordBuilder]:
+        record = RecordBuilder(route)
+        try:
+            yield record
+        except Exception as cause:  # noqa: BLE001 (the edge of a request)
+            await sink.fail(record.fail(as_api_error(cause)))
+        finally:
+            account(record.build(), self.subscribers)
+
+    async def _parse(
+        self, request: IncomingRequest, record: RecordBuilder, opened: AsyncExitStack
+    ) -> ParsedRequest:
+        record.tenant = self.tenants.identify(request.headers)
+        record.tenant.check_rate(time.monotonic())
+        raw = await opened.enter_async_context(request.read())
+        parsed = parse(request.headers, raw, record.tenant, self.registry)
+        record.model = parsed.model
+        return parsed
+
+    async def _schedule_and_relay(
+        self,
+        parsed: ParsedRequest,
+        prepared: PreparedRequest,
+        protocol: ApiProtocol,
+        sink: ResponseSink,
+        record: RecordBuilder,
+    ) -> HttpReply | None:
+        """Try workers until one has answered. Return the reply, unless it was streamed."""
+        config, pool = self.config.current, parsed.model.pool
+        headers, sink.headers = forwarded_headers(parsed.headers, config), prepared.reply_headers()
+        while True:
+            with record.phase("schedule"):
+                placement = await schedule(prepared, pool, parsed.model_name, record.attempts)
+            if placement is None:
+                refusal = _last_refusal(record.attempts, parsed.model.name)
+                record.status = refusal.status
+                return refusal
+            relay = Relay(placement, protocol, sink, config.timeouts)
+            try:
+                with record.phase("relay"):
+                    await relay.run(self.connections, headers)
+            finally:
+                record.attempts.append(result := relay.result())
+                placement.finish(result)
+            if result.failure is None:
+                self.stored.remember(result.response_id, parsed.tenant, result.worker)
+                return result.reply
+            self.registry.note_failure(placement.worker, result.failure)
+
+
+async def _relay_local(reply: LocalReply, body: Body, sink: ResponseSink) -> HttpReply | None:
+    if not body.fields.get("stream"):
+        return json_reply(reply.whole)
+    with suppress(ConnectionError):
+        await sink.write(reply.stream)
+    return None
+
+
+def _last_refusal(attempts: Sequence[RelayResult], model_name: str) -> HttpReply:
+    """Return the last worker's own refusal, or raise the error that takes its place."""
+    failure = attempts[-1].failure if attempts else None
+    if failure is None or not failure.sent:
+        raise unavailable(f"The model {model_name} has no live worker.")
+    if (reply := attempts[-1].reply) is None:
+        problem = f"The worker failed{' mid-reply' if failure.mid_reply else ''}: {failure.cause}."
+        raise ApiError(failure.status, "worker_failed", problem)
+    return reply

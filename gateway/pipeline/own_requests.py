@@ -1,0 +1,27 @@
+"""Chat completions for the gateway's own use, such as writing a summary."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from gateway.models.registry import Registry
+from gateway.request.prepared import NO_PREFIX
+from gateway.workers.connections import Connections
+
+TIMEOUT_SECONDS = 600
+
+
+async def complete(registry: Registry, connections: Connections, body: Mapping[str, Any]) -> bytes:
+    """Ask the least loaded worker.
+
+    This raises ApiError, NoWorkerError, aiohttp.ClientError or TimeoutError.
+    """
+    name, model = registry.resolve(body["model"])
+    lease = model.pool.router.route(NO_PREFIX, time.monotonic(), model.pool.workers_without(name))
+    try:
+        raw = msgspec.json.encode({**body, "model": name})
+        return await connections.post(f"{lease.worker}/v1/chat/completions", raw, TIMEOUT_SECONDS)
+    finally:
+        lease.release(time.monotonic())

@@ -1,0 +1,29 @@
+"""The parse phase decodes a request's body and finds its model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gateway.models.model import Model
+from gateway.models.registry import Registry
+from gateway.protocols.parts import with_salted_media
+from gateway.request.body import Body, parse_body
+from gateway.tenants.tenant import Tenant
+
+
+@dataclass(frozen=True, slots=True)
+class ParsedRequest:
+    headers: Mapping[str, str]
+    body: Body
+    tenant: Tenant
+    model: Model
+    model_name: str
+    """This is what the workers call the model or the LoRA adapter."""
+
+
+def parse(
+    headers: Mapping[str, str], raw: bytes, tenant: Tenant, registry: Registry
+) -> ParsedRequest:
+    # The JSON parser holds the GIL, so a thread would spare the other streams nothing.
+    body = parse_body(raw)
+    model_name, model = registry.resolve(body.get("model", str))
+    return ParsedRequest(headers, with_salted_media(body, tenant), tenant, model, model_name)

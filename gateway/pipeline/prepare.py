@@ -1,0 +1,105 @@
+"""The prepare phase counts a request and fits it to its budget."""
+
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TypeVar
+
+from budget import QuestionForUser
+from budget.serving import Mode
+from gateway.base.errors import invalid
+from gateway.config.live import LiveConfig
+from gateway.models.counting import WorkerCounter
+from gateway.pipeline.parse import ParsedRequest
+from gateway.pipeline.stored import StoredResponses
+from gateway.pipeline.threads import Threads, needs_thread
+from gateway.protocols.protocol import ApiProtocol
+from gateway.request.body import Body
+from gateway.request.context import RequestContext, StoredResponse, body_overrides
+from gateway.request.prepared import LocalReply, PreparedRequest
+from gateway.summaries.shelves import Summaries
+from gateway.summaries.writer import Customer
+
+MODE_HEADER = "x-warmgate-mode"
+GROUPS_HEADER = "x-warmgate-tool-groups"
+SESSION_HEADER = "x-session-id"
+
+T = TypeVar("T")
+
+
+class Preparer:
+    def __init__(self, config: LiveConfig, stored: StoredResponses, summaries: Summaries) -> None:
+        self._config = config
+        self._stored = stored
+        self._summaries = summaries
+        self._threads = Threads()
+
+    async def prepare(
+        self, parsed: ParsedRequest, protocol: ApiProtocol
+    ) -> PreparedRequest | LocalReply:
+        """Prepare a request for a worker, and charge its prompt to its tenant."""
+        body, tenant = parsed.body, parsed.tenant
+        prepared = protocol.prepare_uncounted(body, body_overrides(body, parsed.model_name, tenant))
+        if prepared is None:
+            previous = None
+            if (response_id := protocol.previous_response_id(body)) is not None:
+                previous = await self._stored.previous(response_id, parsed)
+            context = self._context(parsed, previous)
+            try:
+                prepared = await self._threads.run(partial(_prepare, protocol), body, context)
+            except QuestionForUser as asked:
+                return protocol.local_reply(asked.text, {**body.fields, "model": parsed.model_name})
+        tenant.charge(prepared.count.prompt_tokens if prepared.count else 0, time.monotonic())
+        return prepared
+
+    async def dry_run(
+        self, parsed: ParsedRequest, report: Callable[[Body, RequestContext], T]
+    ) -> T:
+        """Count or fit a request without storing or generating anything."""
+        return await self._threads.run(report, parsed.body, self._context(parsed, dry_run=True))
+
+    def close(self) -> None:
+        self._threads.close()
+
+    def _context(
+        self, parsed: ParsedRequest, previous: StoredResponse | None = None, dry_run: bool = False
+    ) -> RequestContext:
+        headers, tenant, model = parsed.headers, parsed.tenant, parsed.model
+        salt = tenant.salt(parsed.body.get("cache_salt", str) or "")
+        counter, fitter = model.prompts.counter_and_fitter(tenant.name, salt)
+        store = None
+        if summaries := fitter.config.summaries:
+            customer = Customer(model.name, summaries.model or model.name, salt, tenant)
+            store = self._summaries.shelf(customer, dry_run=dry_run)
+        return RequestContext(
+            counter=counter,
+            fitter=fitter,
+            mode=_mode(headers, fitter.config.mode, self._config.current.allow_mode_header),
+            model_name=parsed.model_name,
+            lora_adapter=parsed.model_name if model.is_lora_adapter(parsed.model_name) else "",
+            salt=salt,
+            session_id=headers.get(SESSION_HEADER, "").encode(errors="replace") or None,
+            tool_groups=frozenset(headers.get(GROUPS_HEADER, "").replace(",", " ").split()),
+            may_block=fitter.may_block or isinstance(counter, WorkerCounter),
+            tenant=tenant,
+            repairs=model.config.repairs,
+            summary_store=store,
+            previous_response=previous,
+        )
+
+
+def _prepare(protocol: ApiProtocol, body: Body, context: RequestContext) -> PreparedRequest:
+    prepared = protocol.prepare(body, context)
+    if needs_thread(body, context):
+        prepared.pools()  # in this thread, so that the account phase does not block the loop
+    return prepared
+
+
+def _mode(headers: Mapping[str, str], default: Mode, may_choose: bool) -> Mode:
+    try:
+        mode = Mode(headers.get(MODE_HEADER, default).lower())
+    except ValueError:
+        raise invalid(f"{MODE_HEADER} must be one of {', '.join(Mode)}.", MODE_HEADER) from None
+    if mode is not default and not may_choose:
+        raise invalid(f"This gateway does not allow {MODE_HEADER}.", MODE_HEADER)
+    return mode

@@ -1,0 +1,46 @@
+"""The request fields that vLLM reads alike on every generating route."""
+
+from array import array
+from typing import Any
+
+from gateway.base.errors import invalid
+from gateway.request.body import Body
+from gateway.request.context import RequestContext
+
+
+def refuse_hidden_prompts(body: Body) -> None:
+    """Refuse the fields that replace the prompt on the worker, since no count would hold."""
+    if (body.get("kv_transfer_params", dict) or {}).get("prompt_token_ids") is not None:
+        param = "kv_transfer_params.prompt_token_ids"
+    elif body.fields.get("prompt_embeds") is not None:
+        param = "prompt_embeds"
+    else:
+        return
+    raise invalid(f"{param} is not supported: it would replace the counted prompt.", param)
+
+
+def truncated(ids: "array[int]", body: Body) -> "array[int]":
+    """Apply the worker's own truncation, which a client can ask for."""
+    keep = body.get("truncate_prompt_tokens", int)
+    if keep is None or keep <= 0:
+        return ids
+    return ids[:keep] if body.get("truncation_side", str) == "right" else ids[-keep:]
+
+
+def clamp_output(
+    body: Body, names: tuple[str, ...], prompt_tokens: int, context: RequestContext
+) -> dict[str, int]:
+    """Return new values for the output limits that ask for more than the window has left."""
+    left_tokens = context.fitter.window - prompt_tokens
+    too_large = [name for name in names if (body.get(name, int) or 0) > left_tokens]
+    return dict.fromkeys(too_large, left_tokens) if context.enforces_budget else {}
+
+
+def ask_for_usage(body: Body) -> dict[str, Any]:
+    """Return the fields that make a stream report its cached tokens, if it would not already."""
+    options = body.get("stream_options", dict) or {}
+    if not body.get("stream", bool) or options.get("include_usage"):
+        return {}
+    # Without include_usage this option had no effect, and it must not gain one.
+    kept = {key: value for key, value in options.items() if key != "continuous_usage_stats"}
+    return {"stream_options": {**kept, "include_usage": True}}

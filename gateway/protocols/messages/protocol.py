@@ -1,0 +1,151 @@
+"""Anthropic's Messages API."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from budget import ContextOverflowError
+from budget.serving import ChatRequest, TemplateError, optional
+from gateway.base.errors import ApiError
+from gateway.protocols.chat import fit_chat
+from gateway.protocols.messages.read import read_messages
+from gateway.protocols.messages.write import write_messages
+from gateway.protocols.protocol import (
+    Fields,
+    ParsedEvent,
+    encode_event,
+    new_id,
+)
+from gateway.protocols.translated import TranslatedProtocol
+from gateway.protocols.translation import Translation
+from gateway.request.body import Body
+from gateway.request.context import RequestContext
+from gateway.request.prepared import LocalReply
+from router import Usage
+
+_EFFORTS = ("low", "medium", "high", "xhigh", "max")
+_KINDS = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+}
+_STATUSES = {kind: status for status, kind in _KINDS.items()} | {"BadRequestError": 400}
+
+
+class _Usage(msgspec.Struct):
+    input_tokens: int
+    output_tokens: int = 0
+    cache_read_input_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
+
+
+class _Error(msgspec.Struct):
+    type: str = ""
+
+
+class _Reply(msgspec.Struct):
+    """A whole message, or an encode_event, which may hold one."""
+
+    type: str = ""
+    usage: _Usage | None = None
+    error: _Error | None = None
+    message: "_Reply | None" = None
+
+
+class Messages(TranslatedProtocol):
+    path = "/v1/messages"
+    output_limit = "max_tokens"
+    event_filter = re.compile(rb'"usage": ?\{|"error": ?\{|"message_stop"')
+
+    def to_chat(self, fields: Fields, context: RequestContext) -> Translation:
+        if fields.get("thread") is not None:
+            # vLLM would ignore it, and answer the last turn alone. The SDK knows this code, and
+            # sends the whole conversation from then on.
+            message = "Threads are not supported. Send the whole conversation as messages."
+            raise ApiError(400, "thread_unsupported_request", message, param="thread")
+        merge = context.counter.merges_inline_system
+        thinking = (optional(fields, "thinking", dict) or {}).get("type")
+        effort = _least_effort(context) if thinking in ("disabled", "between_tools") else None
+        return read_messages(fields, merge_system=merge, effort=effort)
+
+    def from_chat(self, fields: Fields, translation: Translation, fitted: ChatRequest) -> Fields:
+        return write_messages(fields, translation, fitted)
+
+    def count_tokens(self, body: Body, context: RequestContext) -> dict[str, Any]:
+        """Answer `count_tokens`. A request that cannot fit still has a count."""
+        try:
+            fitted = fit_chat(self.translate(body, context).request, context).fitted
+            original_tokens, tokens = fitted.original_tokens, fitted.prompt.tokens
+        except ContextOverflowError as error:
+            original_tokens, tokens = error.original_tokens, error.prompt_tokens
+        return {
+            "input_tokens": tokens,
+            "context_management": {"original_input_tokens": original_tokens},
+        }
+
+    def decode_event(self, data: bytes) -> ParsedEvent:
+        reply = msgspec.json.decode(data, type=_Reply)
+        if reply.error:
+            return ParsedEvent(error_status=_STATUSES.get(reply.error.type, 500))
+        if not (usage := (reply.message or reply).usage):
+            return ParsedEvent(last=reply.type == "message_stop")
+        # Here `input_tokens` leaves out what was read from the cache or written to it.
+        cached, written = usage.cache_read_input_tokens, usage.cache_creation_input_tokens
+        prompt_tokens = usage.input_tokens + (cached or 0) + (written or 0)
+        return ParsedEvent(Usage(prompt_tokens, cached, usage.output_tokens))
+
+    def error_body(self, error: ApiError) -> dict[str, Any]:
+        kind = _KINDS.get(error.status, _KINDS[400] if error.status < 500 else "api_error")
+        message = str(error)
+        if error.code == "context_length_exceeded":
+            # This API's clients recognise an overflow, and start to compact, by these words.
+            tokens, budget = error.details["prompt_tokens"], error.details["budget"]
+            message = f"prompt is too long: {tokens} tokens > {budget} maximum. {message}"
+        details = {"error_code": error.code, **error.details}
+        return {"type": "error", "error": {"type": kind, "message": message, "details": details}}
+
+    def local_reply(self, text: str, request: Fields) -> LocalReply:
+        usage = {"input_tokens": 0, "output_tokens": 0}
+        stop = {"stop_reason": "end_turn", "stop_sequence": None}
+        about = {"id": new_id("msg_"), "type": "message", "role": "assistant"}
+        message = {**about, "model": request["model"], "content": [], **stop, "usage": usage}
+        events: list[dict[str, Any]] = [
+            {"type": "message_start", "message": {**message, "stop_reason": None}},
+            {
+                "type": "content_block_start",
+                "index": 0,
+                "content_block": {"type": "text", "text": ""},
+            },
+            {
+                "type": "content_block_delta",
+                "index": 0,
+                "delta": {"type": "text_delta", "text": text},
+            },
+            {"type": "content_block_stop", "index": 0},
+            {"type": "message_delta", "delta": stop, "usage": usage},
+            {"type": "message_stop"},
+        ]
+        whole = {**message, "content": [{"type": "text", "text": text}]}
+        return LocalReply(whole, b"".join(map(encode_event, events)))
+
+
+def _least_effort(context: RequestContext) -> str:
+    """vLLM disables thinking with `none`, unless the template refuses or ignores that effort."""
+
+    def rendered(effort: str) -> object:
+        probe = {"messages": [{"role": "user", "content": "Hi"}], "reasoning_effort": effort}
+        try:
+            return context.counter.prompt(probe).ids
+        except TemplateError:
+            return None
+
+    without = rendered("none")
+    return "low" if without is None or without in map(rendered, _EFFORTS) else "none"
+
+
+MESSAGES = Messages()

@@ -1,0 +1,98 @@
+"""The interface that each API implements, so that the pipeline names no particular API."""
+
+import re
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from gateway.base.errors import ApiError
+from gateway.request.body import Body
+from gateway.request.context import RequestContext
+from gateway.request.prepared import LocalReply, PreparedRequest
+from gateway.request.record import HttpReply
+from router import Usage
+
+Fields = Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class ParsedEvent:
+    """This is what one event of a stream, or a whole reply, says about itself."""
+
+    usage: Usage | None = None
+    only_usage: bool = False
+    error_status: int | None = None
+    last: bool = False
+    response_id: str | None = None
+
+
+class ApiProtocol(ABC):
+    """A protocol is one route's requests, replies and errors. `server/public.py` lists them."""
+
+    path: str
+    event_filter: re.Pattern[bytes]
+    """This matches every event that must be parsed. The others are relayed unread."""
+    preamble: re.Pattern[bytes] | None = None
+    """This matches the events that a worker sends before it has run the prompt."""
+
+    def prepare_uncounted(self, body: Body, overrides: Fields) -> PreparedRequest | None:
+        """Prepare a request that needs no tokenizer, or return None to have `prepare` called."""
+        return None
+
+    def previous_response_id(self, body: Body) -> str | None:
+        """Return the id of the stored response that the request continues, if it does."""
+        return None
+
+    def prepare(self, body: Body, context: RequestContext) -> PreparedRequest:
+        """Count the request and fit it to the budget. This may run in a thread."""
+        raise NotImplementedError
+
+    def parse_event(self, data: bytes) -> ParsedEvent:
+        """A reply that cannot be understood is still the client's, so this never fails."""
+        try:
+            return self.decode_event(data)
+        except (ValueError, RecursionError):
+            return ParsedEvent()
+
+    @abstractmethod
+    def decode_event(self, data: bytes) -> ParsedEvent: ...
+
+    @abstractmethod
+    def error_body(self, error: ApiError) -> dict[str, Any]: ...
+
+    def error_reply(self, error: ApiError) -> HttpReply:
+        seconds = error.retry_after_seconds
+        headers = {"Retry-After": str(seconds)} if seconds else {}
+        return json_reply(self.error_body(error), error.status, headers)
+
+    def error_event(self, error: ApiError) -> bytes:
+        return encode_event(self.error_body(error))
+
+    @abstractmethod
+    def local_reply(self, text: str, request: Fields) -> LocalReply:
+        """Write `text` as an assistant's reply that used no tokens."""
+
+
+def json_reply(
+    payload: object, status: int = 200, headers: Mapping[str, str] | None = None
+) -> HttpReply:
+    typed = {"Content-Type": "application/json", **(headers or {})}
+    return HttpReply(status, typed, msgspec.json.encode(payload))
+
+
+def encode_event(payload: Fields) -> bytes:
+    """Write a server-sent event, named after its payload's type if it has one."""
+    name = f"event: {payload['type']}\n" if "type" in payload else ""
+    return b"%bdata: %b\n\n" % (name.encode(), msgspec.json.encode(payload))
+
+
+def new_id(prefix: str) -> str:
+    return prefix + secrets.token_hex(12)
+
+
+def error_status(code: int | str | None) -> int:
+    return code if isinstance(code, int) and 400 <= code <= 599 else 500

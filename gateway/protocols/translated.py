@@ -1,0 +1,62 @@
+"""The base of the APIs whose requests are translated to a chat request, fitted, and back."""
+
+from abc import abstractmethod
+from dataclasses import replace
+
+from budget import ContextOverflowError, Fitted
+from budget.serving import ORIGIN_KEY, ChatRequest
+from gateway.protocols.chat import fit_chat, prepare_chat
+from gateway.protocols.fields import refuse_hidden_prompts
+from gateway.protocols.parts import without_pool_marks
+from gateway.protocols.protocol import ApiProtocol, Fields
+from gateway.protocols.translation import Translation
+from gateway.request.body import Body
+from gateway.request.context import RequestContext
+from gateway.request.prepared import PreparedRequest
+
+
+class TranslatedProtocol(ApiProtocol):
+    output_limit: str
+    """This is the API's name for `max_tokens`."""
+
+    @abstractmethod
+    def to_chat(self, fields: Fields, context: RequestContext) -> Translation:
+        """Translate a request exactly as vLLM would."""
+
+    @abstractmethod
+    def from_chat(self, fields: Fields, translation: Translation, fitted: ChatRequest) -> Fields:
+        """Apply the changes that the fit made to the client's own fields."""
+
+    def translate(self, body: Body, context: RequestContext) -> Translation:
+        refuse_hidden_prompts(body)
+        body.get(self.output_limit, int)
+        return self.to_chat(body.fields, context)
+
+    def prepare(self, body: Body, context: RequestContext) -> PreparedRequest:
+        translation = self.translate(body, context)
+        body = without_pool_marks(body)
+        chat = fit_chat(translation.request, context)
+        fitted = chat.fitted
+        fields: Fields = body.fields
+        if fitted.request is not translation.request:
+            fields = self.from_chat(fields, translation, fitted.request)
+            fitted = _recounted(fitted, self.to_chat(fields, context).request, context)
+        if not translation.exact:
+            fitted = replace(fitted, prompt=replace(fitted.prompt, exact=False))
+        chat = replace(chat, fitted=fitted)
+        return prepare_chat(body, context, chat, fields, (self.output_limit,))
+
+
+def _recounted(fitted: Fitted, sent: ChatRequest, context: RequestContext) -> Fitted:
+    """An API cannot express all that a chat request can, so the count follows what was sent."""
+    if _without_origins(sent) == _without_origins(fitted.request):
+        return fitted
+    prompt, fitter = context.counter.prompt(sent), context.fitter
+    if context.enforces_budget and prompt.tokens > max(fitter.budget, fitted.prompt.tokens):
+        original_tokens = fitted.original_tokens
+        raise ContextOverflowError(original_tokens, prompt.tokens, fitter.budget, fitter.window)
+    return replace(fitted, prompt=prompt)
+
+
+def _without_origins(request: ChatRequest) -> ChatRequest:
+    return {**request, "messages": [{**message, ORIGIN_KEY: 0} for message in request["messages"]]}

@@ -1,0 +1,90 @@
+"""The pipeline's `ResponseSink`, on aiohttp."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+
+from aiohttp import web
+
+from gateway.base.errors import ApiError
+from gateway.protocols.protocol import ApiProtocol
+from gateway.request.record import HttpReply
+from gateway.server.replies import response
+
+STREAM_HEADERS = {
+    "content-type": "text/event-stream",
+    "cache-control": "no-cache",
+    "x-accel-buffering": "no",
+}
+
+
+class HttpSink:
+    """A heartbeat can open the stream before any worker has answered. Errors are then events."""
+
+    response: web.StreamResponse
+    """This is set once `finish` or `fail` has been called."""
+
+    def __init__(self, request: web.Request, protocol: ApiProtocol) -> None:
+        self.headers: Mapping[str, str] = {}
+        self._request = request
+        self._protocol = protocol
+        self._streaming = False
+        self._writes = 0
+        self._between_events = True
+        self._heartbeat: asyncio.Task[None] | None = None
+
+    @property
+    def disconnected(self) -> bool:
+        transport = self._request.transport
+        return transport is None or transport.is_closing()
+
+    def start_heartbeat(self, seconds: float) -> None:
+        self._heartbeat = asyncio.create_task(self._send_heartbeats(seconds))
+
+    def stop_heartbeat(self) -> None:
+        if self._heartbeat:
+            self._heartbeat.cancel()
+
+    async def write(self, events: bytes) -> None:
+        if not self._streaming:
+            await self._open_stream()
+        self._writes += 1
+        self._between_events = events.endswith((b"\n\n", b"\n\r\n"))
+        await self.response.write(events)
+
+    async def finish(self, reply: HttpReply | None) -> None:
+        """Send the rest now, so that the client does not wait for the account phase."""
+        self.stop_heartbeat()
+        if reply and self._streaming:
+            said = reply.body[:1000].decode(errors="replace")
+            message = f"The worker answered {reply.status} in place of a stream: {said}"
+            await self.fail(ApiError(reply.status, "worker_failed", message))
+            return
+        with suppress(ConnectionError):
+            if reply:
+                self.response = response(reply)
+                await self.response.prepare(self._request)
+            elif not self._streaming:
+                await self._open_stream()
+            await self.response.write_eof()
+
+    async def fail(self, error: ApiError) -> None:
+        self.stop_heartbeat()
+        if not self._streaming:
+            self.response = response(self._protocol.error_reply(error))
+            return
+        with suppress(ConnectionError):
+            await self.response.write(self._protocol.error_event(error))
+
+    async def _open_stream(self) -> None:
+        self._streaming = True
+        self.response = web.StreamResponse(headers={**STREAM_HEADERS, **self.headers})
+        await self.response.prepare(self._request)
+
+    async def _send_heartbeats(self, seconds: float) -> None:
+        with suppress(ConnectionError):
+            while True:
+                writes = self._writes
+                await asyncio.sleep(seconds)
+                if writes == self._writes and self._between_events:
+                    await self.write(b": waiting\n\n")
