@@ -1,1 +1,1 @@
-"""This package holds the errors, logging and background tasks that all the others use."""
+"""The errors, logging and background tasks that every other package uses."""

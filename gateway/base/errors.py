@@ -1,4 +1,4 @@
-"""This module defines the errors that the gateway reports to its operator and to its clients."""
+"""The errors that the gateway reports to its operator and to its clients."""
 
 from collections.abc import Mapping
 

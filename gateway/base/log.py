@@ -1,4 +1,4 @@
-"""This module logs one JSON object per line. Never pass it a prompt or a key."""
+"""The log has one JSON object on each line. Never pass it a prompt or a key."""
 
 import logging
 import traceback
@@ -28,8 +28,6 @@ def log(
 
 
 class JsonFormatter(logging.Formatter):
-    """This formatter writes a log record as one line of JSON."""
-
     def format(self, record: logging.LogRecord) -> str:
         line = {
             "time": datetime.fromtimestamp(record.created, UTC),

@@ -1,4 +1,4 @@
-"""This module makes text from files and clients safe to display."""
+"""Text from files and clients is escaped before it is displayed."""
 
 
 def printable(text: str) -> str:

@@ -1,4 +1,4 @@
-"""This module runs background tasks, and cancels them when the gateway stops."""
+"""Background tasks, which are cancelled when the gateway stops."""
 
 import asyncio
 from collections.abc import Coroutine, Iterable
@@ -15,7 +15,7 @@ def expire(deadlines: Iterable[asyncio.Timeout]) -> None:
 
 
 class Tasks:
-    """This is a set of background tasks. A task that fails is logged, and the others go on."""
+    """A task that fails is logged, and the others go on."""
 
     def __init__(self) -> None:
         self._running: set[asyncio.Task[None]] = set()

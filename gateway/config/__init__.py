@@ -1,5 +1,193 @@
-"""This package defines every section of the config file, and loads the file."""
+"""The top level of the config file, and its small sections. `budget` and `router` add theirs."""
 
-from gateway.config.settings import Config, Limits, ModelConfig, Timeouts
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Self
 
-__all__ = ["Config", "Limits", "ModelConfig", "Timeouts"]
+from pydantic import (
+    Field,
+    FilePath,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from budget.serving import BudgetConfig
+from gateway.config.discovery import DiscoveryConfig
+from gateway.config.kv_events import KvEventsConfig
+from gateway.config.recording import RecordingConfig
+from gateway.config.section import Secret, Section, WorkerUrl, overlay
+from gateway.config.summary_store import StoreConfig
+from gateway.config.tls import Tls, WorkerTls
+from router import RoutingConfig
+
+Port = Annotated[int, Field(ge=0, le=65535)]
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Timeouts(Section):
+    """These settings limit how long the gateway waits for workers and for shutdown."""
+
+    connect_seconds: PositiveFloat = 5
+    """The longest wait for a connection to a worker."""
+    first_byte_seconds: PositiveFloat | None = None
+    """The longest wait for a reply to begin. An unstreamed reply begins when it is complete."""
+    chunk_seconds: PositiveFloat | None = 300
+    """The longest wait between two chunks of a stream."""
+    stall_seconds: PositiveFloat = 60
+    """A worker that has requests, and makes no progress on any for this long, is ejected."""
+    drain_seconds: NonNegativeFloat = 120
+    """How long open requests may go on after SIGTERM."""
+
+
+class Limits(Section):
+    """These settings limit the size and the number of requests."""
+
+    max_body_bytes: PositiveInt = 64 * 2**20
+    """The largest request body, after decompression."""
+    max_open_body_bytes: PositiveInt = 512 * 2**20
+    """The total size of all open requests' bodies. They take about three times this in memory."""
+    max_requests_per_worker: PositiveInt | None = None
+    """A model has at most this many open requests for each of its workers, and the rest queue.
+    The default is 2,048, or 256 with tenants, since only the gateway's own queue is fair."""
+    max_queued_requests: NonNegativeInt = 1024
+    """The length of each model's queue. A request that finds it full gets a 429."""
+    max_queue_seconds: PositiveFloat = 30
+    """A request that has queued this long gets a 429."""
+
+
+class Prices(Section):
+    """These are the prices of a million tokens, in any one currency."""
+
+    input: Price = 0
+    """Prompt tokens that a worker computes."""
+    cached_input: Price = 0
+    """Prompt tokens that a worker finds in its cache."""
+    output: Price = 0
+    """Generated tokens."""
+
+
+class RepairsConfig(Section):
+    """Repairs are edits that keep a client's prefix the same from one request to the next."""
+
+    sort_tools: bool = False
+    """Puts the tools in the order of their names."""
+    drop_system_lines: tuple[re.Pattern[str], ...] = ()
+    """Regular expressions. A line of the system prompt that has a match is removed."""
+    move_system_lines: tuple[re.Pattern[str], ...] = ()
+    """Regular expressions. A matching line of the system prompt moves to the last message's end."""
+
+
+class TenantConfig(Section):
+    """These settings identify one tenant and limit what it may use."""
+
+    keys: list[Secret] = []
+    """The API keys that identify this tenant."""
+    priority: int = Field(default=1, ge=1, le=1000)
+    """Under overload, tenants share the workers in proportion to this."""
+    tokens_per_minute: PositiveInt | None = None
+    """The rate limit on prompt and output tokens together, at each gateway replica."""
+    context_budget: BudgetConfig | None = None
+    """Each key that is given overrides the model's."""
+
+
+class ModelConfig(Section):
+    """These settings apply to every model at the top level, or to one model under `models`."""
+
+    tokenizer: str | None = None
+    """A hub name or a folder. The default is the `root` that the worker reports."""
+    chat_template: FilePath | None = None
+    """The file that the workers were given as `--chat-template`."""
+    chat_template_kwargs: dict[str, Any] = {}
+    """What the workers were given as `--default-chat-template-kwargs`."""
+    media_tokens: PositiveInt = 1024
+    """The tokens counted for one image, audio or video part."""
+    context_budget: BudgetConfig = BudgetConfig()
+    routing: RoutingConfig = RoutingConfig()
+    repairs: RepairsConfig = RepairsConfig()
+    prices: Prices = Prices()
+
+
+class Config(ModelConfig):
+    """These are all the settings of the gateway."""
+
+    workers: list[WorkerUrl] = []
+    """The base URLs of the vLLM workers."""
+    discovery: DiscoveryConfig = DiscoveryConfig()
+    """Where to find more workers."""
+    worker_key: Secret | None = None
+    """What the workers were given as `--api-key`."""
+    worker_tls: WorkerTls = WorkerTls()
+    kv_events: KvEventsConfig = KvEventsConfig()
+    host: str = "127.0.0.1"
+    """The address that both ports listen on."""
+    port: Port = 8080
+    """The port for clients."""
+    admin_port: Port = 8081
+    """The port for metrics, probes and status."""
+    tls: Tls | None = None
+    """Serves both ports over TLS."""
+    admin_key: Secret | None = None
+    """The key that `/status` and cordoning require."""
+    aliases: dict[Name, Name] = {}
+    """Other names for served models."""
+    tenants: dict[Name, TenantConfig] = {}
+    """Tenants by name. If any is listed, every request must belong to a tenant."""
+    tenant_header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] | None = None
+    """A header in which an authenticating proxy names the tenant. Clients must not reach it."""
+    salt_secret: Secret | None = None
+    """The secret from which tenants' cache salts are derived. All replicas need the same."""
+    models: dict[str, ModelConfig] = {}
+    """Settings by served model name. Each key that is given overrides the top level's."""
+    allow_mode_header: bool = True
+    """Whether a client may choose its mode with `x-warmgate-mode`."""
+    health_check_seconds: PositiveFloat = 1
+    """The pause between two checks of a worker's health and metrics."""
+    heartbeat_seconds: PositiveFloat | None = None
+    """A stream that has been silent this long gets a comment, so that proxies keep it open."""
+    drain_delay_seconds: NonNegativeFloat = 0
+    """How long new requests are still taken after SIGTERM, while a load balancer catches up."""
+    recording: RecordingConfig | None = None
+    summary_store: StoreConfig = StoreConfig()
+    timeouts: Timeouts = Timeouts()
+    limits: Limits = Limits()
+
+    @property
+    def has_tenants(self) -> bool:
+        return bool(self.tenants or self.tenant_header)
+
+    @property
+    def requests_per_worker(self) -> int:
+        return self.limits.max_requests_per_worker or (256 if self.has_tenants else 2048)
+
+    def for_model(self, name: str) -> ModelConfig:
+        shared = self.model_dump(include=set(ModelConfig.model_fields), exclude_unset=True)
+        own = self.models.get(name, ModelConfig()).model_dump(exclude_unset=True)
+        return ModelConfig.model_validate(overlay(shared, own))
+
+    def budgets(self, model: str) -> dict[str, BudgetConfig]:
+        """Returns the model's budget under "", and each tenant's override under its name."""
+        budgets = {"": self.for_model(model).context_budget}
+        shared = budgets[""].model_dump(exclude_unset=True)
+        for name, tenant in self.tenants.items():
+            if tenant.context_budget:
+                own = tenant.context_budget.model_dump(exclude_unset=True)
+                budgets[name] = BudgetConfig.model_validate(overlay(shared, own))
+        return budgets
+
+    @model_validator(mode="after")
+    def _tenants_can_be_told_apart(self) -> Self:
+        if self.has_tenants and not self.salt_secret:
+            raise ValueError("tenants need a salt_secret, which keeps their caches apart")
+        owners: dict[str, str] = {}
+        for name, tenant in self.tenants.items():
+            if not tenant.keys and not self.tenant_header:
+                raise ValueError(f"the tenant {name!r} has no keys, and there is no tenant_header")
+            for key in tenant.keys:
+                if (owner := owners.setdefault(key.value, name)) != name:
+                    raise ValueError(f"the tenants {owner!r} and {name!r} have the same key")
+        return self

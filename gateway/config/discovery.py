@@ -1,4 +1,4 @@
-"""This module defines the `discovery` section of the config file."""
+"""The `discovery` section of the config file."""
 
 from pathlib import Path
 from typing import Annotated, Literal

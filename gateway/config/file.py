@@ -1,4 +1,4 @@
-"""This module loads and validates the YAML config file."""
+"""Loading and validating the YAML config file."""
 
 from pathlib import Path
 from typing import Any
@@ -10,10 +10,12 @@ from gateway.base.errors import UsageError
 from gateway.config import Config, ModelConfig
 
 MAX_FILE_BYTES = 2**20
+_BOOL_TAG = "tag:yaml.org,2002:bool"
+_BOOLEANS = {"true": True, "false": False}
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, of which YAML would silently keep the last."""
+    """The loader refuses a repeated key, of which YAML would silently keep the last."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -27,11 +29,7 @@ class _Loader(yaml.SafeLoader):
 
 
 # `mode: off` must stay a string. Pydantic still reads "off" as false in a boolean field.
-_Loader.add_constructor("tag:yaml.org,2002:bool", lambda _, node: _bool_or_word(node.value))
-
-
-def _bool_or_word(word: str) -> bool | str:
-    return {"true": True, "false": False}.get(word.lower(), word)
+_Loader.add_constructor(_BOOL_TAG, lambda _, node: _BOOLEANS.get(node.value.lower(), node.value))
 
 
 def load_config(path: Path | None, **flags: Any) -> Config:

@@ -1,4 +1,4 @@
-"""This module defines the `kv_events` section of the config file."""
+"""The `kv_events` section of the config file."""
 
 from typing import Annotated
 

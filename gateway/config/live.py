@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from gateway.config.settings import Config
+from gateway.config import Config
 
 
 @dataclass(slots=True)
 class LiveConfig:
-    """This holds the config in force. A reload replaces `current`, so read it at each use."""
+    """A reload replaces `current`, so read it at each use."""
 
     current: Config

@@ -1,4 +1,4 @@
-"""This module defines the `recording` section of the config file."""
+"""The `recording` section of the config file."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,7 +1,6 @@
-"""This module holds the base class and the field types that config sections share."""
+"""The base class and the field types that config sections share."""
 
 import os
-from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, FilePath, PrivateAttr, model_validator
@@ -49,20 +48,16 @@ class Secret(Section):
 
     @model_validator(mode="after")
     def _read(self) -> Self:
-        text = _text(self.file) if self.file else os.environ.get(self.env or "", "")
-        self._value = text.strip()
+        try:
+            file_text = self.file and self.file.read_text("utf-8-sig", errors="replace")
+        except OSError as error:
+            raise ValueError(f"{self.file}: {error.strerror}") from None
+        self._value = (file_text or os.environ.get(self.env or "", "")).strip()
         if not self._value:
             raise ValueError(f"{self.file or self.env} is not set, or is empty")
         if not (self._value.isascii() and self._value.isprintable()):
             raise ValueError(f"{self.file or self.env} must hold one line of ASCII text")
         return self
-
-
-def _text(path: Path) -> str:
-    try:
-        return path.read_text("utf-8-sig", errors="replace")
-    except OSError as error:
-        raise ValueError(f"{path}: {error.strerror}") from None
 
 
 def overlay(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:

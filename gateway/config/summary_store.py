@@ -1,4 +1,4 @@
-"""This module defines the `summary_store` section of the config file."""
+"""The `summary_store` section of the config file."""
 
 from pathlib import Path
 from typing import Self

@@ -1,4 +1,4 @@
-"""This module defines the `tls` and `worker_tls` sections, and builds their SSL contexts."""
+"""The `tls` and `worker_tls` sections, and their SSL contexts."""
 
 import ssl
 
@@ -52,7 +52,7 @@ def client_context(tls: WorkerTls) -> ssl.SSLContext:
 
 
 class Listener:
-    """This class lets a listening socket change certificates: each handshake uses `newest`."""
+    """A listener can change its certificates: each handshake uses `newest`."""
 
     def __init__(self, tls: Tls) -> None:
         self.context = self.newest = server_context(tls)

@@ -1,6 +1,7 @@
 """Billing settles each request with its tenant's rate limit, and counts each tenant's tokens."""
 
 from dataclasses import replace
+from functools import partial
 
 from gateway.metrics.series import Metrics
 from gateway.request.record import CLIENT_LEFT, RequestRecord
@@ -26,10 +27,7 @@ class Billing:
         if record.status == CLIENT_LEFT:
             usage = replace(usage, output_tokens=max(usage.output_tokens, result.events))
         tenant.spend(usage.prompt_tokens - charged + usage.output_tokens, now)
-        tokens = {
-            "prompt": usage.prompt_tokens,
-            "cached": usage.cached_tokens or 0,
-            "output": usage.output_tokens,
-        }
-        for kind, amount in tokens.items():
-            self._tokens.labels(record.model, tenant.label, kind).inc(max(0, amount))
+        tokens = partial(self._tokens.labels, record.model, tenant.label)
+        tokens("prompt").inc(max(0, usage.prompt_tokens))
+        tokens("cached").inc(max(0, usage.cached_tokens or 0))
+        tokens("output").inc(max(0, usage.output_tokens))

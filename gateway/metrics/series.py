@@ -11,7 +11,7 @@ from prometheus_client import (
     disable_created_metrics,
 )
 
-from gateway.config.prices import Bill
+from gateway.config import Prices
 from gateway.request.prepared import Count
 from gateway.request.record import RequestRecord
 from router import Usage
@@ -20,6 +20,7 @@ UTILIZATION_BUCKETS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 
 SECONDS_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0)
 DRIFT_BUCKETS = (0, 1, 4, 16, 64, 256, 1024)
 TOKENS_BUCKETS = (0, 64, 128, *(factor << power for power in range(7, 20) for factor in (2, 3)))
+_MILLION = 1e6
 
 
 class Metrics:
@@ -107,13 +108,7 @@ class Metrics:
         if usage:
             self._observe_usage(model, count, usage)
         if record.prices and record.prices.model_fields_set:
-            bill = record.prices.bill(
-                prompt=usage.prompt_tokens if usage else count.prompt_tokens,
-                cached=(usage.cached_tokens or 0) if usage else 0,
-                output=usage.output_tokens if usage else 0,
-                cut=count.original_tokens - count.prompt_tokens,
-            )
-            self._observe_bill(model, bill)
+            self._observe_cost(model, record.prices, count, usage)
 
     def _observe_budget(self, model: str, count: Count) -> None:
         self._original(model).inc(count.original_tokens)
@@ -143,11 +138,19 @@ class Metrics:
             self._cached(model).inc(usage.cached_tokens)
             self._lookups(model, "confirmed", _hit_or_miss(usage.cached_tokens)).inc()
 
-    def _observe_bill(self, model: str, bill: Bill) -> None:
-        for kind, amount in bill.cost.items():
-            self._cost(model, kind).inc(amount)
-        for source, amount in bill.savings.items():
-            self._savings(model, source).inc(amount)
+    def _observe_cost(self, model: str, prices: Prices, count: Count, usage: Usage | None) -> None:
+        usage = usage or Usage(count.prompt_tokens, None, 0)
+        prompt, cached = usage.prompt_tokens, usage.cached_tokens or 0
+        computed_cost = max(0, prompt - cached) * prices.input / _MILLION
+        cached_cost = cached * prices.cached_input / _MILLION
+        self._cost(model, "input").inc(computed_cost)
+        self._cost(model, "cached_input").inc(cached_cost)
+        self._cost(model, "output").inc(usage.output_tokens * prices.output / _MILLION)
+        discount = max(0, prices.input - prices.cached_input)
+        self._savings(model, "cache").inc(cached * discount / _MILLION)
+        # Cut tokens get this prompt's mean price, since many would have been cached.
+        cut = max(0, count.original_tokens - count.prompt_tokens)
+        self._savings(model, "cuts").inc(cut * (computed_cost + cached_cost) / max(1, prompt))
 
     # `labels` costs more than the update that follows it. These caches hold one entry a series.
     def _cached_counter(self, name: str, text: str, *labels: str) -> Callable[..., Counter]:

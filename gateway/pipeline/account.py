@@ -10,7 +10,7 @@ from gateway.base.log import log
 from gateway.models.model import Model
 from gateway.request.prepared import PreparedRequest
 from gateway.request.record import CLIENT_LEFT, Phase, PhaseName, RelayResult, RequestRecord
-from gateway.tenants.tenant import Tenant
+from gateway.tenants.tenant import ANONYMOUS, Tenant
 
 Subscriber = Callable[[RequestRecord], None]
 """`server/service.py` lists the subscribers."""
@@ -24,7 +24,7 @@ class RecordBuilder:
     started_at: float = field(default_factory=time.monotonic)
     status: int | None = None
     error_code: str | None = None
-    tenant: Tenant = field(default_factory=Tenant)
+    tenant: Tenant = ANONYMOUS
     model: Model | None = None
     prepared: PreparedRequest | None = None
     phases: list[Phase] = field(default_factory=list)

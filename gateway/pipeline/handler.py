@@ -21,14 +21,14 @@ from gateway.request.body import Body
 from gateway.request.context import RequestContext
 from gateway.request.prepared import LocalReply, PreparedRequest
 from gateway.request.record import HttpReply, RelayResult
-from gateway.tenants.directory import Directory
+from gateway.tenants.auth import Authenticator
 from gateway.workers.connections import Connections
 
 
 @dataclass(frozen=True)
 class Handler:
     config: LiveConfig
-    tenants: Directory
+    tenants: Authenticator
     registry: Registry
     preparer: Preparer
     connections: Connections
@@ -47,7 +47,7 @@ class Handler:
                 sink.start_heartbeat(heartbeat_seconds)
             async with AsyncExitStack() as admitted:
                 with record.phase("queue"):
-                    slot = parsed.model.pool.admission.place(parsed.tenant)
+                    slot = parsed.model.pool.admission.slot(parsed.tenant)
                     await admitted.enter_async_context(slot)
                 with record.phase("prepare"):
                     prepared = await self.preparer.prepare(parsed, protocol)
@@ -65,7 +65,7 @@ class Handler:
         """Serve a route that counts or fits a request. Such a request is not accounted for."""
         async with AsyncExitStack() as opened:
             parsed = await self._parse(request, RecordBuilder(""), opened)
-            async with parsed.model.pool.admission.place(parsed.tenant):
+            async with parsed.model.pool.admission.slot(parsed.tenant):
                 return json_reply(await self.preparer.dry_run(parsed, report))
 
     async def stored_response(

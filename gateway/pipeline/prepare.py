@@ -17,8 +17,8 @@ from gateway.protocols.protocol import ApiProtocol
 from gateway.request.body import Body
 from gateway.request.context import RequestContext, StoredResponse, body_overrides
 from gateway.request.prepared import LocalReply, PreparedRequest
-from gateway.summaries.shelves import Summaries
-from gateway.summaries.writer import Customer
+from gateway.summaries.service import ScopedStore, Summaries
+from gateway.summaries.writer import SummaryScope
 
 MODE_HEADER = "x-warmgate-mode"
 GROUPS_HEADER = "x-warmgate-tool-groups"
@@ -49,7 +49,8 @@ class Preparer:
                 prepared = await self._threads.run(partial(_prepare, protocol), body, context)
             except QuestionForUser as asked:
                 return protocol.local_reply(asked.text, {**body.fields, "model": parsed.model_name})
-        tenant.charge(prepared.count.prompt_tokens if prepared.count else 0, time.monotonic())
+        tenant.check_rate(time.monotonic())  # again: other requests were charged during counting
+        tenant.spend(prepared.count.prompt_tokens if prepared.count else 0, time.monotonic())
         return prepared
 
     async def dry_run(
@@ -69,8 +70,8 @@ class Preparer:
         counter, fitter = model.prompts.counter_and_fitter(tenant.name, salt)
         store = None
         if summaries := fitter.config.summaries:
-            customer = Customer(model.name, summaries.model or model.name, salt, tenant)
-            store = self._summaries.shelf(customer, dry_run=dry_run)
+            scope = SummaryScope(model.name, summaries.model or model.name, salt, tenant)
+            store = ScopedStore(self._summaries, scope, may_write=not dry_run)
         return RequestContext(
             counter=counter,
             fitter=fitter,

@@ -13,7 +13,7 @@ from gateway.pipeline.schedule import Placement
 from gateway.protocols.events import EventStream
 from gateway.protocols.protocol import ApiProtocol, ParsedEvent
 from gateway.request.record import Failure, HttpReply, RelayResult
-from gateway.tenants.directory import given_key
+from gateway.tenants.auth import given_key
 from gateway.workers.connections import CONNECT_ERRORS, Connections, describe_failure
 
 REQUEST_HEADERS = ("x-request-id", "x-session-id", "traceparent", "tracestate")

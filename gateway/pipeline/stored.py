@@ -18,8 +18,7 @@ from gateway.pipeline.parse import ParsedRequest
 from gateway.pipeline.relay import forwarded_headers
 from gateway.request.context import StoredResponse
 from gateway.request.record import HttpReply, RelayResult
-from gateway.tenants.directory import unauthorized
-from gateway.tenants.response_ids import may_access
+from gateway.tenants.auth import unauthorized
 from gateway.tenants.tenant import Tenant
 from gateway.workers.connections import PROBE_SECONDS, Connections, describe_failure
 
@@ -90,7 +89,7 @@ class StoredResponses:
             # If it has lost the response, it will say so itself.
             found = await self._ask(holder.url, response_id, headers)
             return found or StoredResponse(holder.url, {})
-        if _ID.fullmatch(response_id) and may_access(tenant, response_id):
+        if _ID.fullmatch(response_id) and tenant.may_access(response_id):
             urls = [url for url, worker in self._workers.items() if worker.healthy]
             asked = [self._ask(url, response_id, headers) for url in urls]
             answers = await asyncio.gather(*asked, return_exceptions=True)

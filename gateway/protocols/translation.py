@@ -1,4 +1,4 @@
-"""This module links another API's request to its chat form, so that cuts can be written back."""
+"""A translation links another API's request to its chat form, so that cuts can be written back."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping

@@ -7,10 +7,10 @@ from typing import Any, Protocol
 
 from budget import ContextOverflowError, Fitted
 from budget.serving import Fitter, Mode, SummaryStore, TokenCounter
-from gateway.config.repairs import RepairsConfig
+from gateway.config import RepairsConfig
 from gateway.request.body import Body
 from gateway.request.repairs import RepairedRequest
-from gateway.tenants.tenant import Tenant
+from gateway.tenants.tenant import ANONYMOUS, Tenant
 from router import Prefix, cache_scope
 
 
@@ -57,7 +57,7 @@ class RequestContext:
     tool_groups: frozenset[str] = frozenset()
     may_block: bool = False
     """Whether preparing may wait for a worker or a store, and so needs a thread."""
-    tenant: Tenant = field(default_factory=Tenant)
+    tenant: Tenant = ANONYMOUS
     repairs: RepairsConfig = field(default_factory=RepairsConfig)
     summary_store: RequestSummaryStore | None = None
     previous_response: StoredResponse | None = None

@@ -1,12 +1,12 @@
 """What happened to one request, as metrics, billing and diagnostics receive it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from budget import Pool, PoolUse
-from gateway.config.prices import Prices
+from gateway.config import Prices
 from gateway.request.prepared import Chat, Count, PreparedRequest
-from gateway.tenants.tenant import Tenant
+from gateway.tenants.tenant import ANONYMOUS, Tenant
 from router import Usage
 
 CLIENT_LEFT = 499
@@ -74,7 +74,7 @@ class RequestRecord:
     status: int
     error_code: str | None = None
     model: str = ""
-    tenant: Tenant = field(default_factory=Tenant)
+    tenant: Tenant = ANONYMOUS
     prices: Prices | None = None
     prepared: PreparedRequest | None = None
     phases: tuple[Phase, ...] = ()

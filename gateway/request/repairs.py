@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from budget.serving import ChatRequest, system_message_count, tool_name
-from gateway.config.repairs import RepairsConfig
+from gateway.config import RepairsConfig
 
 
 @dataclass(frozen=True, slots=True)

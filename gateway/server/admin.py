@@ -15,7 +15,7 @@ from gateway.request.body import parse_body
 from gateway.server.drain import Drain
 from gateway.server.incoming import read_body
 from gateway.server.replies import errors_as_json, json_response
-from gateway.tenants.directory import fingerprint, given_key, unauthorized
+from gateway.tenants.auth import fingerprint, given_key, unauthorized
 
 MAX_BODY_BYTES = 4096
 

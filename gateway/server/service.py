@@ -31,8 +31,8 @@ from gateway.server.admin import AdminApi
 from gateway.server.drain import Drain
 from gateway.server.public import PublicApi
 from gateway.server.reload import ConfigSource, follow_edits
-from gateway.summaries.shelves import Summaries
-from gateway.tenants.directory import Directory
+from gateway.summaries.service import Summaries
+from gateway.tenants.auth import Authenticator
 from gateway.workers.connections import Access, Connections
 
 SHUTDOWN_SECONDS = 2  # for the error events of the requests that a stop cuts short
@@ -48,7 +48,7 @@ class Gateway:
         self._tls = Listener(config.tls) if config.tls else None
         self._connections = connections = Connections(config)
         self._tasks, self._metrics, self._drain = Tasks(), Metrics(), Drain()
-        self._tenants = Directory(config)
+        self._tenants = Authenticator(config)
         stack.push_async_callback(connections.close)
         stack.push_async_callback(self._tasks.close)
         self._registry = registry = Registry(live, self._tasks, tokenizers, connections)
@@ -58,7 +58,7 @@ class Gateway:
 
         write = partial(complete, registry, connections)
         summaries = Summaries(config.summary_store, write, self._metrics, self._tasks)
-        stack.callback(summaries.close)
+        stack.callback(summaries.store.close)
         stored = StoredResponses(live, registry, connections)
         preparer = stack.enter_context(closing(Preparer(live, stored, summaries)))
         subscribers = (

@@ -1,1 +1,1 @@
-"""This package stores summaries, and has workers write them in the background."""
+"""Workers write summaries in the background, and a store keeps them."""

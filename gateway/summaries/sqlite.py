@@ -1,4 +1,4 @@
-"""This module stores summaries in a SQLite file, for one machine."""
+"""The summary store of one machine is a SQLite table that evicts the least recently used."""
 
 import os
 import sqlite3
@@ -32,8 +32,6 @@ DELETE FROM {_TABLE} WHERE key IN (
 
 
 class SqliteStore:
-    """This backend keeps entries in one table, and evicts the least recently used."""
-
     def __init__(self, config: StoreConfig) -> None:
         self._config = config
         self._lock = Lock()
@@ -46,7 +44,7 @@ class SqliteStore:
             found = [database.execute(_READ, (now, key, oldest)).fetchall() for key in keys]
         return [rows[0][0] if rows else None for rows in found]
 
-    def settle(self, key: str, value: str) -> str:
+    def set_if_absent(self, key: str, value: str) -> str:
         now = time.time()
         with self._transaction() as database:
             database.execute(_EXPIRE, (now - self._config.idle_seconds,))

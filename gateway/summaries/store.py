@@ -1,4 +1,4 @@
-"""This module defines the interface that the SQLite and Valkey backends implement."""
+"""The interface that the SQLite and Valkey backends implement."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -19,7 +19,7 @@ class Store(Protocol):
     def read(self, keys: Sequence[str]) -> list[str | None]:
         """Returns each key's value or None, and marks the keys that it finds as recently used."""
 
-    def settle(self, key: str, value: str) -> str:
+    def set_if_absent(self, key: str, value: str) -> str:
         """Stores the value unless the key has one, and returns the key's value."""
 
     def close(self) -> None: ...

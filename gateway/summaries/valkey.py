@@ -1,4 +1,4 @@
-"""This module stores summaries in a Valkey or Redis server, which gateway replicas share."""
+"""The summary store that gateway replicas share is a Valkey or Redis server."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -30,7 +30,7 @@ return first or ARGV[3]"""
 
 
 class ValkeyStore:
-    """This backend runs each operation as one atomic Lua script."""
+    """Each operation is one atomic Lua script."""
 
     def __init__(self, config: StoreConfig) -> None:
         self._config = config
@@ -45,7 +45,7 @@ class ValkeyStore:
     def read(self, keys: Sequence[str]) -> list[str | None]:
         return list(self._run(_READ, keys))
 
-    def settle(self, key: str, value: str) -> str:
+    def set_if_absent(self, key: str, value: str) -> str:
         return str(self._run(_SET_IF_ABSENT, [key], str(self._config.max_entries), value))
 
     def close(self) -> None:

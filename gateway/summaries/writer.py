@@ -1,9 +1,11 @@
-"""This module has workers write summaries in the background, and stores the results."""
+"""The writer has workers write summaries in the background, and stores the results."""
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from hashlib import blake2b
 from typing import Any
 
 import aiohttp
@@ -14,12 +16,12 @@ from gateway.base.errors import ApiError
 from gateway.base.log import log
 from gateway.base.tasks import Tasks
 from gateway.metrics.series import Metrics
-from gateway.summaries.guard import GuardedStore
+from gateway.summaries.breaker import CircuitBreaker
 from gateway.tenants.tenant import Tenant
 from router import NoWorkerError
 
 Complete = Callable[[Mapping[str, Any]], Awaitable[bytes]]
-"""This function runs a chat completion on the model that the request names."""
+"""`Complete` runs a chat completion on the model that the request names."""
 _NOT_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _FAILURES = (ApiError, NoWorkerError, aiohttp.ClientError, TimeoutError)
 
@@ -32,8 +34,8 @@ _REMEMBERED_FAILURES = 4096
 _BUCKETS = (0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0)
 
 
-@dataclass(frozen=True, slots=True)
-class Customer:
+@dataclass(frozen=True)
+class SummaryScope:
     """A scope says whom a summary is for. Entries are kept apart by model and cache salt."""
 
     model: str
@@ -41,31 +43,22 @@ class Customer:
     salt: str
     tenant: Tenant
 
+    def key(self, unscoped: str) -> str:
+        return f"{self._hash}:{unscoped}"
 
-@dataclass(frozen=True, slots=True)
-class Assignment:
-    """This is a summary job together with its scope and its key in the store."""
-
-    job: SummaryJob
-    key: str
-    customer: Customer
-
-    @property
-    def model(self) -> str:
-        return self.customer.model
-
-    def request(self) -> dict[str, Any]:
-        salt = {"cache_salt": self.customer.salt} if self.customer.salt else {}
-        return {"model": self.customer.summariser, **self.job.build_request(), **salt}
+    @cached_property
+    def _hash(self) -> str:
+        return blake2b(ascii((self.model, self.salt)).encode(), digest_size=16).hexdigest()
 
 
 class Writer:
     """The writer runs a bounded number of summary jobs on the event loop, once for each key."""
 
     def __init__(
-        self, store: GuardedStore, complete: Complete, metrics: Metrics, tasks: Tasks
+        self, store: CircuitBreaker, complete: Complete, metrics: Metrics, tasks: Tasks
     ) -> None:
         self._store, self._complete, self._tasks = store, complete, tasks
+        self._loop = asyncio.get_running_loop()
         self._pending: set[str] = set()
         self._running = asyncio.Semaphore(MAX_RUNNING)
         self._failures: dict[str, tuple[int, float]] = {}
@@ -73,22 +66,27 @@ class Writer:
         self._tokens = metrics.counter("summaries_tokens", "Tokens spent on summaries.", "kind")
         self._seconds = metrics.histogram("summaries_seconds", "Time to write a summary.", _BUCKETS)
 
-    def start(self, scoped: Assignment) -> None:
-        failures, failed_at = self._failures.get(scoped.key, (0, 0))
+    def enqueue(self, job: SummaryJob, scope: SummaryScope) -> None:
+        """Any thread may call this."""
+        self._loop.call_soon_threadsafe(self._start, job, scope)
+
+    def _start(self, job: SummaryJob, scope: SummaryScope) -> None:
+        key = scope.key(job.key)
+        failures, failed_at = self._failures.get(key, (0, 0))
         cooling_down = failures >= QUICK_ATTEMPTS and time.monotonic() < failed_at + RETRY_SECONDS
-        if cooling_down or scoped.key in self._pending:
+        if cooling_down or key in self._pending:
             return
         if len(self._pending) >= MAX_RUNNING + MAX_WAITING:
-            self._results.labels(scoped.model, scoped.job.kind, "dropped").inc()
+            self._results.labels(scope.model, job.kind, "dropped").inc()
             return
-        self._pending.add(scoped.key)
-        self._tasks.start(self._attempt(scoped))
+        self._pending.add(key)
+        self._tasks.start(self._attempt(job, scope))
 
-    async def _attempt(self, scoped: Assignment) -> None:
-        key, model, kind = scoped.key, scoped.model, scoped.job.kind
+    async def _attempt(self, job: SummaryJob, scope: SummaryScope) -> None:
+        key, model, kind = scope.key(job.key), scope.model, job.kind
         try:
             async with self._running:
-                result, problem = await self._write(scoped)
+                result, problem = await self._write(job, scope)
         finally:
             self._pending.discard(key)
         failures, _ = self._failures.pop(key, (0, 0))
@@ -101,12 +99,13 @@ class Writer:
             log("summary_written", model=model, kind=kind, entry=key)
         self._results.labels(model, kind, result).inc()
 
-    async def _write(self, scoped: Assignment) -> tuple[str, str | None]:
+    async def _write(self, job: SummaryJob, scope: SummaryScope) -> tuple[str, str | None]:
         """Runs one job. Returns the `result` label for metrics, and the problem if it failed."""
-        model, started = scoped.model, time.monotonic()
+        model, started = scope.model, time.monotonic()
+        salt = {"cache_salt": scope.salt} if scope.salt else {}
         try:
-            raw = await self._complete(await asyncio.to_thread(scoped.request))
-            reply = msgspec.json.decode(raw)
+            request = {"model": scope.summariser, **await asyncio.to_thread(job.build_request)}
+            reply = msgspec.json.decode(await self._complete(request | salt))
         except aiohttp.ClientResponseError as error:
             return "failed", f"the worker answered {error.status}"
         except _NOT_JSON:
@@ -118,14 +117,15 @@ class Writer:
             case {"usage": {"prompt_tokens": int(prompt), "completion_tokens": int(output)}}:
                 self._tokens.labels(model, "prompt").inc(prompt)
                 self._tokens.labels(model, "output").inc(output)
-                scoped.customer.tenant.spend(prompt + output, time.monotonic())
+                scope.tenant.spend(prompt + output, time.monotonic())
         match reply:
             case {"choices": [{"finish_reason": "stop", "message": {"content": str(text)}}]}:
-                return await asyncio.to_thread(self._save, scoped, text)
+                return await asyncio.to_thread(self._save, job, scope, text)
         return "rejected", "it has no text, or was cut short"
 
-    def _save(self, scoped: Assignment, text: str) -> tuple[str, str | None]:
-        if (entry := scoped.job.to_entry(text)) is None:
+    def _save(self, job: SummaryJob, scope: SummaryScope, text: str) -> tuple[str, str | None]:
+        if (entry := job.to_entry(text)) is None:
             return "rejected", "it is empty or too long"
-        kept = self._store.call(scoped.model, lambda store: store.settle(scoped.key, entry))
+        key = scope.key(job.key)
+        kept = self._store.call(scope.model, lambda store: store.set_if_absent(key, entry))
         return ("written", None) if kept else ("failed", "the store is down")

@@ -1,1 +1,1 @@
-"""This package identifies tenants, limits their token rates, and queues their requests fairly."""
+"""Tenants are identified, held to their token rates, and queued fairly."""

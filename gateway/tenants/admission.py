@@ -1,4 +1,4 @@
-"""This module limits one model's concurrent requests, and queues the rest fairly by tenant."""
+"""A model has a limit on concurrent requests, and the rest queue fairly by tenant."""
 
 import asyncio
 from collections import Counter
@@ -10,11 +10,11 @@ from gateway.config import Config
 from gateway.tenants.tenant import Tenant
 
 _TenantQueue = dict[asyncio.Future[bool], Tenant]
-"""This is one tenant's waiting requests, oldest first. A future says whether it got a slot."""
+"""A tenant's requests wait oldest first. A future says whether it got a slot."""
 
 
 class Admission:
-    """This queue hands out a model's concurrency slots to tenants, in proportion to priority."""
+    """Admission hands out a model's concurrency slots to tenants, in proportion to priority."""
 
     def __init__(self, config: Config, worker_count: Callable[[], int]) -> None:
         self._worker_count = worker_count
@@ -32,7 +32,7 @@ class Admission:
         return sum(map(len, self._queues.values()))
 
     @asynccontextmanager
-    async def place(self, tenant: Tenant) -> AsyncIterator[None]:
+    async def slot(self, tenant: Tenant) -> AsyncIterator[None]:
         """Holds a concurrency slot. Raises a 429 if the queue is full or the wait is too long."""
         await self._acquire(tenant)
         try:

@@ -1,12 +1,34 @@
-"""This module defines a tenant and its token rate limit."""
+"""A tenant and its token rate limit."""
 
 import hmac
+import math
+import secrets
 from dataclasses import dataclass, field
 
 from gateway.base.errors import ApiError
-from gateway.tenants.allowance import Allowance
 
 UNLISTED = "(unlisted)"
+_SIGNATURE_CHARACTERS = 32
+
+
+class TokenBucket:
+    """A token bucket holds one minute of a tenant's rate limit.
+
+    It can go into debt, because a reply's length is known only afterwards, and because a prompt
+    that is larger than the bucket must get through eventually.
+    """
+
+    def __init__(self, tokens_per_minute: int) -> None:
+        self.tokens_per_minute = tokens_per_minute
+        self._full_at = -math.inf
+
+    def wait_seconds(self, now: float) -> int:
+        """Returns the time until the bucket is out of debt, or 0."""
+        return math.ceil(max(0, self._full_at - now - 60))
+
+    def spend(self, tokens: int, now: float) -> None:
+        """Takes tokens from the bucket. A negative amount gives them back."""
+        self._full_at = max(self._full_at, now) + 60 * tokens / self.tokens_per_minute
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +40,7 @@ class Tenant:
     label: str = ""
     """Metrics and logs show this. It is `UNLISTED` for a name that the config does not list."""
     priority: int = 1
-    allowance: Allowance | None = None
+    bucket: TokenBucket | None = None
     secret: bytes = field(default=b"", repr=False)
 
     def salt(self, client_salt: str) -> str:
@@ -28,16 +50,25 @@ class Tenant:
         return hmac.digest(self.secret, ascii((self.name, client_salt)).encode(), "sha256").hex()
 
     def check_rate(self, now: float) -> None:
-        if self.allowance and (seconds := self.allowance.wait_seconds(now)):
-            limit = self.allowance.tokens_per_minute
+        if self.bucket and (seconds := self.bucket.wait_seconds(now)):
+            limit = self.bucket.tokens_per_minute
             message = f"This tenant has used its limit of {limit} tokens a minute."
             raise ApiError(429, "rate_limit_exceeded", message, retry_after_seconds=seconds)
 
-    def charge(self, prompt_tokens: int, now: float) -> None:
-        """Checks the rate again and spends, since other requests were charged during counting."""
-        self.check_rate(now)
-        self.spend(prompt_tokens, now)
-
     def spend(self, tokens: int, now: float) -> None:
-        if self.allowance:
-            self.allowance.spend(tokens, now)
+        if self.bucket:
+            self.bucket.spend(tokens, now)
+
+    def new_response_id(self) -> str:
+        """The id is signed, so that any replica can tell whose a stored response is."""
+        return self._signed(f"resp_{secrets.token_hex(8)}")
+
+    def may_access(self, response_id: str) -> bool:
+        stem = response_id[:-_SIGNATURE_CHARACTERS]
+        return not self.name or hmac.compare_digest(response_id, self._signed(stem))
+
+    def _signed(self, stem: str) -> str:
+        return stem + self.salt(stem)[:_SIGNATURE_CHARACTERS]
+
+
+ANONYMOUS = Tenant()

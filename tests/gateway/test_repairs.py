@@ -4,7 +4,7 @@ from copy import deepcopy
 import pytest
 
 from budget.config import Mode
-from gateway.config.repairs import RepairsConfig
+from gateway.config import RepairsConfig
 from gateway.request import repairs
 from gateway.request.context import RequestContext
 from tests.budget.chats import counter, fitter, opening, rows, tool_round

@@ -1,4 +1,4 @@
-"""This module converts an Anthropic Messages request to the chat request that vLLM makes of it."""
+"""A Messages request is read as the chat request that vLLM makes of it."""
 
 from collections.abc import Mapping
 from typing import Any

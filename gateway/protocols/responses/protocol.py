@@ -27,7 +27,6 @@ from gateway.protocols.translation import Translation
 from gateway.request.body import Body
 from gateway.request.context import RequestContext, StoredResponse
 from gateway.request.prepared import Count, LocalReply, PreparedRequest
-from gateway.tenants.response_ids import new_response_id
 from router import Usage
 
 _STORED_HISTORY = {"role": "user", "content": "."}
@@ -85,7 +84,7 @@ class Responses(TranslatedProtocol):
         if not context.tenant.name:
             return prepared
         # A worker stores a response under its request_id, so a tenant must not choose one.
-        request_id = new_response_id(context.tenant)
+        request_id = context.tenant.new_response_id()
         return replace(prepared, fields={**prepared.fields, "request_id": request_id})
 
     def _prepare_continuation(

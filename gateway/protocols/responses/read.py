@@ -1,4 +1,4 @@
-"""This module converts an OpenAI Responses request to the chat request that vLLM makes of it."""
+"""A Responses request is read as the chat request that vLLM makes of it."""
 
 from collections.abc import Mapping
 from typing import Any

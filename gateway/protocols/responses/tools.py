@@ -1,4 +1,4 @@
-"""This module converts between Responses tools and the functions that vLLM shows the model."""
+"""Responses tools are converted to and from the functions that vLLM shows the model."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""This module writes a fitted chat request back as the Responses request that it came from."""
+"""A fitted chat request is written back as the Responses request that it came from."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any

@@ -4,7 +4,7 @@ import pytest
 
 from budget import Cut
 from budget.pools import Pool, PoolUse
-from gateway.config.prices import Prices
+from gateway.config import Prices
 from gateway.metrics.billing import Billing
 from gateway.metrics.series import Metrics
 from gateway.request.body import Body

@@ -35,19 +35,19 @@ def test_it_is_bounded(store):
 
 def test_expiry_counts_from_the_last_use(store, monkeypatch):
     entries, start = store(idle_seconds=100), time.time()
-    entries.settle("used", "x")
-    entries.settle("idle", "x")
+    entries.set_if_absent("used", "x")
+    entries.set_if_absent("idle", "x")
     monkeypatch.setattr(time, "time", lambda: start + 80)
     entries.read(["used"])
     monkeypatch.setattr(time, "time", lambda: start + 160)
     assert entries.read(["used", "idle"]) == ["x", None]
-    assert entries.settle("idle", "y") == "y"
+    assert entries.set_if_absent("idle", "y") == "y"
 
 
 def test_another_format_is_neither_read_nor_harmed(store, path):
     with closing(sqlite3.connect(path, isolation_level=None)) as database:
         database.execute("CREATE TABLE summaries_v2 AS SELECT 'a' AS key, 'new' AS value")
-        assert store().settle("a", "old") == "old"
+        assert store().set_if_absent("a", "old") == "old"
         assert database.execute("SELECT value FROM summaries_v2").fetchall() == [("new",)]
 
 

@@ -1,4 +1,4 @@
-"""This module keeps a failing summary store from failing or slowing requests."""
+"""A circuit breaker keeps a failing summary store from failing or slowing requests."""
 
 import time
 from collections.abc import Callable
@@ -11,11 +11,11 @@ from gateway.metrics.series import Metrics
 from gateway.summaries.store import Store, StoreError
 
 T = TypeVar("T")
-REST_SECONDS = 5
+COOL_DOWN_SECONDS = 5
 
 
-class GuardedStore:
-    """This circuit breaker opens the store on first use, and skips it briefly after a failure."""
+class CircuitBreaker:
+    """The breaker opens the store on first use, and skips it briefly after a failure."""
 
     def __init__(self, config: StoreConfig, metrics: Metrics) -> None:
         self._config = config
@@ -30,13 +30,13 @@ class GuardedStore:
             if time.monotonic() < self._retry_at:
                 self._errors.labels(model).inc()
                 return None
-            self._retry_at = time.monotonic() + REST_SECONDS  # one caller tries at a time
+            self._retry_at = time.monotonic() + COOL_DOWN_SECONDS  # one caller tries at a time
         try:
             result = action(self._backend())
         except StoreError as error:
             if self._retry_at is None:
                 log("summary_store_down", level="warning", problem=str(error))
-            self._retry_at = time.monotonic() + REST_SECONDS
+            self._retry_at = time.monotonic() + COOL_DOWN_SECONDS
             self._errors.labels(model).inc()
             return None
         if self._retry_at is not None:

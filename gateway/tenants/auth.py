@@ -1,14 +1,11 @@
-"""This module finds a request's tenant, by its API key or by a trusted proxy's header."""
+"""A request's tenant is found by its API key or by a trusted proxy's header."""
 
 from collections.abc import Mapping
 from hashlib import sha256
 
 from gateway.base.errors import ApiError
 from gateway.config import Config
-from gateway.tenants.allowance import Allowance
-from gateway.tenants.tenant import UNLISTED, Tenant
-
-_ANONYMOUS = Tenant()
+from gateway.tenants.tenant import ANONYMOUS, UNLISTED, Tenant, TokenBucket
 
 
 def given_key(headers: Mapping[str, str]) -> str:
@@ -25,9 +22,7 @@ def unauthorized(message: str) -> ApiError:
     return ApiError(401, "invalid_api_key", message)
 
 
-class Directory:
-    """This registry holds the configured tenants, by name and by API key."""
-
+class Authenticator:
     def __init__(self, config: Config) -> None:
         self._by_name: dict[str, Tenant] = {}
         self.configure(config)
@@ -37,7 +32,7 @@ class Directory:
         self._secret = config.salt_secret.value.encode() if config.salt_secret else b""
         self._by_name = {
             name: Tenant(
-                name, name, own.priority, self._allowance(name, own.tokens_per_minute), self._secret
+                name, name, own.priority, self._bucket(name, own.tokens_per_minute), self._secret
             )
             for name, own in config.tenants.items()
         }
@@ -49,16 +44,16 @@ class Directory:
 
     def identify(self, headers: Mapping[str, str]) -> Tenant:
         if not self._by_name and not self._header:
-            return _ANONYMOUS
+            return ANONYMOUS
         if self._header and (name := headers.get(self._header)):
             return self._by_name.get(name) or Tenant(name, UNLISTED, secret=self._secret)
         if tenant := self._by_key.get(fingerprint(given_key(headers))):
             return tenant
         raise unauthorized("The API key is missing or unknown.")
 
-    def _allowance(self, name: str, tokens_per_minute: int | None) -> Allowance | None:
+    def _bucket(self, name: str, tokens_per_minute: int | None) -> TokenBucket | None:
         """Keeps a tenant's bucket if its limit is the same, so a reload does not refill it."""
-        before = self._by_name.get(name, _ANONYMOUS).allowance
+        before = self._by_name.get(name, ANONYMOUS).bucket
         if before and before.tokens_per_minute == tokens_per_minute:
             return before
-        return Allowance(tokens_per_minute) if tokens_per_minute else None
+        return TokenBucket(tokens_per_minute) if tokens_per_minute else None
