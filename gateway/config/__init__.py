@@ -1,8 +1,6 @@
 """The top level of the config file, and its small sections. `budget` and `router` add theirs."""
 
 import re
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import (

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from gateway.base.errors import ApiError
 from gateway.base.log import log
 from gateway.models.model import Model
 from gateway.request.prepared import PreparedRequest
@@ -37,10 +36,6 @@ class RecordBuilder:
             yield
         finally:
             self.phases.append(Phase(name, started_at, time.monotonic()))
-
-    def fail(self, error: ApiError) -> ApiError:
-        self.status, self.error_code = error.status, error.code
-        return error
 
     def build(self) -> RequestRecord:
         relayed_status = self.attempts[-1].status if self.attempts else None

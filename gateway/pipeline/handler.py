@@ -86,7 +86,9 @@ class Handler:
         try:
             yield record
         except Exception as cause:  # noqa: BLE001 (the edge of a request)
-            await sink.fail(record.fail(as_api_error(cause)))
+            error = as_api_error(cause)
+            record.status, record.error_code = error.status, error.code
+            await sink.fail(error)
         finally:
             account(record.build(), self.subscribers)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gateway.models.model import Model
 from gateway.models.registry import Registry
-from gateway.protocols.parts import with_salted_media
+from gateway.protocols.fields import with_salted_media
 from gateway.request.body import Body, parse_body
 from gateway.tenants.tenant import Tenant
 
@@ -17,7 +17,7 @@ class ParsedRequest:
     tenant: Tenant
     model: Model
     model_name: str
-    """This is what the workers call the model or the LoRA adapter."""
+    """The workers know the model or the LoRA adapter by this name."""
 
 
 def parse(

@@ -12,7 +12,7 @@ from gateway.config.live import LiveConfig
 from gateway.models.counting import WorkerCounter
 from gateway.pipeline.parse import ParsedRequest
 from gateway.pipeline.stored import StoredResponses
-from gateway.pipeline.threads import Threads, needs_thread
+from gateway.pipeline.threads import FairExecutor
 from gateway.protocols.protocol import ApiProtocol
 from gateway.request.body import Body
 from gateway.request.context import RequestContext, StoredResponse, body_overrides
@@ -23,6 +23,10 @@ from gateway.summaries.writer import SummaryScope
 MODE_HEADER = "x-warmgate-mode"
 GROUPS_HEADER = "x-warmgate-tool-groups"
 SESSION_HEADER = "x-session-id"
+INLINE_BYTES = 128 * 1024
+"""For a body up to this size, a thread costs more than the work."""
+COUNTING_THREADS = 2
+BLOCKING_THREADS = 32
 
 T = TypeVar("T")
 
@@ -32,7 +36,8 @@ class Preparer:
         self._config = config
         self._stored = stored
         self._summaries = summaries
-        self._threads = Threads()
+        self._counting = FairExecutor(COUNTING_THREADS)
+        self._blocking = FairExecutor(BLOCKING_THREADS)
 
     async def prepare(
         self, parsed: ParsedRequest, protocol: ApiProtocol
@@ -46,7 +51,7 @@ class Preparer:
                 previous = await self._stored.previous(response_id, parsed)
             context = self._context(parsed, previous)
             try:
-                prepared = await self._threads.run(partial(_prepare, protocol), body, context)
+                prepared = await self._run(partial(_prepare, protocol), body, context)
             except QuestionForUser as asked:
                 return protocol.local_reply(asked.text, {**body.fields, "model": parsed.model_name})
         tenant.check_rate(time.monotonic())  # again: other requests were charged during counting
@@ -57,10 +62,19 @@ class Preparer:
         self, parsed: ParsedRequest, report: Callable[[Body, RequestContext], T]
     ) -> T:
         """Count or fit a request without storing or generating anything."""
-        return await self._threads.run(report, parsed.body, self._context(parsed, dry_run=True))
+        return await self._run(report, parsed.body, self._context(parsed, dry_run=True))
 
     def close(self) -> None:
-        self._threads.close()
+        for threads in (self._counting, self._blocking):
+            threads.executor.shutdown(wait=False, cancel_futures=True)
+
+    async def _run(
+        self, work: Callable[[Body, RequestContext], T], body: Body, context: RequestContext
+    ) -> T:
+        if not _needs_thread(body, context):
+            return work(body, context)
+        threads = self._blocking if context.may_block else self._counting
+        return await threads.run(context.tenant.name, partial(work, body, context))
 
     def _context(
         self, parsed: ParsedRequest, previous: StoredResponse | None = None, dry_run: bool = False
@@ -89,9 +103,14 @@ class Preparer:
         )
 
 
+def _needs_thread(body: Body, context: RequestContext) -> bool:
+    """Whether preparing on the event loop could hold up other streams."""
+    return context.may_block or len(body.raw) > INLINE_BYTES
+
+
 def _prepare(protocol: ApiProtocol, body: Body, context: RequestContext) -> PreparedRequest:
     prepared = protocol.prepare(body, context)
-    if needs_thread(body, context):
+    if _needs_thread(body, context):
         prepared.pools()  # in this thread, so that the account phase does not block the loop
     return prepared
 

@@ -28,15 +28,13 @@ _ID = re.compile(r"\w[\w.:-]{0,127}", re.ASCII)  # it becomes part of a path
 
 @dataclass(frozen=True, slots=True)
 class StoredCall:
-    """This is a client's call about one stored response."""
-
     response_id: str
     method: str
     path_and_query: str
 
 
 class StoredResponses:
-    """This remembers where the latest responses went, and asks every worker about any other."""
+    """The latest responses' workers are remembered. Every worker is asked about any other."""
 
     def __init__(self, config: LiveConfig, registry: Registry, connections: Connections) -> None:
         self._config = config

@@ -1,11 +1,16 @@
-"""The request fields that vLLM reads alike on every generating route."""
+"""The request fields and content parts that vLLM reads alike on every generating route."""
 
 from array import array
+from collections.abc import Iterator
 from typing import Any
 
+import msgspec
+
+from budget.serving import POOL_MARK
 from gateway.base.errors import invalid
 from gateway.request.body import Body
 from gateway.request.context import RequestContext
+from gateway.tenants.tenant import Tenant
 
 
 def refuse_hidden_prompts(body: Body) -> None:
@@ -44,3 +49,35 @@ def ask_for_usage(body: Body) -> dict[str, Any]:
     # Without include_usage this option had no effect, and it must not gain one.
     kept = {key: value for key, value in options.items() if key != "continuous_usage_stats"}
     return {"stream_options": {**kept, "include_usage": True}}
+
+
+def with_salted_media(body: Body, tenant: Tenant) -> Body:
+    """Salt each `uuid`, since vLLM caches media under it alone, across tenants."""
+    parts = _messages_and_parts(body) if tenant.name else ()
+    named = [part for part in parts if isinstance(part.get("uuid"), str)]
+    for part in named:
+        part["uuid"] = tenant.salt(part["uuid"])
+    return _encoded(body) if named else body
+
+
+def without_pool_marks(body: Body) -> Body:
+    """Remove the pool marks from a body whose translation already holds them."""
+    if POOL_MARK.encode() not in body.raw:
+        return body
+    for part in _messages_and_parts(body):
+        part.pop(POOL_MARK, None)
+    return _encoded(body)
+
+
+def _messages_and_parts(body: Body) -> Iterator[dict[str, Any]]:
+    pending = [value for name, value in body.fields.items() if name != "tools"]
+    while pending:
+        if isinstance(value := pending.pop(), list):
+            pending += value
+        elif isinstance(value, dict):
+            yield value
+            pending += value.get("content"), value.get("output")
+
+
+def _encoded(body: Body) -> Body:
+    return Body(msgspec.json.encode(body.fields), body.fields)

@@ -1,4 +1,4 @@
-"""The replies and errors of Chat Completions, which most of OpenAI's other routes share."""
+"""The replies and errors that most of OpenAI's routes share, and the routes that need no more."""
 
 import re
 import time
@@ -6,37 +6,43 @@ from typing import Any
 
 import msgspec
 
-from gateway.base.errors import ApiError
-from gateway.protocols.protocol import (
-    ApiProtocol,
-    Fields,
-    ParsedEvent,
-    encode_event,
-    error_status,
-    new_id,
-)
-from gateway.request.prepared import LocalReply
+from budget.serving import check_template_kwargs
+from gateway.base.errors import ApiError, invalid
+from gateway.protocols.protocol import ApiProtocol, Fields, ParsedEvent, encode_event, new_id
+from gateway.request.body import Body
+from gateway.request.prepared import LocalReply, PreparedRequest
 from router import Usage
 
+_BY_LOAD_PATHS = (
+    "/v1/embeddings",
+    *("/rerank", "/v1/rerank", "/v2/rerank"),
+    *("/score", "/v1/score"),
+    *("/tokenize", "/detokenize"),
+)
 
-class _Details(msgspec.Struct):
+
+class TokenDetails(msgspec.Struct):
     cached_tokens: int | None = None
 
 
 class _Usage(msgspec.Struct):
     prompt_tokens: int
     completion_tokens: int | None = None
-    prompt_tokens_details: _Details | None = None
+    prompt_tokens_details: TokenDetails | None = None
 
 
-class _Error(msgspec.Struct):
+class ReplyError(msgspec.Struct):
     code: int | str | None = None
+
+    @property
+    def status(self) -> int:
+        return self.code if isinstance(self.code, int) and 400 <= self.code <= 599 else 500
 
 
 class _Reply(msgspec.Struct):
     choices: list[msgspec.Raw] = []
     usage: _Usage | None = None
-    error: _Error | None = None
+    error: ReplyError | None = None
 
 
 class OpenAiProtocol(ApiProtocol):
@@ -47,10 +53,10 @@ class OpenAiProtocol(ApiProtocol):
             return ParsedEvent(last=True)
         reply = msgspec.json.decode(data, type=_Reply)
         if reply.error:
-            return ParsedEvent(error_status=error_status(reply.error.code))
+            return ParsedEvent(error_status=reply.error.status)
         if not reply.usage:
             return ParsedEvent()
-        details = reply.usage.prompt_tokens_details or _Details()
+        details = reply.usage.prompt_tokens_details or TokenDetails()
         usage = Usage(
             reply.usage.prompt_tokens, details.cached_tokens, reply.usage.completion_tokens or 0
         )
@@ -84,3 +90,20 @@ def openai_error(error: ApiError) -> dict[str, Any]:
     kind = "invalid_request_error" if error.status < 500 else "server_error"
     fields = {"message": str(error), "type": kind, "param": error.param, "code": error.code}
     return {"error": {**fields, **error.details}}
+
+
+class ByLoad(OpenAiProtocol):
+    """These routes are neither counted nor cut, and go to the least loaded worker."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    def prepare_uncounted(self, body: Body, overrides: Fields) -> PreparedRequest:
+        # These routes render templates too, and a client's own could occupy a worker for good.
+        if body.fields.get("chat_template") is not None:
+            raise invalid("A request may not bring its own chat_template.", "chat_template")
+        check_template_kwargs(body.get("chat_template_kwargs", dict) or {})
+        return PreparedRequest(body, {**body.fields, **overrides})
+
+
+BY_LOAD = tuple(map(ByLoad, _BY_LOAD_PATHS))

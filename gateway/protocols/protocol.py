@@ -21,7 +21,7 @@ Fields = Mapping[str, Any]
 
 @dataclass(frozen=True, slots=True)
 class ParsedEvent:
-    """This is what one event of a stream, or a whole reply, says about itself."""
+    """An event of a stream, or a whole reply, says this much about itself."""
 
     usage: Usage | None = None
     only_usage: bool = False
@@ -35,9 +35,9 @@ class ApiProtocol(ABC):
 
     path: str
     event_filter: re.Pattern[bytes]
-    """This matches every event that must be parsed. The others are relayed unread."""
+    """Only the events that match are parsed. The others are relayed unread."""
     preamble: re.Pattern[bytes] | None = None
-    """This matches the events that a worker sends before it has run the prompt."""
+    """A worker sends the events that match before it has run the prompt."""
 
     def prepare_uncounted(self, body: Body, overrides: Fields) -> PreparedRequest | None:
         """Prepare a request that needs no tokenizer, or return None to have `prepare` called."""
@@ -65,9 +65,10 @@ class ApiProtocol(ABC):
     def error_body(self, error: ApiError) -> dict[str, Any]: ...
 
     def error_reply(self, error: ApiError) -> HttpReply:
-        seconds = error.retry_after_seconds
-        headers = {"Retry-After": str(seconds)} if seconds else {}
-        return json_reply(self.error_body(error), error.status, headers)
+        reply = json_reply(self.error_body(error), error.status)
+        if error.retry_after_seconds:
+            reply.headers["Retry-After"] = str(error.retry_after_seconds)
+        return reply
 
     def error_event(self, error: ApiError) -> bytes:
         return encode_event(self.error_body(error))
@@ -77,11 +78,8 @@ class ApiProtocol(ABC):
         """Write `text` as an assistant's reply that used no tokens."""
 
 
-def json_reply(
-    payload: object, status: int = 200, headers: Mapping[str, str] | None = None
-) -> HttpReply:
-    typed = {"Content-Type": "application/json", **(headers or {})}
-    return HttpReply(status, typed, msgspec.json.encode(payload))
+def json_reply(payload: object, status: int = 200) -> HttpReply:
+    return HttpReply(status, {"Content-Type": "application/json"}, msgspec.json.encode(payload))
 
 
 def encode_event(payload: Fields) -> bytes:
@@ -92,7 +90,3 @@ def encode_event(payload: Fields) -> bytes:
 
 def new_id(prefix: str) -> str:
     return prefix + secrets.token_hex(12)
-
-
-def error_status(code: int | str | None) -> int:
-    return code if isinstance(code, int) and 400 <= code <= 599 else 500

@@ -6,8 +6,7 @@ from dataclasses import replace
 from budget import ContextOverflowError, Fitted
 from budget.serving import ORIGIN_KEY, ChatRequest
 from gateway.protocols.chat import fit_chat, prepare_chat
-from gateway.protocols.fields import refuse_hidden_prompts
-from gateway.protocols.parts import without_pool_marks
+from gateway.protocols.fields import refuse_hidden_prompts, without_pool_marks
 from gateway.protocols.protocol import ApiProtocol, Fields
 from gateway.protocols.translation import Translation
 from gateway.request.body import Body
@@ -17,7 +16,7 @@ from gateway.request.prepared import PreparedRequest
 
 class TranslatedProtocol(ApiProtocol):
     output_limit: str
-    """This is the API's name for `max_tokens`."""
+    """Each API has its own name for `max_tokens`."""
 
     @abstractmethod
     def to_chat(self, fields: Fields, context: RequestContext) -> Translation:

@@ -10,35 +10,33 @@ from budget import InvalidRequestError
 from budget.serving import ORIGIN_KEY, POOL_MARK, Json, must_be, text_field, under_path
 
 TOP_LEVEL = -1
-"""This is the index of a system prompt that is outside the list of messages."""
+"""A system prompt that is outside the list of messages has this index."""
 STRUCTURED_OUTPUT = {"type": "json_object"}
-"""This stands for any output format. It tells the fitter not to answer the client in prose."""
+"""Any output format is written this way. It tells the fitter not to answer the client in prose."""
 as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 @dataclass(slots=True)
 class MessageSource:
-    """This links one chat message to what the client wrote for it."""
+    """A source links one chat message to what the client wrote for it."""
 
     message: Json
     index: int
-    """This is the index of its entry in the client's list."""
+    """The index is that of its entry in the client's list."""
     parts: list[Json] = field(default_factory=list)
-    """These are the client's content parts: one per chat part, or all that make up its text."""
+    """The client's content has one part per chat part, or several that make up one text."""
     others: list[Json] = field(default_factory=list)
-    """These are its other blocks or items, such as tool calls and reasoning."""
+    """Its other blocks or items include tool calls and reasoning."""
 
 
 SourcedMessage = tuple[Json, MessageSource | None]
-"""This is a fitted message and its source. A message that the fitter wrote has no source."""
+"""A message that the fitter wrote has no source."""
 
 
 @dataclass(frozen=True, slots=True)
 class ToolEdits:
-    """These are the changes that the fitter made to the tools and to their order."""
-
     changed: Mapping[str, Json | None]
-    """This maps a name to its new function, or to None if the tool was dropped."""
+    """A name maps to its new function, or to None if the tool was dropped."""
     positions: Mapping[str, int]
 
     def ordered(self, tools: list[Json], name: Callable[[Json], str]) -> list[Json]:
@@ -50,13 +48,13 @@ class Translation:
     """A translation is a chat request, with the source of each message in the client's request."""
 
     text_type: str
-    """This is the API's `type` for a text part."""
+    """Each API has its own `type` for a text part."""
     request: Json = field(default_factory=lambda: {"messages": []})
     sources: list[MessageSource] = field(default_factory=list)
     exact: bool = True
-    """This is False if versions of vLLM convert this request differently."""
+    """A translation is inexact if versions of vLLM convert the request differently."""
     unrendered: list[int] = field(default_factory=list)
-    """These index the client's entries that make no chat message. They are never cut."""
+    """The client's entries at these indices make no chat message, and are never cut."""
     _parts: dict[int, Json] = field(default_factory=dict)
 
     def add(self, message: Json, index: int, parts: list[Json] | None = None) -> MessageSource:
@@ -119,7 +117,7 @@ class Translation:
 
 
 def _marked_like(part: Json, given: Json) -> Json:
-    """Copies a text part with the client's pool mark, which the like is about to lose."""
+    """Copies a text part with the client's pool mark, which the original is about to lose."""
     if POOL_MARK not in given:
         return part
     plain = {key: value for key, value in part.items() if key != POOL_MARK}

@@ -10,6 +10,7 @@ from gateway.base.errors import ApiError, invalid
 
 MAX_DEPTH = 128
 MAX_VALUES = 2_000_000
+_TOO_DEEP = f"The body is nested deeper than the limit of {MAX_DEPTH} levels."
 _KINDS = {bool: "true or false", int: "a whole number", str: "a string", dict: "an object"}
 
 T = TypeVar("T")
@@ -17,8 +18,6 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class Body:
-    """A body is the client's bytes together with their parsed fields."""
-
     raw: bytes
     fields: dict[str, Any]
 
@@ -49,7 +48,7 @@ def parse_body(raw: bytes) -> Body:
     try:
         fields = msgspec.json.decode(raw)
     except RecursionError:
-        raise _too_deep() from None
+        raise invalid(_TOO_DEEP) from None
     except UnicodeError:
         raise invalid("The body is not valid UTF-8.") from None
     except msgspec.DecodeError as error:
@@ -71,8 +70,4 @@ def _check_depth(fields: dict[str, Any]) -> None:
         ]
         if not level:
             return
-    raise _too_deep()
-
-
-def _too_deep() -> ApiError:
-    return invalid(f"The body is nested deeper than the limit of {MAX_DEPTH} levels.")
+    raise invalid(_TOO_DEEP)

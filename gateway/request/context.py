@@ -49,7 +49,7 @@ class RequestContext:
     fitter: Fitter
     mode: Mode
     model_name: str = ""
-    """This is what the workers call the model or the LoRA adapter."""
+    """The workers know the model or the LoRA adapter by this name."""
     lora_adapter: str = ""
     salt: str = ""
     """The salt keeps tenants apart in every cache and store, on the workers and here."""

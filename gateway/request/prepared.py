@@ -30,7 +30,7 @@ class Count:
 
 @dataclass(frozen=True, slots=True)
 class Chat:
-    """This is a conversation at each stage, as a chat request, whichever API it came by."""
+    """A conversation is a chat request at each stage, whichever API it came by."""
 
     original: ChatRequest
     repaired: RepairedRequest
@@ -41,7 +41,7 @@ class Chat:
 class PreparedRequest:
     body: Body
     fields: Mapping[str, Any]
-    """These are the fields that the worker gets."""
+    """The worker gets these fields."""
     prefix: Prefix = NO_PREFIX
     count: Count | None = None
     """A route that bypasses the budget has no count."""

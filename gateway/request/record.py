@@ -25,7 +25,7 @@ class Phase:
 
 @dataclass(frozen=True, slots=True)
 class HttpReply:
-    """This is a reply that is not streamed."""
+    """An HTTP reply is whole, not streamed."""
 
     status: int
     headers: dict[str, str]
@@ -51,7 +51,7 @@ class RelayResult:
     worker: str = ""
     predicted_cached_tokens: int = 0
     best_cached_tokens: int = 0
-    """This is the most that any worker was believed to hold."""
+    """No worker was believed to hold more than this."""
     status: int | None = None
     """There is no status if the attempt failed or the client left."""
     first_token_at: float | None = None
@@ -59,7 +59,7 @@ class RelayResult:
     events: int = 0
     response_id: str | None = None
     reply: HttpReply | None = None
-    """This is the worker's reply or refusal, unless it was streamed."""
+    """The worker's reply or refusal is kept, unless it was streamed."""
     failure: Failure | None = None
 
 
@@ -78,7 +78,7 @@ class RequestRecord:
     prices: Prices | None = None
     prepared: PreparedRequest | None = None
     phases: tuple[Phase, ...] = ()
-    """These are in order. Each attempt has a `schedule` and a `relay` phase of its own."""
+    """Phases are in order. Each attempt has a `schedule` and a `relay` phase of its own."""
     attempts: tuple[RelayResult, ...] = ()
 
     @property

@@ -1,7 +1,5 @@
 """Repairs undo what clients change in their prefix. They are safe on a malformed request."""
 
-import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +10,7 @@ from gateway.config import RepairsConfig
 @dataclass(frozen=True, slots=True)
 class RepairedRequest:
     request: ChatRequest
-    """This is what the next turn will extend. It is the client's own object if nothing changed."""
+    """The next turn will extend this request. It is the client's own object if nothing changed."""
     moved_lines: tuple[str, ...] = ()
     """These lines left the system prompt, and go to the end of the last message."""
 
@@ -40,14 +38,10 @@ def _without_lines(holder: Any, key: str, config: RepairsConfig, moved: list[str
     kept = []
     for line in value.split("\n"):
         bare = line.removesuffix("\r")
-        if _matches(bare, config.drop_system_lines):
+        if any(pattern.search(bare) for pattern in config.drop_system_lines):
             continue
-        if _matches(bare, config.move_system_lines):
+        if any(pattern.search(bare) for pattern in config.move_system_lines):
             moved.append(bare)
         else:
             kept.append(line)
     return {**holder, key: "\n".join(kept)}
-
-
-def _matches(line: str, patterns: Sequence[re.Pattern[str]]) -> bool:
-    return any(pattern.search(line) for pattern in patterns)

@@ -1,5 +1,6 @@
 """The admin port: probes, metrics, status, and taking a worker out of service."""
 
+from dataclasses import dataclass
 from functools import partial
 
 from aiohttp import web
@@ -20,20 +21,13 @@ from gateway.tenants.auth import fingerprint, given_key, unauthorized
 MAX_BODY_BYTES = 4096
 
 
+@dataclass(frozen=True)
 class AdminApi:
-    def __init__(
-        self,
-        config: LiveConfig,
-        registry: Registry,
-        metrics: Metrics,
-        dashboard: Dashboard,
-        drain: Drain,
-    ) -> None:
-        self._config = config
-        self._registry = registry
-        self._metrics = metrics
-        self._dashboard = dashboard
-        self._drain = drain
+    config: LiveConfig
+    registry: Registry
+    metrics: Metrics
+    dashboard: Dashboard
+    drain: Drain
 
     def app(self) -> web.Application:
         app = web.Application(middlewares=[errors_as_json])
@@ -51,26 +45,26 @@ class AdminApi:
         return web.Response(text="alive\n")
 
     async def _ready(self, _: web.Request) -> web.Response:
-        if self._drain.begun:
+        if self.drain.begun:
             return web.Response(status=503, text="draining\n")
-        if self._registry.ready:
+        if self.registry.ready:
             return web.Response(text="ready\n")
         return web.Response(status=503, text="no worker is ready\n")
 
     async def _scrape(self, _: web.Request) -> web.Response:
-        page = generate_latest(self._metrics.registry)
+        page = generate_latest(self.metrics.registry)
         return web.Response(body=page, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def _status(self, request: web.Request) -> web.Response:
         self._authorize(request)
-        return json_response(status(self._registry, self._metrics, self._dashboard))
+        return json_response(status(self.registry, self.metrics, self.dashboard))
 
     async def _page(self, _: web.Request) -> web.Response:
-        return web.Response(text=self._dashboard.page(), content_type="text/html")
+        return web.Response(text=self.dashboard.page(), content_type="text/html")
 
     async def _view(self, request: web.Request) -> web.Response:
         self._authorize(request)
-        view = self._dashboard.view(status(self._registry, self._metrics, self._dashboard))
+        view = self.dashboard.view(status(self.registry, self.metrics, self.dashboard))
         return web.Response(text=view, content_type="text/html")
 
     async def _cordon(self, cordoned: bool, request: web.Request) -> web.Response:
@@ -80,13 +74,13 @@ class AdminApi:
         url = parse_body(await read_body(request, MAX_BODY_BYTES)).get("url", str)
         if url is None:
             raise invalid("Give the worker's url, as /status shows it.", "url")
-        if (worker := self._registry.workers.get(url.rstrip("/"))) is None:
+        if (worker := self.registry.workers.get(url.rstrip("/"))) is None:
             raise ApiError(404, "worker_not_found", "No worker has this url.", param="url")
-        self._registry.cordon(worker, cordoned)
+        self.registry.cordon(worker, cordoned)
         state = {"url": worker.url, "cordoned": cordoned, "in_flight": len(worker.attempts)}
         return json_response(state)
 
     def _authorize(self, request: web.Request) -> None:
-        key = self._config.current.admin_key
+        key = self.config.current.admin_key
         if key and fingerprint(given_key(request.headers)) != fingerprint(key.value):
             raise unauthorized("This call needs the admin key.")

@@ -7,21 +7,20 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 
 from gateway.base.errors import ApiError
-from gateway.base.tasks import expire
 
 
 class Drain:
     def __init__(self) -> None:
         self.begun = False
-        self._open: set[asyncio.Timeout] = set()
+        self.open: set[asyncio.Timeout] = set()
 
     @asynccontextmanager
     async def track(self) -> AsyncIterator[None]:
-        """Count a request as open until the block ends. `end` turns it into a 503."""
+        """Count a request as open until the block ends. Expiring its deadline gives a 503."""
         deadline = asyncio.timeout(None)
         try:
             async with deadline:
-                self._open.add(deadline)
+                self.open.add(deadline)
                 yield
         except TimeoutError:
             if not deadline.expired():
@@ -29,7 +28,7 @@ class Drain:
             message = "The gateway is stopping."
             raise ApiError(503, "gateway_stopping", message, retry_after_seconds=1) from None
         finally:
-            self._open.discard(deadline)
+            self.open.discard(deadline)
 
     async def close_connection(self, _: web.Request, response: web.StreamResponse) -> None:
         """During a drain, close each connection after its reply, so that its client moves on."""
@@ -38,8 +37,5 @@ class Drain:
             response.headers["Connection"] = "close"
 
     async def wait(self) -> None:
-        while self._open:  # noqa: ASYNC110 (once in the gateway's life, and not worth an event)
+        while self.open:  # noqa: ASYNC110 (once in the gateway's life, and not worth an event)
             await asyncio.sleep(0.05)
-
-    def end(self) -> None:
-        expire(self._open)

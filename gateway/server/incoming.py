@@ -1,7 +1,7 @@
 """The pipeline's `IncomingRequest`, on aiohttp, with the limits on the size of bodies."""
 
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from aiohttp import web
@@ -11,38 +11,20 @@ from gateway.config import Limits
 from gateway.server.drain import Drain
 
 
-class BodyMemoryLimiter:
-    """The limiter bounds the bytes that the bodies of all open requests take together."""
+@dataclass(slots=True)
+class BodyMemory:
+    """The bodies of all open requests take this many bytes together."""
 
-    def __init__(self) -> None:
-        self._open_bytes = 0
-
-    @contextmanager
-    def reservation(self, max_open_bytes: int) -> Iterator[Callable[[int], None]]:
-        """Give one request a function that reserves more bytes, or raises a 429."""
-        own_bytes = 0
-
-        def reserve(size: int) -> None:
-            nonlocal own_bytes
-            others_bytes = self._open_bytes - own_bytes
-            if others_bytes and self._open_bytes + size > max_open_bytes:
-                message = "The open requests are too large together (limits.max_open_body_bytes)."
-                raise ApiError(429, "overloaded", message, retry_after_seconds=1)
-            own_bytes += size
-            self._open_bytes += size
-
-        try:
-            yield reserve
-        finally:
-            self._open_bytes -= own_bytes
+    open_bytes: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class HttpRequest:
     request: web.Request
     limits: Limits
-    memory: BodyMemoryLimiter
+    memory: BodyMemory
     drain: Drain
+    _reserved_bytes: int = 0
 
     @property
     def headers(self) -> Mapping[str, str]:
@@ -50,9 +32,20 @@ class HttpRequest:
 
     @asynccontextmanager
     async def read(self) -> AsyncIterator[bytes]:
-        with self.memory.reservation(self.limits.max_open_body_bytes) as reserve:
+        try:
             async with self.drain.track():
-                yield await read_body(self.request, self.limits.max_body_bytes, reserve)
+                yield await read_body(self.request, self.limits.max_body_bytes, self._reserve)
+        finally:
+            self.memory.open_bytes -= self._reserved_bytes
+
+    def _reserve(self, size: int) -> None:
+        open_bytes = self.memory.open_bytes
+        is_alone = open_bytes == self._reserved_bytes
+        if not is_alone and open_bytes + size > self.limits.max_open_body_bytes:
+            message = "The open requests are too large together (limits.max_open_body_bytes)."
+            raise ApiError(429, "overloaded", message, retry_after_seconds=1)
+        self._reserved_bytes += size
+        self.memory.open_bytes += size
 
 
 async def read_body(

@@ -16,7 +16,10 @@ async def serve(config: Config, source: ConfigSource | None = None) -> None:
     """The first SIGINT or SIGTERM drains. A second one ends the open requests at once."""
     log_to_stderr()
     sys.setswitchinterval(0.001)  # the event loop waits this long for a counting thread
-    _allow_sockets()
+    # A stream takes two sockets, and the usual soft limit is 1,024.
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # macOS refuses its own hard limit
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     async with running(config, source=source) as gateway:
         signals: asyncio.Queue[None] = asyncio.Queue()
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -29,10 +32,3 @@ async def serve(config: Config, source: ConfigSource | None = None) -> None:
         for task in ways_out:
             task.cancel()
     log("stopped")
-
-
-def _allow_sockets() -> None:
-    """A stream takes two, and the usual soft limit is 1,024."""
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError):  # macOS refuses its own hard limit
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -8,16 +8,16 @@ from aiohttp import web
 from gateway.pipeline.handler import Handler
 from gateway.pipeline.stored import StoredCall
 from gateway.protocols.budget_report import budget_report
-from gateway.protocols.by_load import BY_LOAD
 from gateway.protocols.chat import CHAT
 from gateway.protocols.completions import COMPLETIONS
 from gateway.protocols.messages.protocol import MESSAGES
+from gateway.protocols.openai import BY_LOAD
 from gateway.protocols.protocol import ApiProtocol
 from gateway.protocols.responses.protocol import RESPONSES
 from gateway.request.body import Body
 from gateway.request.context import RequestContext
 from gateway.server.drain import Drain
-from gateway.server.incoming import BodyMemoryLimiter, HttpRequest
+from gateway.server.incoming import BodyMemory, HttpRequest
 from gateway.server.replies import errors_as_json, json_response, response
 from gateway.server.sink import HttpSink
 
@@ -30,7 +30,7 @@ class PublicApi:
     def __init__(self, handler: Handler, drain: Drain) -> None:
         self._handler = handler
         self._drain = drain
-        self._memory = BodyMemoryLimiter()
+        self._memory = BodyMemory()
 
     def app(self) -> web.Application:
         app = web.Application(middlewares=[errors_as_json])

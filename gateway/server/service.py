@@ -10,7 +10,7 @@ from aiohttp import web
 from yarl import URL
 
 from gateway.base.errors import UsageError
-from gateway.base.tasks import Tasks
+from gateway.base.tasks import Tasks, expire
 from gateway.config import Config
 from gateway.config.live import LiveConfig
 from gateway.config.tls import Listener, server_context
@@ -79,7 +79,7 @@ class Gateway:
         public = PublicApi(self._handler, drain)
         self.admin_url, _ = await self._listen(admin.app(), config.admin_port)
         self.url, self._public = await self._listen(public.app(), config.port)
-        self._stack.callback(drain.end)
+        self._stack.callback(expire, drain.open)
         await self._registry.check(config)
         self._dashboard.configure(config)
         self._reconciler.reconcile()

@@ -22,7 +22,7 @@ class HttpSink:
     """A heartbeat can open the stream before any worker has answered. Errors are then events."""
 
     response: web.StreamResponse
-    """This is set once `finish` or `fail` has been called."""
+    """The response exists once `finish` or `fail` has been called."""
 
     def __init__(self, request: web.Request, protocol: ApiProtocol) -> None:
         self.headers: Mapping[str, str] = {}

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from threading import Lock
+from threading import RLock
 
 from gateway.config.summary_store import StoreConfig
 from gateway.summaries.store import FORMAT_VERSION, TIMEOUT_SECONDS, StoreError
@@ -34,7 +34,7 @@ DELETE FROM {_TABLE} WHERE key IN (
 class SqliteStore:
     def __init__(self, config: StoreConfig) -> None:
         self._config = config
-        self._lock = Lock()
+        self._lock = RLock()
         self._database: sqlite3.Connection | None = None
 
     def read(self, keys: Sequence[str]) -> list[str | None]:
@@ -54,7 +54,9 @@ class SqliteStore:
 
     def close(self) -> None:
         with self._lock:
-            self._disconnect()
+            if self._database:
+                self._database.close()
+                self._database = None
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
@@ -63,7 +65,7 @@ class SqliteStore:
                 with self._database or self._connect() as database:
                     yield database
             except (sqlite3.Error, OSError) as error:
-                self._disconnect()
+                self.close()
                 raise StoreError(str(error)) from None
 
     def _connect(self) -> sqlite3.Connection:
@@ -75,8 +77,3 @@ class SqliteStore:
         self._database = sqlite3.connect(path, TIMEOUT_SECONDS, check_same_thread=False)
         self._database.executescript(_SCHEMA)
         return self._database
-
-    def _disconnect(self) -> None:
-        if self._database:
-            self._database.close()
-            self._database = None

@@ -6,17 +6,12 @@ from typing import Any
 import msgspec
 
 from budget import ContextOverflowError
-from budget.serving import ChatRequest, TemplateError, optional
+from budget.serving import TemplateError, optional
 from gateway.base.errors import ApiError
 from gateway.protocols.chat import fit_chat
 from gateway.protocols.messages.read import read_messages
 from gateway.protocols.messages.write import write_messages
-from gateway.protocols.protocol import (
-    Fields,
-    ParsedEvent,
-    encode_event,
-    new_id,
-)
+from gateway.protocols.protocol import Fields, ParsedEvent, encode_event, new_id
 from gateway.protocols.translated import TranslatedProtocol
 from gateway.protocols.translation import Translation
 from gateway.request.body import Body
@@ -49,7 +44,7 @@ class _Error(msgspec.Struct):
 
 
 class _Reply(msgspec.Struct):
-    """A whole message, or an encode_event, which may hold one."""
+    """A whole message, or an event, which may hold one."""
 
     type: str = ""
     usage: _Usage | None = None
@@ -60,6 +55,7 @@ class _Reply(msgspec.Struct):
 class Messages(TranslatedProtocol):
     path = "/v1/messages"
     output_limit = "max_tokens"
+    from_chat = staticmethod(write_messages)
     event_filter = re.compile(rb'"usage": ?\{|"error": ?\{|"message_stop"')
 
     def to_chat(self, fields: Fields, context: RequestContext) -> Translation:
@@ -72,9 +68,6 @@ class Messages(TranslatedProtocol):
         thinking = (optional(fields, "thinking", dict) or {}).get("type")
         effort = _least_effort(context) if thinking in ("disabled", "between_tools") else None
         return read_messages(fields, merge_system=merge, effort=effort)
-
-    def from_chat(self, fields: Fields, translation: Translation, fitted: ChatRequest) -> Fields:
-        return write_messages(fields, translation, fitted)
 
     def count_tokens(self, body: Body, context: RequestContext) -> dict[str, Any]:
         """Answer `count_tokens`. A request that cannot fit still has a count."""
@@ -114,24 +107,17 @@ class Messages(TranslatedProtocol):
         stop = {"stop_reason": "end_turn", "stop_sequence": None}
         about = {"id": new_id("msg_"), "type": "message", "role": "assistant"}
         message = {**about, "model": request["model"], "content": [], **stop, "usage": usage}
-        events: list[dict[str, Any]] = [
-            {"type": "message_start", "message": {**message, "stop_reason": None}},
-            {
-                "type": "content_block_start",
-                "index": 0,
-                "content_block": {"type": "text", "text": ""},
-            },
-            {
-                "type": "content_block_delta",
-                "index": 0,
-                "delta": {"type": "text_delta", "text": text},
-            },
-            {"type": "content_block_stop", "index": 0},
-            {"type": "message_delta", "delta": stop, "usage": usage},
-            {"type": "message_stop"},
-        ]
-        whole = {**message, "content": [{"type": "text", "text": text}]}
-        return LocalReply(whole, b"".join(map(encode_event, events)))
+        block = {"type": "text", "text": text}
+        payloads: dict[str, dict[str, Any]] = {
+            "message_start": {"message": {**message, "stop_reason": None}},
+            "content_block_start": {"index": 0, "content_block": {**block, "text": ""}},
+            "content_block_delta": {"index": 0, "delta": {**block, "type": "text_delta"}},
+            "content_block_stop": {"index": 0},
+            "message_delta": {"delta": stop, "usage": usage},
+            "message_stop": {},
+        }
+        events = [encode_event({"type": name, **fields}) for name, fields in payloads.items()]
+        return LocalReply({**message, "content": [block]}, b"".join(events))
 
 
 def _least_effort(context: RequestContext) -> str:

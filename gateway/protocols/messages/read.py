@@ -24,8 +24,7 @@ def read_messages(
     fields: Mapping[str, Any], *, merge_system: bool, effort: str | None
 ) -> Translation:
     """Translates a request. `merge_system` joins the system messages; a given `effort` wins."""
-    reader = _Reader(merge_system)
-    reader.system(fields.get("system"))
+    reader = _Reader(fields.get("system"), merge_system)
     read_each(fields.get("messages"), "messages", reader.message)
     translation = reader.finish()
     output = optional(fields, "output_config", dict) or {}
@@ -48,14 +47,12 @@ def changed_tool_name(block: Json) -> str:
 
 
 class _Reader:
-    def __init__(self, merge_system: bool) -> None:
+    def __init__(self, system: object, merge_system: bool) -> None:
         self.tool_changes: list[tuple[str, Json]] = []
         self._merge_system = merge_system
         self._out = Translation("text")
         self._system: list[Json] = []
         self._first_system = self._out.add({"role": "system", "content": ""}, TOP_LEVEL)
-
-    def system(self, system: object) -> None:
         if isinstance(system, str):
             self._first_system.message["content"] = system
         elif system is not None:
@@ -107,7 +104,7 @@ class _Reader:
 
 
 class _Blocks:
-    """This reads one message's blocks. Tool results become messages of their own, placed first."""
+    """A message's tool results become messages of their own, placed first."""
 
     def __init__(self, out: Translation, index: int, role: str) -> None:
         self._out, self._index, self._role = out, index, role

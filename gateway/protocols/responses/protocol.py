@@ -8,18 +8,10 @@ from typing import Any
 import msgspec
 
 from budget import ContextOverflowError
-from budget.serving import ChatRequest
 from gateway.base.errors import ApiError, invalid
-from gateway.protocols.fields import clamp_output
-from gateway.protocols.openai import openai_error
-from gateway.protocols.parts import without_pool_marks
-from gateway.protocols.protocol import (
-    Fields,
-    ParsedEvent,
-    encode_event,
-    error_status,
-    new_id,
-)
+from gateway.protocols.fields import clamp_output, without_pool_marks
+from gateway.protocols.openai import ReplyError, TokenDetails, openai_error
+from gateway.protocols.protocol import Fields, ParsedEvent, encode_event, new_id
 from gateway.protocols.responses.read import input_items, read_responses
 from gateway.protocols.responses.write import write_responses
 from gateway.protocols.translated import TranslatedProtocol
@@ -32,41 +24,31 @@ from router import Usage
 _STORED_HISTORY = {"role": "user", "content": "."}
 
 
-class _Details(msgspec.Struct):
-    cached_tokens: int | None = None
-
-
 class _Usage(msgspec.Struct):
     input_tokens: int
     output_tokens: int = 0
-    input_tokens_details: _Details | None = None
-
-
-class _Error(msgspec.Struct):
-    code: int | str | None = None
+    input_tokens_details: TokenDetails | None = None
 
 
 class _Reply(msgspec.Struct):
-    """A whole response, or an encode_event, which may hold one."""
+    """A whole response, or an event, which may hold one."""
 
     type: str = ""
     id: str | None = None
     usage: _Usage | None = None
-    error: _Error | None = None
+    error: ReplyError | None = None
     response: "_Reply | None" = None
 
 
 class Responses(TranslatedProtocol):
     path = "/v1/responses"
     output_limit = "max_output_tokens"
+    from_chat = staticmethod(write_responses)
     event_filter = re.compile(rb'"response": ?\{|"error": ?\{|"type": ?"error"')
     preamble = re.compile(rb'"type": ?"response\.(created|queued|in_progress)"')
 
     def to_chat(self, fields: Fields, context: RequestContext) -> Translation:
         return read_responses(fields)
-
-    def from_chat(self, fields: Fields, translation: Translation, fitted: ChatRequest) -> Fields:
-        return write_responses(fields, translation, fitted)
 
     def previous_response_id(self, body: Body) -> str | None:
         return body.get("previous_response_id", str)
@@ -109,10 +91,10 @@ class Responses(TranslatedProtocol):
         reply = msgspec.json.decode(data, type=_Reply)
         response = reply.response or reply
         if response.error or reply.type in ("error", "response.failed"):
-            return ParsedEvent(error_status=error_status((response.error or _Error()).code))
+            return ParsedEvent(error_status=response.error.status if response.error else 500)
         usage = None
         if told := response.usage:
-            cached = (told.input_tokens_details or _Details()).cached_tokens
+            cached = (told.input_tokens_details or TokenDetails()).cached_tokens
             usage = Usage(told.input_tokens, cached, told.output_tokens)
         last = reply.type in ("response.completed", "response.incomplete")
         return ParsedEvent(usage, last=last, response_id=response.id)
