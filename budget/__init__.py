@@ -1,4 +1,4 @@
-"""This package counts chat requests exactly and fits them to a token budget.
+"""The budget library counts chat requests exactly and fits them to a token budget.
 
 Only these names are public. To read the code, start at `Fitter.fit` in `fit.py`.
 """

@@ -1,4 +1,4 @@
-"""These classes are the `context_budget` section of the config file."""
+"""The `context_budget` section of the config file sets a budget and how it is kept."""
 
 from enum import StrEnum
 from typing import Annotated, Any, Literal

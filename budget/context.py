@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from functools import partial
 
-from budget.chat.costs import template_options
+from budget.chat.costs import fixed_probe, measure_costs, measure_fixed, template_options
 from budget.chat.marks import without_marks
-from budget.chat.read import parse_chat
+from budget.chat.read import ChatParser
 from budget.chat.text import with_suffix
 from budget.cutting.spans import Conversation, Edits, Kind
 from budget.fitted import Fitted
@@ -30,7 +30,14 @@ class FitContext:
     suffix: str = ""
 
     def parse(self, request: ChatRequest, *, for_cut: bool = False) -> Conversation:
-        return parse_chat(request, self.rules.markers, self.counter, self.memo, for_cut=for_cut)
+        """Returns the spans of a request whose shape has been checked, each with its token cost."""
+        counter, memo, options = self.counter, self.memo, template_options(request)
+        costs = memo.get(counter, "costs", options, partial(measure_costs, options, counter))
+        probe = fixed_probe(request)
+        measure = partial(measure_fixed, probe, costs, counter)
+        # Some templates print today's date, so a cached size could make replicas cut differently.
+        fixed_tokens = measure() if for_cut else memo.get(counter, "fixed", probe, measure)
+        return ChatParser(costs, self.rules.markers, counter, memo).parse(request, fixed_tokens)
 
     def outgoing(self, request: ChatRequest) -> ChatRequest:
         """Returns the request as a worker gets it: without pool marks, and with the suffix."""
@@ -45,7 +52,7 @@ class FitContext:
         return Fitted(outgoing, prompt, prompt.tokens, pools, partial(self._uncut_costs, request))
 
     def _uncut_pools(self, request: ChatRequest, tokens: int) -> dict[Pool, PoolUse]:
-        """Returns usage by pool. If earlier turns are cached, only the last one is parsed."""
+        """If earlier turns are cached, only the last one is parsed."""
         messages = request["messages"]
         roles = [message["role"] for message in messages]
         known = _last_turn(roles)
@@ -68,7 +75,7 @@ class FitContext:
         return uncut_pool_use(weights, parsed[0], tokens, self.rules.quotas)
 
     def _uncut_costs(self, request: ChatRequest) -> list[MessageCost]:
-        return message_costs(self.parse(request), Edits({}, ()), self.counter.count)
+        return message_costs(self.parse(request), Edits({}), self.counter.count)
 
 
 def _last_turn(roles: list[str]) -> int:

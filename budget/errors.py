@@ -1,8 +1,8 @@
-"""These are the errors of counting and fitting. No error message holds prompt text."""
+"""Counting and fitting raise these errors. No error message holds prompt text."""
 
 
 class BudgetError(Exception):
-    """This is the base of every error that this package raises."""
+    """Every error of counting or fitting is a budget error."""
 
 
 class TokenizerError(BudgetError):

@@ -32,13 +32,9 @@ class Fitter:
         self.config, self.window = config, rules.window
         self.budget, self.reserve_tokens = rules.budget, rules.reserve_tokens
         self.warnings = rules.warnings()
-        """These sentences say what is doubtful about the config in this window."""
         self.may_block = bool(config.summaries or config.search_documents)
-        """This is true if even a small request may wait for a store, or take long."""
-
-    def admits(self, prompt_tokens: int, output_tokens: int | None) -> bool:
-        """Returns whether a prompt is within the budget, or leaves room for the asked reply."""
-        return self._rules.admits(prompt_tokens, output_tokens)
+        """With these options even a small request may wait for a store, or take long."""
+        self.admits = rules.admits
 
     def fit(
         self,
@@ -80,11 +76,9 @@ def _trim(
     rules, summaries = context.rules, None
     if store and rules.config.summaries and mode is Mode.TRIM:
         # Summary keys hash the conversation as it is before the constraint list enters.
-        conversation, count = context.parse(pipeline.request), context.counter.count
+        conversation = context.parse(pipeline.request)
         prefix_is_new = pipeline.list_constraints(conversation, store)
-        summaries = HistorySummaries(
-            conversation, rules.summary_tokens, rules.budget, store, count, prefix_is_new
-        )
+        summaries = HistorySummaries(context, conversation, store, prefix_is_new)
     if pipeline.measured.prompt.tokens <= rules.budget and not rules.cuts_within_budget:
         return pipeline.measured
     trimmer = Trimmer(context, pipeline.request, pipeline.measured, summaries)

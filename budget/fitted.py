@@ -1,4 +1,4 @@
-"""These classes are the result of fitting a request."""
+"""Fitting returns the request to forward, with a report."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from budget.prompt import ChatRequest, Prompt
 
 @dataclass(frozen=True, slots=True)
 class Cut:
-    """This reports what one kind of cut saves in this request. `step` is the cut's name."""
+    """A cut reports what one way of cutting saves in this request. `step` is the cut's name."""
 
     step: str
     saved_tokens: int
@@ -21,13 +21,13 @@ class Fitted:
     """A fitted request is what to forward, with its count and a report of what was cut."""
 
     request: ChatRequest
-    """This is the very object that was given, if nothing changed."""
+    """If nothing changed, the request is the very object that was given."""
     prompt: Prompt
     original_tokens: int
     pools: Callable[[], dict[Pool, PoolUse]] = field(repr=False, compare=False)
-    """This computes each pool's usage. It is lazy, so that it need not delay a request."""
+    """Each pool's usage is computed only when asked for, so that it need not delay a request."""
     message_costs: Callable[[], list[MessageCost]] = field(repr=False, compare=False)
-    """This estimates the cost of each message that was given."""
+    """The costs are estimates, one for each message that was given."""
     cuts: tuple[Cut, ...] = ()
     step_turns: tuple[int, ...] = ()
     """The cut moved at these turns. Every other turn only extended the prompt."""

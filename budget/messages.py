@@ -1,4 +1,4 @@
-"""These functions read parts of chat messages. A malformed part reads as empty."""
+"""The readers of chat messages take any shape: a malformed part reads as empty."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,7 +11,7 @@ TEXT_FIELDS = {
     "refusal": "refusal",
     "thinking": "thinking",
 }
-"""This maps the type of a content part to the key that holds its text."""
+"""Each type of content part holds its text under one key."""
 _SEARCHED_CALLS = 64
 
 

@@ -14,7 +14,7 @@ class Pool(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class PoolUse:
-    """This gives a pool's tokens as the client sent them and as they are forwarded."""
+    """A pool's use is its tokens as the client sent them and as they are forwarded."""
 
     original_tokens: int
     tokens: int
@@ -25,6 +25,6 @@ class PoolUse:
 class MessageCost:
     turn: int
     pool: Pool
-    """This is the pool of the message's largest span."""
+    """A message belongs to the pool of its largest span."""
     original_tokens: int
     tokens: int

@@ -1,4 +1,4 @@
-"""These types describe a request, its token ids, and the counter that gives one from the other."""
+"""A token counter turns a chat request into a prompt."""
 
 from array import array
 from collections.abc import Mapping

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from budget.ask_user import apply_answers
 from budget.context import FitContext
-from budget.cutting.limits import exempt_turns
+from budget.cutting.planner import exempt_turns
 from budget.cutting.spans import Conversation
 from budget.fitted import Cut, Fitted
 from budget.pools import MessageCost, Pool, PoolUse
@@ -48,13 +48,10 @@ class RewritePipeline:
 
     def list_constraints(self, conversation: Conversation, store: SummaryStore) -> bool:
         """Replaces older user text with a stored list, and returns whether that list is new."""
-        rules, count = self._context.rules, self._context.counter.count
-        if not (quota := rules.quotas.get(Pool.USER_CONSTRAINTS)):
+        if not (quota := self._context.rules.quotas.get(Pool.USER_CONSTRAINTS)):
             return False
         exempt = exempt_turns(conversation, len(self.measured.tools or ()))
-        constraints = ConstraintList(
-            conversation, quota, rules.budget, store, count, borrow=rules.config.borrow
-        )
+        constraints = ConstraintList(self._context, conversation, store, quota)
         listed = constraints.apply(self.request, exempt)
         self._accept("list_constraints", Pool.USER_CONSTRAINTS, listed)
         return constraints.entered_now

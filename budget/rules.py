@@ -12,9 +12,7 @@ _LEAST_USEFUL_RESERVE_TOKENS = 2000
 
 
 class Rules:
-    def __init__(
-        self, config: BudgetConfig, model_window: int, expects_passages: bool = False
-    ) -> None:
+    def __init__(self, config: BudgetConfig, model_window: int, expects_passages: bool) -> None:
         self.config = config
         self.window = min(config.window or model_window, model_window)
         default = min(self.window // 8, _MAX_DEFAULT_RESERVE_TOKENS)
@@ -43,6 +41,7 @@ class Rules:
         )
 
     def admits(self, prompt_tokens: int, output_tokens: int | None) -> bool:
+        """Returns whether a prompt is within the budget, or leaves room for the asked reply."""
         has_room = 0 < (output_tokens or 0) <= self.window - prompt_tokens
         return has_room or prompt_tokens <= self.budget
 

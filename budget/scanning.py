@@ -1,4 +1,4 @@
-"""This module moves through a text without copying it."""
+"""Scanning moves through a text without copying it."""
 
 import re
 

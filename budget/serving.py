@@ -1,7 +1,11 @@
-"""This module is everything that the gateway uses of this package beyond its public names.
+"""The gateway gets from here everything that it uses of `budget` beyond the public names.
 
-It is internal: only `budget.__all__` is kept stable from release to release.
+The interface is internal: only `budget.__all__` is kept stable from release to release.
 """
+
+# Every import is an export.
+# ruff: noqa: F401
+# mypy: implicit-reexport
 
 from budget.chat.marks import POOL_MARK
 from budget.chat.read import ORIGIN_KEY
@@ -31,43 +35,3 @@ from budget.prompt import ChatRequest, Prompt, TokenCounter
 from budget.rewrites.search import ALWAYS_SEARCHED_TOKENS
 from budget.rewrites.tools import MANY_TOOLS
 from budget.summaries.store import EMPTY_ENTRY, SummaryJob, SummaryStore, is_constraints_key
-
-__all__ = [
-    "ALWAYS_SEARCHED_TOKENS",
-    "BILLING_HEADER",
-    "CALIBRATION_TEXTS",
-    "EMPTY_ENTRY",
-    "MANY_TOOLS",
-    "ORIGIN_KEY",
-    "POOL_MARK",
-    "PROBE_REQUESTS",
-    "BudgetConfig",
-    "ChatRequest",
-    "ChatTokenizer",
-    "Fitter",
-    "Json",
-    "Memo",
-    "Message",
-    "Mode",
-    "PendingCalls",
-    "Prompt",
-    "SummaryJob",
-    "SummaryStore",
-    "TemplateError",
-    "TokenCounter",
-    "TokenEstimator",
-    "check_template_kwargs",
-    "function_of",
-    "identifiers",
-    "is_constraints_key",
-    "must_be",
-    "optional",
-    "placeholder_ids",
-    "required",
-    "system_message_count",
-    "text_field",
-    "text_of",
-    "tool_name",
-    "under_path",
-    "without_media",
-]

@@ -8,9 +8,8 @@ from budget.chat.write import apply_edits
 from budget.config import CutName
 from budget.context import FitContext
 from budget.cutting.edits import write_edits
-from budget.cutting.limits import PlanLimits, exempt_turns
-from budget.cutting.plan import Plan
-from budget.cutting.planner import make_plan
+from budget.cutting.plan import Plan, PlanLimits
+from budget.cutting.planner import exempt_turns, make_plan
 from budget.errors import TemplateError
 from budget.fitted import Cut, Fitted
 from budget.prompt import ChatRequest
@@ -96,7 +95,7 @@ class Trimmer:
         context, uncut, conversation = self._context, self._uncut, self._conversation
         summary = self._summaries.text_for(plan) if self._summaries else ""
         edits = write_edits(plan, summary, context.counter, context.memo)
-        if not edits:
+        if not (edits.texts or edits.folds):
             return uncut
         request = context.outgoing(apply_edits(self.request, conversation, edits))
         try:

@@ -1,4 +1,4 @@
-"""This module divides a prompt's exact token count among the pools, by the spans' costs."""
+"""A prompt's exact token count is divided among the pools, by the spans' costs."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ class PoolWeights:
     """Pool weights are the estimated tokens of some turns, by pool."""
 
     pool_tokens: tuple[int, ...]
-    """These are in the order of `Pool`."""
+    """The weights are in the order of `Pool`."""
     droppable_tokens: int
     """The template will drop this much reasoning at the next user message."""
 
@@ -81,10 +81,9 @@ def add_turns(weights: PoolWeights, turns: Iterable[Turn]) -> PoolWeights:
     droppable = weights.droppable_tokens
     for turn in turns:
         for span in turn.spans:
-            costs[POOLS[span.kind]] += span.markup_tokens + (
-                0 if span.template_drops else span.tokens
-            )
-            droppable += span.tokens if span.template_drops else 0
+            dropped = span.tokens if span.template_drops else 0
+            costs[POOLS[span.kind]] += span.markup_tokens + span.tokens - dropped
+            droppable += dropped
         if turn.has_user_message:
             droppable = 0
     return PoolWeights(tuple(costs.values()), droppable)
@@ -108,9 +107,8 @@ def message_costs(
     def left(span: Span) -> int:
         if span.turn in edits.folded_turns and span.kind not in PINNED:
             return 0
-        return span.markup_tokens + (
-            count(edits.texts[span]) if span in edits.texts else span.tokens
-        )
+        tokens = count(edits.texts[span]) if span in edits.texts else span.tokens
+        return span.markup_tokens + tokens
 
     costs = []
     for turn in conversation.turns:

@@ -1,4 +1,4 @@
-"""This package chooses the worker that already holds a prompt's prefix.
+"""The router chooses the worker that already holds a prompt's prefix.
 
 It does no I/O and reads no clock: time is an argument. Start at `router.router`.
 """

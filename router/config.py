@@ -1,4 +1,4 @@
-"""This module defines the `routing` section of the config file."""
+"""The `routing` section of the config file chooses a policy and sets its limits."""
 
 from typing import Literal
 

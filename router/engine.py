@@ -1,4 +1,4 @@
-"""This module holds the router's view of one vLLM engine: its cache, reservations and load."""
+"""The router's view of a vLLM engine is its cache, its reservations and its load."""
 
 from xxhash import xxh3_64_intdigest
 
@@ -31,7 +31,7 @@ class Engine:
 
     @property
     def utilization(self) -> float:
-        """This is the reserved share of the cache, or the reported KV usage if that is higher."""
+        """Return the reserved share of the cache, or the reported KV usage if that is higher."""
         if not self.cache_tokens:
             return 0.0
         return max(self.reservations.tokens / self.cache_tokens, self._kv_usage)
@@ -53,7 +53,7 @@ class Engine:
         self.cache = CacheState(self.cache_tokens, self._block_tokens)
         self.reservations = Reservations()
         self.requests = self.in_flight
-        """This counts our own requests in flight, plus any others in a recent load report."""
+        """The count is our own requests in flight, plus any others in a recent load report."""
         self.observed_at: float | None = None
         self._kv_usage = 0.0
 

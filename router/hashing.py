@@ -1,4 +1,4 @@
-"""This module hashes a prompt into chained block hashes and a conversation key."""
+"""A prompt is hashed into chained block hashes and a conversation key."""
 
 from array import array
 from bisect import bisect_left

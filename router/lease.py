@@ -1,4 +1,4 @@
-"""This module books a routed request on its engine, and releases it when the reply ends."""
+"""A lease books a routed request on its engine until the reply ends."""
 
 from router.conversations.tracker import ConversationTracker
 from router.policies.base import Choice, RoutingContext
@@ -21,7 +21,7 @@ class Lease:
         self.data_parallel_rank = engine.data_parallel_rank
         self.predicted_cached_tokens = engine.cache.cached_tokens(context.prefix)
         self.best_cached_tokens = max(context.best_cached_tokens, self.predicted_cached_tokens)
-        """This is the longest hit that was predicted on any engine."""
+        """The best hit is the longest that was predicted on any engine."""
         self.waited_seconds = context.waited_seconds
         self.moved = context.conversation is not None and context.conversation.engine is not engine
         self._engine, self._cache, self._tracker = engine, engine.cache, tracker

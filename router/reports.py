@@ -1,15 +1,13 @@
-"""These values pass between the router and its caller to describe workers and requests."""
+"""Reports pass between the router and its caller, and describe workers and requests."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
 class Capacity:
-    """A capacity describes the size of a worker's KV caches."""
-
     block_tokens: int = 16
     cache_tokens: int | None = None
-    """This is one rank's size. It is None if unknown, and 0 if prefix caching is off."""
+    """The size is one rank's. It is None if unknown, and 0 if prefix caching is off."""
     ranks: int = 1
     """The worker has this many data-parallel engines, each with a cache of its own."""
 
@@ -26,9 +24,9 @@ class WorkerLoad:
     waiting: int
     kv_usage: float | None = None
     ranks: tuple["WorkerLoad", ...] = ()
-    """These are the loads of the data-parallel ranks, if there are several."""
+    """Each data-parallel rank has its own load, if there are several."""
     queried_tokens: int | None = None
-    """This counter of prefix cache lookups falls only when the engine restarts."""
+    """The counter of prefix cache lookups falls only when the engine restarts."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,22 +40,22 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class WorkerStats:
-    """These figures are summed over a worker's ranks. The field names are keys of `/status`."""
+    """A worker's figures are summed over its ranks. The field names are keys of `/status`."""
 
     available: bool
     in_flight: int
     prefill_tokens: int
-    """These are the predicted uncached tokens of the requests whose reply has not begun."""
+    """Prefill is the predicted uncached tokens of the requests whose reply has not begun."""
     indexed_tokens: int
     cache_tokens: int
-    """This is the worker's cache size, or the size assumed for it. It bounds the index."""
+    """The worker's cache size, known or assumed, bounds the index."""
     seats: int
     seated_tokens: int
     """A seat is a KV reservation. Past `cache_tokens`, live conversations evict each other."""
     kv_events: bool
-    """This is true when KV events alone say what the worker has cached."""
+    """The flag is set when KV events alone say what the worker has cached."""
     load_age_seconds: float | None
-    """This is the time since the worker's metrics were last read."""
+    """The age is the time since the worker's metrics were last read."""
     moves: int
     """This many conversations migrated here. It and the two fields below only count up."""
     waits: int

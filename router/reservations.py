@@ -1,4 +1,4 @@
-"""This module counts the KV cache room that one engine's live conversations need."""
+"""Reservations count the KV cache room that one engine's live conversations need."""
 
 from bisect import bisect_left
 

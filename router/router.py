@@ -1,4 +1,4 @@
-"""This module is the router's entry point: it keeps one model's workers and routes requests."""
+"""The router is the package's entry point: it keeps one model's workers and routes requests."""
 
 from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,1 +1,1 @@
-"""This package turns Chat Completions messages into spans, and edits back into messages."""
+"""Chat Completions messages are read into spans, and edits are written back into messages."""

@@ -1,4 +1,4 @@
-"""This module finds the tagged and fenced blocks in a user's text."""
+"""A block is a tagged or fenced part of a user's text."""
 
 import re
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""This module measures what a chat template charges, with small probes that differ in one thing."""
+"""What a chat template charges is measured with small probes that differ in one thing."""
 
 import json
 from collections.abc import Callable
@@ -20,8 +20,6 @@ _OPTION_FIELDS = ("reasoning_effort", "chat_template_kwargs")
 
 
 class Rendering(Enum):
-    """A rendering says whether a template omits a text, writes it as is, or escapes it."""
-
     OMITTED = auto()
     PLAIN = auto()
     ESCAPED = auto()
@@ -36,13 +34,13 @@ class Lifetime(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class TemplateCosts:
-    """These are the tokens of a template's markup, and how it renders each kind of text."""
+    """Template costs are the tokens of the markup, and the way each kind of text is rendered."""
 
     message_tokens: int
     round_tokens: int
-    """This is the markup of a reply that makes calls."""
+    """A round is a reply that makes calls."""
     call_tokens: int
-    """This is the markup of each call together with its result."""
+    """A call's markup includes that of its result."""
     argument_tokens: int
     passage_tokens: int
     arguments: Rendering
@@ -51,7 +49,7 @@ class TemplateCosts:
     text_beside_calls: bool
     reasoning: Lifetime
     think_tags: Lifetime
-    """This applies to reasoning that stands in a reply's text, inside `<think>`."""
+    """Reasoning may also stand in a reply's text, inside `<think>`."""
 
 
 def template_options(request: ChatRequest) -> dict[str, Any]:
@@ -127,11 +125,9 @@ def measure_costs(fields: ChatRequest, counter: TokenCounter) -> TemplateCosts:
 
 
 def text_tokens(text: str, rendering: Rendering, counter: TokenCounter) -> int:
-    if rendering is Rendering.PLAIN:
-        return counter.count(text)
-    return (
-        0 if rendering is Rendering.OMITTED else counter.count(json.dumps(text, ensure_ascii=False))
-    )
+    if rendering is Rendering.ESCAPED:
+        text = json.dumps(text, ensure_ascii=False)
+    return 0 if rendering is Rendering.OMITTED else counter.count(text)
 
 
 def arguments_tokens(arguments: str, costs: TemplateCosts, counter: TokenCounter) -> int:
@@ -146,9 +142,8 @@ def arguments_tokens(arguments: str, costs: TemplateCosts, counter: TokenCounter
     if costs.arguments is Rendering.PLAIN:
         for value in members.values():
             if isinstance(value, str) and len(value) > len(_FILLER) // 8:
-                tokens -= text_tokens(value, Rendering.ESCAPED, counter) - counter.count(
-                    f'"{value}"'
-                )
+                escaped_tokens = text_tokens(value, Rendering.ESCAPED, counter)
+                tokens -= escaped_tokens - counter.count(f'"{value}"')
     return tokens
 
 

@@ -1,22 +1,11 @@
 """The chat parser splits a request into spans, and decides the kind of each."""
 
 import json
-from functools import partial
 from itertools import groupby
 from typing import Any
 
 from budget.chat.blocks import split_blocks
-from budget.chat.costs import (
-    Lifetime,
-    Rendering,
-    TemplateCosts,
-    arguments_tokens,
-    fixed_probe,
-    measure_costs,
-    measure_fixed,
-    template_options,
-    text_tokens,
-)
+from budget.chat.costs import Lifetime, Rendering, TemplateCosts, arguments_tokens, text_tokens
 from budget.chat.marks import POOL_MARK
 from budget.chat.retrieved import RetrievalMarkers, is_tagged, rank_siblings, split_tagged
 from budget.cutting.spans import NO_TURN, Conversation, Kind, Span, Turn
@@ -39,24 +28,6 @@ _MARKED_USER_TEXT = {
     Pool.SYSTEM_SCHEMA: Kind.SYSTEM,
 }
 _THINK_END = "</think>"
-
-
-def parse_chat(
-    request: ChatRequest,
-    markers: RetrievalMarkers,
-    counter: TokenCounter,
-    memo: Memo,
-    *,
-    for_cut: bool,
-) -> Conversation:
-    """Returns the spans of a request whose shape has been checked, each with its token cost."""
-    options = template_options(request)
-    costs = memo.get(counter, "costs", options, partial(measure_costs, options, counter))
-    probe = fixed_probe(request)
-    measure = partial(measure_fixed, probe, costs, counter)
-    # Some templates print today's date, so a cached size could make two replicas cut differently.
-    fixed_tokens = measure() if for_cut else memo.get(counter, "fixed", probe, measure)
-    return ChatParser(costs, markers, counter, memo).parse(request, fixed_tokens)
 
 
 class ChatParser:
@@ -82,7 +53,8 @@ class ChatParser:
                 turn.spans += self._result(index, message)
             elif role == "user":
                 turn.spans += self._user(index, message)
-                turn.joinable &= not turn.has_user_message and _is_plain(message)
+                is_plain = "content" in message and message.keys() <= _PLAIN_KEYS
+                turn.joinable &= is_plain and not turn.has_user_message
                 turn.has_user_message = True
             elif role == "assistant" and index + 1 < len(messages):
                 self._turn += 1
@@ -137,15 +109,10 @@ class ChatParser:
         if not self._markers.tags:
             return spans
         self._has_passages = True
-        return [
-            piece
-            for span in spans
-            for piece in (
-                [span]
-                if span in self._marked
-                else split_tagged(span, self._markers.tags, self._count)
-            )
-        ]
+        pieces, tags = [], self._markers.tags
+        for span in spans:
+            pieces += [span] if span in self._marked else split_tagged(span, tags, self._count)
+        return pieces
 
     def _pinned(self, index: int, message: Message, kind: Kind) -> list[Span]:
         if message["role"] == "assistant":
@@ -253,10 +220,6 @@ class ChatParser:
             tokens += self._costs.passage_tokens
             spans.append(Span(Kind.PASSAGE, NO_TURN, index, text, tokens, rank=index))
         return spans
-
-
-def _is_plain(message: Message) -> bool:
-    return "content" in message and message.keys() <= _PLAIN_KEYS
 
 
 def _sibling_key(span: Span, messages: list[Message]) -> object:

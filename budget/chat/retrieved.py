@@ -1,18 +1,17 @@
-"""This module tells retrieved text from the rest of a message."""
+"""Retrieved text is told from the rest of a message by its tags or its tool."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from budget.cutting.spans import Kind, Span
 from budget.scanning import skip
 
 
-@dataclass(frozen=True, slots=True)
-class RetrievalMarkers:
+class RetrievalMarkers(NamedTuple):
     """Retrieval markers are the tool names and tags that the config declares as retrieved text."""
 
-    tools: frozenset[str] = frozenset()
-    tags: tuple[str, ...] = ()
+    tools: frozenset[str]
+    tags: tuple[str, ...]
 
 
 def split_tagged(span: Span, tags: tuple[str, ...], count: Callable[[str], int]) -> list[Span]:

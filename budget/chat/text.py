@@ -1,4 +1,4 @@
-"""These functions read and write the text of whole messages."""
+"""A whole message's text is read or replaced here, without parsing it into spans."""
 
 from budget.chat.marks import POOL_MARK
 from budget.chat.retrieved import without_tagged
@@ -27,18 +27,12 @@ def with_suffix(request: ChatRequest, text: str) -> ChatRequest:
     """Appends a text to the last message that is not the assistant's. Any shape is tolerated."""
     messages = list(request["messages"])
     # A last message of the assistant's is one that the model is to continue.
-    for index in reversed(range(len(messages))):
-        message = messages[index]
+    for index, message in reversed(list(enumerate(messages))):
         if isinstance(message, dict) and message.get("role") != "assistant":
-            messages[index] = _with_text(message, text)
+            content = message.get("content")
+            if isinstance(content, list):
+                messages[index] = message | {"content": [*content, {"type": "text", "text": text}]}
+            elif isinstance(content, str | None):
+                messages[index] = message | {"content": f"{content}\n\n{text}" if content else text}
             break
     return {**request, "messages": messages}
-
-
-def _with_text(message: Message, text: str) -> Message:
-    content = message.get("content")
-    if isinstance(content, list):
-        return {**message, "content": [*content, {"type": "text", "text": text}]}
-    if isinstance(content, str | None):
-        return {**message, "content": f"{content}\n\n{text}" if content else text}
-    return message

@@ -1,4 +1,4 @@
-"""This module applies edits to a chat request. Whatever they do not touch stays as it is."""
+"""Edits are written into a copy of the chat request. Whatever they do not touch stays as it is."""
 
 from collections.abc import Iterator, Mapping
 from itertools import groupby

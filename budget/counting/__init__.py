@@ -1,4 +1,4 @@
-"""This package turns a chat request into the token ids that vLLM will see."""
+"""Counting turns a chat request into the token ids that vLLM will see."""
 
 from budget.counting.tokenizer import ChatTokenizer
 

@@ -1,4 +1,4 @@
-"""This module judges, as vLLM does, whether a chat template reads content as a list of parts."""
+"""A template gets content as a list of parts if it loops over it, judged as vLLM judges it."""
 
 from jinja2 import nodes
 

@@ -1,13 +1,13 @@
 """The encoder turns text into ids, in the quickest way that agrees with the model's tokenizer."""
 
+import re
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import fastokens
-
-from budget.counting.boundaries import Boundaries
 
 Batch = Callable[[list[str]], list[bytes]]
 """A batch function encodes each text to the bytes of an array of type `I`, without the GIL."""
@@ -25,6 +25,42 @@ _CODE_POINTS = (*range(0x801), *range(0x1000, 0x10000, 0x1000), *range(0x10000, 
 _EVERY_BYTE = "".join(map(chr, _CODE_POINTS))
 
 
+class Boundaries:
+    """Boundaries are where a text can be split so that its pieces encode to the ids of the whole.
+
+    A tokenizer finds its added tokens first and encodes what lies between them separately. So the
+    place just before an added token is safe, if the token is sure to be matched there and takes
+    nothing from its left. The token stays with the text after it, which keeps that text from
+    looking like the start of a prompt and leaves the token the spaces that it strips on its right.
+    """
+
+    def __init__(self, added: Collection[Any] = (), sample: str = "") -> None:
+        # Only the tokens in `sample` are looked for, as fewer are quicker to find.
+        used = {token.content for token in added if token.content in sample}
+        safe = [re.escape(text.encode()) for text in sorted(used) if _is_safe(text, added)]
+        self._pattern = re.compile(b"|".join(safe)) if safe else None
+
+    def split(self, text: bytes) -> list[bytes]:
+        if self._pattern is None:
+            return [text]
+        starts = map(re.Match.start, self._pattern.finditer(text, 1))
+        return [text[start:end] for start, end in pairwise([0, *starts, len(text)])]
+
+
+def _is_safe(text: str, added: Collection[Any]) -> bool:
+    # A neighbour that strips spaces, or that must be a whole word, would look at this character.
+    if not re.match(r"[^\w\s]", text):
+        return False
+    for token in added:
+        other = token.content
+        if other.startswith(text) and (token.lstrip or token.normalized or token.single_word):
+            return False
+        tails = [other[at:] for at in range(1, len(other)) if other[at] == text[0]]
+        if any(text.startswith(tail) or tail.startswith(text) for tail in tails):
+            return False  # a match that began earlier could run over this token's start
+    return True
+
+
 @dataclass(frozen=True, slots=True)
 class Encoder:
     batch: Batch
@@ -37,18 +73,17 @@ class Encoder:
 
 def choose_encoder(tokenizer: Any, prompts: Sequence[str]) -> Encoder:
     """Returns the quickest encoder that is right on hard texts and on these sample prompts."""
+    reference, affixes = _by_transformers(tokenizer), _special_affixes(tokenizer)
     backend = getattr(tokenizer, "backend_tokenizer", None)
     if backend is None or tokenizer.split_special_tokens:
-        return Encoder(
-            _by_transformers(tokenizer), Boundaries(), False, *_special_affixes(tokenizer)
-        )
+        return Encoder(reference, Boundaries(), False, *affixes)
     backend.no_truncation()
     backend.no_padding()
     added = list(backend.get_added_tokens_decoder().values())
     marks = [token.content for token in added[:300]]
     texts = [*prompts, *_HARD_TEXTS, _EVERY_BYTE]
     texts += [f"{m}a {m} b\n{m}\n{m}{m}c{m[:-1]} {m}" for m in marks]
-    expected = _by_transformers(tokenizer)(texts)
+    expected = reference(texts)
 
     batch, fast = _by_tokenizers(backend), False
     try:
@@ -61,7 +96,7 @@ def choose_encoder(tokenizer: Any, prompts: Sequence[str]) -> Encoder:
     pieces = [[piece.decode() for piece in boundaries.split(text.encode())] for text in texts]
     if [b"".join(batch(parts)) for parts in pieces] != expected:
         boundaries = Boundaries()
-    return Encoder(batch, boundaries, fast, *_special_affixes(tokenizer))
+    return Encoder(batch, boundaries, fast, *affixes)
 
 
 def _special_affixes(tokenizer: Any) -> tuple[bytes, bytes]:

@@ -1,4 +1,4 @@
-"""This module estimates a text's tokens without a tokenizer, from the kinds of bytes in it."""
+"""Without a tokenizer, a text's tokens are estimated from the kinds of bytes in it."""
 
 import math
 import string

@@ -1,4 +1,4 @@
-"""This module loads a model's tokenizer, chat templates and context length."""
+"""A model's tokenizer, chat templates and context length are loaded from its files."""
 
 import ctypes
 import gc
@@ -6,9 +6,8 @@ import json
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from budget.counting.encoder import Encoder, choose_encoder
 from budget.counting.probes import compile_checked
@@ -18,11 +17,11 @@ from budget.errors import TokenizerError
 _UNSET_LENGTH = 10**9  # tokenizers write a huge number for "no limit"
 
 
-@dataclass(frozen=True, slots=True)
-class LoadedTokenizer:
+class LoadedTokenizer(NamedTuple):
     encoder: Encoder
     templates: Mapping[str, ChatTemplate]
     window: int | None
+    """The model's own files give this context length. A worker may serve another."""
 
 
 def load_tokenizer(source: str, template: str | None) -> LoadedTokenizer:
@@ -53,7 +52,9 @@ def _read(source: str, template: str | None) -> LoadedTokenizer:
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
         raise ValueError("it has no vocabulary.")
 
-    sources = template or tokenizer.chat_template or _processor_template(source) or {}
+    # An older vision model keeps its template in a file that the tokenizer does not look for.
+    sources = template or tokenizer.chat_template
+    sources = sources or _json_file(source, "chat_template.json").get("chat_template") or {}
     templates, prompts = {}, []
     for name, text in ({"default": sources} if isinstance(sources, str) else sources).items():
         if name in ("default", "tool_use"):
@@ -66,11 +67,6 @@ def _read(source: str, template: str | None) -> LoadedTokenizer:
 
 def _is_error(record: logging.LogRecord) -> bool:
     return record.levelno >= logging.ERROR
-
-
-def _processor_template(source: str) -> str | None:
-    """Returns the template of an older vision model, which the tokenizer does not look for."""
-    return _json_file(source, "chat_template.json").get("chat_template")
 
 
 def _window(source: str, tokenizer: Any) -> int | None:

@@ -15,7 +15,7 @@ _PLACEHOLDER_BIT = 1 << 31  # above every vocabulary
 
 
 class MediaParts:
-    """This collects one request's media parts while it is rendered.
+    """The collector holds one request's media parts while it is rendered.
 
     Each crosses the template as a text marker, so it keeps its place even where the template knows
     only text. The marker is random, so that no message can imitate it.

@@ -1,4 +1,4 @@
-"""This module checks messages and rebuilds them as a chat template receives them in vLLM."""
+"""Messages are checked, and rebuilt as a chat template receives them in vLLM."""
 
 import json
 from typing import Any
@@ -6,8 +6,7 @@ from typing import Any
 import msgspec
 
 from budget.counting.media import MediaParts
-from budget.counting.shapes import Json, must_be, optional, required, under_path
-from budget.errors import InvalidRequestError
+from budget.counting.shapes import Json, must_be, optional, rebuild_each, required
 from budget.messages import SYSTEM_ROLES, TEXT_FIELDS
 
 MAX_ITEMS = 50_000
@@ -31,14 +30,7 @@ def template_messages(messages: object, media: MediaParts, *, as_parts: bool) ->
     lengths = [len(value) for m in objects for value in m.values() if isinstance(value, list)]
     if len(messages) + sum(lengths) > MAX_ITEMS:
         raise must_be("messages", f"within the limit of {MAX_ITEMS} messages, parts and tool calls")
-    rebuilt: list[Json] = []
-    try:
-        for message in messages:
-            common = type(message) is dict and _common_message(message, as_parts)
-            rebuilt.append(common or _message(message, media, as_parts))
-    except InvalidRequestError as error:
-        raise under_path(f"messages[{len(rebuilt)}]", error) from None
-    return rebuilt
+    return rebuild_each(messages, lambda message: _message(message, media, as_parts), "messages")
 
 
 def without_developer(messages: list[Json]) -> list[Json]:
@@ -61,7 +53,7 @@ def _joined(content: str | list[Json]) -> str:
 
 
 def _common_message(message: Json, as_parts: bool) -> Json | None:
-    """Returns what `_message` would for the most common shapes, only faster, and else None."""
+    """Rebuilds the most common shapes with fewer checks, and returns None for any other."""
     role, content = message.get("role"), message.get("content")
     if type(content) is not str or not _RARE_FIELDS.isdisjoint(message):
         return None
@@ -78,12 +70,11 @@ def _common_message(message: Json, as_parts: bool) -> Json | None:
     return None
 
 
-def _message(message: object, media: MediaParts, as_parts: bool) -> Json:
-    if not isinstance(message, dict):
-        raise must_be("", "an object")
-    role, content = message.get("role"), message.get("content")
-    if not isinstance(role, str):
-        raise must_be(".role", "a string")
+def _message(given: object, media: MediaParts, as_parts: bool) -> Json:
+    if type(given) is dict and (common := _common_message(given, as_parts)):
+        return common
+    message = required(given, dict, "")
+    role, content = required(message.get("role"), str, ".role"), message.get("content")
     if role == "assistant" and content in (None, "", []):
         content = optional(message, "refusal", str, ".") or content
     if as_parts or role == "system" or not isinstance(content, str):
@@ -93,9 +84,9 @@ def _message(message: object, media: MediaParts, as_parts: bool) -> Json:
         return rebuilt
 
     if calls := optional(message, "tool_calls", list, "."):
-        compile_checked = _tool_calls(calls)
+        checked = _tool_calls(calls)
         if role == "assistant":
-            rebuilt["tool_calls"] = compile_checked
+            rebuilt["tool_calls"] = checked
     call_id = optional(message, "tool_call_id", str, ".")
     if role == "tool":
         if call_id is not None:
@@ -122,13 +113,12 @@ def _content(content: object, role: str, media: MediaParts, as_parts: bool) -> s
     if not isinstance(content, list):
         raise must_be(".content", "a string, an array of parts or null")
     parts = []
-    for index, given in enumerate(content):
-        try:
-            part = _part(given, media)
-        except InvalidRequestError as error:
-            raise under_path(f".content[{index}]", error) from None
-        if role == "system" and (isinstance(given, str) or given.get("type") == "text"):
-            part = _without_billing_header(part)
+    checked = rebuild_each(content, lambda given: _part(given, media), ".content")
+    for given, part in zip(content, checked, strict=True):
+        is_text = isinstance(given, str) or given.get("type") == "text"
+        if part and is_text and role == "system" and part["text"].startswith(BILLING_HEADER):
+            rest = part["text"].partition("\n")[2]
+            part = part | {"text": rest} if rest else None
         if part:
             parts.append(part)
     if not as_parts:
@@ -136,13 +126,6 @@ def _content(content: object, role: str, media: MediaParts, as_parts: bool) -> s
     if role == "tool" and all(part["type"] == "text" for part in parts):
         return _joined(parts)
     return parts
-
-
-def _without_billing_header(part: Json | None) -> Json | None:
-    if part is None or not part["text"].startswith(BILLING_HEADER):
-        return part
-    rest = part["text"].partition("\n")[2]
-    return part | {"text": rest} if rest else None
 
 
 def _part(part: object, media: MediaParts) -> Json | None:
@@ -163,24 +146,15 @@ def _part(part: object, media: MediaParts) -> Json | None:
 
 
 def _tool_calls(calls: list[Any]) -> list[Json]:
-    rebuilt: list[Json] = []
-    try:
-        for call in calls:
-            rebuilt.append(_tool_call(call))
-    except InvalidRequestError as error:
-        raise under_path(f".tool_calls[{len(rebuilt)}]", error) from None
-    return rebuilt
+    return rebuild_each(calls, _tool_call, ".tool_calls")
 
 
-def _tool_call(call: object) -> Json:
-    if not isinstance(call, dict):
-        raise must_be("", "an object")
+def _tool_call(given: object) -> Json:
+    call = required(given, dict, "")
     if call.get("type", "function") != "function":
         raise must_be(".type", '"function"')
-    if not isinstance(function := call.get("function"), dict):
-        raise must_be(".function", "an object")
-    if not isinstance(name := function.get("name"), str):
-        raise must_be(".function.name", "a string")
+    function = required(call.get("function"), dict, ".function")
+    name = required(function.get("name"), str, ".function.name")
     return {
         "id": optional(call, "id", str, ".") or "",
         "function": {"arguments": _arguments(function.get("arguments")), "name": name},

@@ -1,4 +1,4 @@
-"""These probes check at load that the fast renderer writes what transformers writes."""
+"""Probes check at load that the fast renderer writes what transformers writes."""
 
 from typing import Any
 
@@ -26,7 +26,7 @@ PROBE_REQUESTS: dict[str, Json] = {
     "a conversation": {"messages": [_SYSTEM, _USER, _REPLY, _USER]},
     "a tool call": {"messages": [_SYSTEM, _USER, _CALLING, _RESULT], "tools": [_TOOL]},
 }
-"""These requests show most of what a template and its default kwargs do."""
+"""The probe requests show most of what a template and its default kwargs do."""
 _REQUESTS: tuple[Json, ...] = (
     *PROBE_REQUESTS.values(),
     {"messages": [_SYSTEM, _USER, _REPLY, _USER], "reasoning_effort": "low"},
@@ -51,9 +51,8 @@ def _render_probes(template: ChatTemplate) -> list[str | None]:
     prompts: list[str | None] = []
     for request in _REQUESTS:
         try:
-            prompts.append(
-                template.render(request["messages"], variables(request, {}), MediaParts())
-            )
+            text = template.render(request["messages"], variables(request, {}), MediaParts())
         except TemplateError:
-            prompts.append(None)
+            text = None
+        prompts.append(text)
     return prompts

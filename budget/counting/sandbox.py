@@ -1,4 +1,4 @@
-"""This Jinja sandbox gives a chat template the same features as the one in transformers.
+"""The Jinja sandbox gives a chat template the same features as the one in transformers.
 
 A sandbox checks every attribute and call, which is most of the time that a render takes. This one
 skips the checks whose result is known in advance. `probes.py` compares the two at load.
@@ -77,7 +77,7 @@ class _GenerationTag(Extension):
 
 
 class _DictFactory:
-    """This stands for `dict`, so that a template never holds the type itself."""
+    """The factory stands for `dict`, so that a template never holds the type itself."""
 
     def __call__(self, *args: Any, **items: Any) -> dict[Any, Any]:
         return dict(*args, **items)
@@ -87,7 +87,7 @@ class _DictFactory:
 
 
 class _Namespace(Namespace):
-    """This namespace refuses names with a leading underscore, which could reach into Python."""
+    """A namespace refuses names with a leading underscore, which could reach into Python."""
 
     def __init__(self, /, *args: Any, **items: Any) -> None:
         Namespace.__init__(self, {_public(k): v for k, v in dict(*args, **items).items()})

@@ -1,6 +1,6 @@
-"""These functions check the JSON types in a request. An error never quotes a field's value."""
+"""Shape checks test the JSON types in a request. An error never quotes a field's value."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from budget.errors import InvalidRequestError
@@ -31,3 +31,14 @@ def optional(parent: Mapping[str, Any], key: str, kind: type[T], prefix: str = "
 def under_path(param: str, error: InvalidRequestError) -> InvalidRequestError:
     """Returns the error with `param` before its path, so that valid input never builds paths."""
     return InvalidRequestError(f"{param}{error}", f"{param}{error.param}")
+
+
+def rebuild_each(items: Iterable[Any], rebuild: Callable[[Any], T], param: str) -> list[T]:
+    """Rebuilds the items of the array at `param`. An error gets the path of its item."""
+    rebuilt: list[T] = []
+    try:
+        for item in items:
+            rebuilt.append(rebuild(item))
+    except InvalidRequestError as error:
+        raise under_path(f"{param}[{len(rebuilt)}]", error) from None
+    return rebuilt

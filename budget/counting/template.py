@@ -66,7 +66,7 @@ class ChatTemplate:
 
 
 class ReferenceTemplate(ChatTemplate):
-    """This template leaves the rendering to transformers, which is several times slower."""
+    """The reference template leaves rendering to transformers, which is several times slower."""
 
     def __init__(self, source: str, tokenizer: Any) -> None:
         super().__init__(source, tokenizer)

@@ -1,4 +1,4 @@
-"""This module makes a request text-only, so that a worker can count it without fetching media."""
+"""A worker can count a text-only copy of a request without fetching its media."""
 
 from budget.counting.media import MediaParts, digest
 from budget.counting.messages import template_messages

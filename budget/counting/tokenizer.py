@@ -2,7 +2,7 @@
 
 import secrets
 from array import array
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from datetime import tzinfo
 from functools import lru_cache
@@ -32,14 +32,21 @@ class ChatTokenizer:
     """A chat tokenizer gives the token ids that vLLM will see. Threads can share it."""
 
     has_estimated = False
-    _loaded: LoadedTokenizer
-    _defaults: Mapping[str, Any]
-    _media_tokens: int
-    _ids: Memo
-    _counts: Memo
-    _seed: int  # secret, so that nobody can prepare two texts with one hash
-    _zone: tzinfo | None = None
-    _view: Callable[[int, tzinfo | None], Self]
+
+    def __init__(
+        self, loaded: LoadedTokenizer, template_kwargs: Mapping[str, Any], media_tokens: int
+    ) -> None:
+        self._encoder, self._templates, self.window = loaded
+        self._defaults, self.media_tokens = template_kwargs, media_tokens
+        self.fast = self._encoder.fast
+        self.prints_date = any(template.prints_date for template in self._templates.values())
+        default = self._templates.get("default")
+        self.merges_inline_system = default is None or default.merges_inline_system
+        """vLLM's `/v1/messages` moves later system messages into the first, for such a template."""
+        self._ids, self._counts = Memo(_IDS_BYTES), Memo(_COUNTS_BYTES)
+        self._seed = secrets.randbits(64)  # secret, so that nobody can prepare a hash collision
+        self._zone: tzinfo | None = None
+        self._view = lru_cache(_MAX_VIEWS)(self._new_view)
 
     @classmethod
     def load(
@@ -57,51 +64,19 @@ class ChatTokenizer:
         """
         if media_tokens < 1:
             raise TokenizerError("media_tokens must be at least 1.")
-        self = cls()
-        self._defaults = dict(template_kwargs or {})
+        defaults = dict(template_kwargs or {})
         try:
-            check_template_kwargs(self._defaults)
+            check_template_kwargs(defaults)
         except InvalidRequestError as error:
             raise TokenizerError(str(error)) from None
-        self._loaded = load_tokenizer(source, chat_template)
-        self._media_tokens = media_tokens
-        self._ids, self._counts = Memo(_IDS_BYTES), Memo(_COUNTS_BYTES)
-        self._seed = secrets.randbits(64)
-        self._view = lru_cache(_MAX_VIEWS)(self._new_view)
-        return self
+        return cls(load_tokenizer(source, chat_template), defaults, media_tokens)
 
-    @property
-    def media_tokens(self) -> int:
-        """Returns the tokens that one image, audio or video part is charged."""
-        return self._media_tokens
-
-    @property
-    def fast(self) -> bool:
-        """Returns whether fastokens is in use, having agreed with the model's tokenizer at load."""
-        return self._loaded.encoder.fast
-
-    @property
-    def window(self) -> int | None:
-        """Returns the context length in the model's own files. A worker may serve another."""
-        return self._loaded.window
-
-    @property
-    def prints_date(self) -> bool:
-        """Returns whether the chat template may print the date."""
-        return any(template.prints_date for template in self._loaded.templates.values())
-
-    @property
-    def merges_inline_system(self) -> bool:
-        """Returns whether vLLM's `/v1/messages` moves later system messages into the first."""
-        template = self._loaded.templates.get("default")
-        return template is None or template.merges_inline_system
-
-    def scoped(self, salt: str) -> Self:
+    def scoped(self, salt: str) -> "ChatTokenizer":
         """Returns a view whose cached texts are apart from other salts', within the same bound."""
         seed = xxh3_64_intdigest(salt.encode(errors="surrogatepass"), self._seed)
         return self._view(seed, self._zone)
 
-    def in_zone(self, zone: tzinfo) -> Self:
+    def in_zone(self, zone: tzinfo) -> "ChatTokenizer":
         """Returns a view whose template prints the date of that time zone, not this machine's."""
         return self._view(self._seed, zone)
 
@@ -111,19 +86,17 @@ class ChatTokenizer:
             raise InvalidRequestError("The request must be an object.")
         values = variables(request, self._defaults)
         with_special = optional(request, "add_special_tokens", bool)
-        templates = self._loaded.templates
+        templates = self._templates
         template = (request.get("tools") and templates.get("tool_use")) or templates.get("default")
         if not template:
             raise TemplateError("This model has no chat template.", "messages")
         media = MediaParts()
         text = template.render(request.get("messages"), values, media, self._zone)
-        ids, exact = self._encode(media.splice(text, self._media_tokens) if media.parts else [text])
-        return Prompt(
-            self._array(ids, bool(with_special)), exact and not media.parts, len(media.parts)
-        )
+        ids, exact = self._encode(media.splice(text, self.media_tokens) if media.parts else [text])
+        is_exact = exact and not media.parts
+        return Prompt(self._array(ids, bool(with_special)), is_exact, len(media.parts))
 
     def count(self, text: str) -> int:
-        """Returns the number of tokens in a text by itself. Repeated calls are cheap."""
         # Text parsed out of a JSON result can hold half a surrogate pair; it still has a size.
         data = text.encode(errors="replace")
         key = xxh3_128_digest(data, self._seed)
@@ -143,7 +116,7 @@ class ChatTokenizer:
         return view
 
     def _array(self, ids: bytes, with_special: bool) -> "array[int]":
-        encoder = self._loaded.encoder
+        encoder = self._encoder
         return array("I", encoder.before + ids + encoder.after if with_special else ids)
 
     def _encode(self, segments: Sequence[str | bytes]) -> tuple[bytes, bool]:
@@ -162,7 +135,7 @@ class ChatTokenizer:
 
     def _split(self, text: str) -> list[bytes]:
         try:
-            return self._loaded.encoder.boundaries.split(text.encode())
+            return self._encoder.boundaries.split(text.encode())
         except UnicodeEncodeError:
             raise InvalidRequestError("The prompt holds an unpaired Unicode surrogate.") from None
 
@@ -177,7 +150,7 @@ class ChatTokenizer:
         return b"".join(found)
 
     def _fresh_ids(self, piece: bytes) -> bytes:
-        batch, text = self._loaded.encoder.batch, piece.decode()
+        batch, text = self._encoder.batch, piece.decode()
         if len(piece) <= MAX_EXACT_BYTES:
             return batch([text])[0]
         starts = range(0, len(text), _SLICE_CHARACTERS)

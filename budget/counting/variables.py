@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from budget.counting.shapes import Json, must_be, optional, required, under_path
+from budget.counting.shapes import Json, must_be, optional, rebuild_each, required
 from budget.errors import InvalidRequestError
 from budget.prompt import ChatRequest
 
@@ -38,7 +38,8 @@ def variables(request: ChatRequest, defaults: Mapping[str, Any]) -> Json:
     if effort is not None and "enable_thinking" not in kwargs:
         fields["enable_thinking"] = effort != "none"
     merged = {"tools": None, "documents": None, **defaults}
-    for source in ({"tools": _tools(request)}, kwargs, fields):
+    tools = rebuild_each(_objects(request, "tools") or (), _tool, "tools")
+    for source in ({"tools": tools or None}, kwargs, fields):
         merged |= {key: value for key, value in source.items() if value not in _UNSET}
     return merged
 
@@ -60,16 +61,6 @@ def _objects(parent: Mapping[str, Any], key: str, prefix: str = "") -> list[Json
         if not isinstance(item, dict):
             raise must_be(f"{prefix}{key}[{index}]", "an object")
     return items
-
-
-def _tools(request: ChatRequest) -> list[Json] | None:
-    rebuilt: list[Json] = []
-    for tool in _objects(request, "tools") or ():
-        try:
-            rebuilt.append(_tool(tool))
-        except InvalidRequestError as error:
-            raise under_path(f"tools[{len(rebuilt)}]", error) from None
-    return rebuilt or None
 
 
 def _tool(tool: Json) -> Json:

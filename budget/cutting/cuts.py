@@ -1,4 +1,4 @@
-"""These are the cuts. Each is a `CutFunction`: it takes a plan and a target in tokens.
+"""A cut is a `CutFunction`: it takes a plan and a target in tokens.
 
 To add one, write it here and list it in a table below. If the config may order it, also name it in
 `CutName` and `DEFAULT_ORDER` in `budget/config.py`.
@@ -25,9 +25,9 @@ def clear_tool_results(plan: Plan, target_tokens: int) -> None:
     _clear_oldest(plan, Kind.TOOL_RESULT, lambda: plan.tokens > target_tokens)
 
 
-def compress_history(plan: Plan, target_tokens: int) -> None:
+def compress_history(plan: Plan, target_tokens: int, kept_turns: int = 1) -> None:
     """Folds whole turns, oldest first, so that a call goes or stays with its results."""
-    while plan.tokens > target_tokens and plan.first_unfolded_turn < plan.turn:
+    while plan.tokens > target_tokens and plan.unfolded_turns > kept_turns:
         plan.fold()
 
 
@@ -39,20 +39,19 @@ def shrink_records(plan: Plan, target_tokens: int) -> None:
             plan.clear(span)
     excess = plan.tokens - target_tokens
     if excess > plan.identifier_tokens:
-        excess -= _spare_tokens(plan, Kind.REPLY, Kind.TOOL_RESULT)
+        excess -= _spare_tokens(plan)
     plan.record_cap_tokens -= max(0, excess)
 
 
 def clear_pasted_text(plan: Plan, target_tokens: int) -> None:
     """Clears blocks inside the user's prose, if shrinking the newest turn would not be enough."""
-    needed = target_tokens + _spare_tokens(plan, Kind.REPLY, Kind.TOOL_RESULT)
+    needed = target_tokens + _spare_tokens(plan)
     _clear_oldest(plan, Kind.PASTED, lambda: plan.tokens > needed)
     if plan.tokens > needed:
         _shrink(plan, Kind.PASTED, target_tokens)
 
 
 def shrink_last_reply(plan: Plan, target_tokens: int) -> None:
-    """Shrinks the text of the newest assistant reply."""
     _shrink(plan, Kind.REPLY, target_tokens)
 
 
@@ -85,7 +84,7 @@ LAST_RESORT_CUTS: dict[str, CutFunction] = {
     "shrink_last_reply": shrink_last_reply,
     "shrink_unread_results": shrink_unread_results,
 }
-"""These cuts follow in this order, and only while the plan is over the limit itself."""
+"""The last resorts follow in this order, and only while the plan is over the limit itself."""
 
 
 def _clear_oldest(plan: Plan, kind: Kind, is_over: Callable[[], bool]) -> None:
@@ -99,14 +98,14 @@ def _floor_tokens(plan: Plan) -> int:
     return max(_MIN_SHRUNK_TOKENS, (plan.limit_tokens - plan.pinned_tokens) // 8)
 
 
-def _newest(plan: Plan, *kinds: Kind) -> list[Span]:
-    return sorted((span for span in plan.newest if span.kind in kinds), key=plan.size)
+def _newest(plan: Plan, kind: Kind) -> list[Span]:
+    return sorted((span for span in plan.newest if span.kind is kind), key=plan.size)
 
 
-def _spare_tokens(plan: Plan, *kinds: Kind) -> int:
-    """Returns the tokens that shrinking the newest spans of these kinds is sure to free."""
+def _spare_tokens(plan: Plan) -> int:
+    """Returns the tokens that shrinking the newest reply and results is sure to free."""
     spare = 0
-    for kind in kinds:
+    for kind in (Kind.REPLY, Kind.TOOL_RESULT):
         sizes = [plan.size(span) for span in _newest(plan, kind)]
         least = max(_floor_tokens(plan), sum(min(size, _MIN_SHRUNK_TOKENS) for size in sizes))
         spare += max(0, sum(sizes) - least)

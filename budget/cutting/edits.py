@@ -1,4 +1,4 @@
-"""This module turns a plan into text: the records, and what is left of each shrunk span."""
+"""Edits are a plan turned into text: the records, and what is left of each shrunk span."""
 
 import json
 from functools import partial
@@ -71,11 +71,10 @@ def _choose_identifiers(
                 continue
             number = records.setdefault(record, len(records))
             age_turns = plan.last_step_turn - span.turn
-            sources.append((number, age_turns, span.kind in _BY_MODEL, span.text))
+            sources.append(CutText(number, age_turns, span.kind in _BY_MODEL, span.text))
 
     def choose() -> str:
-        cut = [CutText(*source) for source in sources]
-        chosen = choose_identifiers(cut, "\n".join(kept), plan.identifier_tokens, counter.count)
+        chosen = choose_identifiers(sources, "\n".join(kept), plan.identifier_tokens, counter.count)
         return json.dumps([chosen.get(number, "") for number in records.values()])
 
     identifiers = memo.get(counter, ("names", plan.identifier_tokens), [sources, kept], choose)

@@ -1,4 +1,4 @@
-"""This module finds the passages of a retrieved text, so that only whole ones are dropped."""
+"""A retrieved text is split into passages, so that only whole ones are dropped."""
 
 import json
 import re

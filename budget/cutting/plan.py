@@ -1,11 +1,11 @@
 """A plan holds the cuts made up to some turn, as token counts. `edits.py` turns it into text."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from budget.config import CutName
 from budget.cutting import wording
-from budget.cutting.limits import PlanLimits
 from budget.cutting.spans import PINNED, POOLS, Conversation, Kind, Span
 from budget.pools import Pool
 
@@ -23,6 +23,23 @@ _CUT_TOKENS_PER_IDENTIFIER_TOKEN = 3
 
 CutFunction = Callable[["Plan", int], None]
 """A cut takes a plan that is above a target, in tokens, and removes what it may to get there."""
+
+
+@dataclass(frozen=True, slots=True)
+class PlanLimits:
+    tokens: int
+    order: tuple[CutName, ...]
+    """Cuts are made in this order when the total is over."""
+    trigger_share: float
+    quotas: Mapping[Pool, int]
+    borrow: bool
+    summary_tokens: int
+    """Room for a summary is set aside, whether or not one has been written."""
+    summary_turns: int
+    exempt_turns: int
+    """Quotas, the trigger and summaries skip this many turns, unless `tokens` forces a step."""
+    expects_passages: bool
+    """If true, room is reserved for passages even in a request that has none."""
 
 
 @dataclass(slots=True)
@@ -53,7 +70,7 @@ class Plan:
         self.conversation = conversation
         self.limit_tokens = limits.tokens
         self.turn = -1
-        """This is the newest turn so far, whose results the model has not read."""
+        """The model has not read the results of the newest turn so far."""
         self.newest: list[Span] = []
         self.step_turns: list[int] = []
         self.summary_turns: list[int] = []
@@ -61,19 +78,19 @@ class Plan:
         self.last_fold_turn = 0
         self.changes = 0
         self.saved: Counter[str] = Counter()
-        """This estimates the tokens that each cut has saved, by its name."""
+        """Savings are estimated tokens, by the name of the cut."""
         self.pinned_tokens = conversation.fixed_tokens
         self.queues: dict[Kind, deque[Span]] = defaultdict(deque)
-        """These spans can be cut, oldest first. Some may have been folded since."""
+        """Queues hold spans that can be cut, oldest first. Some may have been folded since."""
         self.sizes: dict[Span, int] = {}
-        """This holds the current tokens of each span whose size has changed."""
+        """Only a span whose size has changed has an entry."""
         self.cleared: set[Span] = set()
         self.shrunk: set[Span] = set()
         self.replaced: dict[Span, str] = {}
         self.passages_left: dict[Span, int] = {}
         self.groups: deque[FoldGroup] = deque()
         self.merged_groups: list[FoldGroup] = []
-        """These groups precede `groups`, and have been merged as far as they can be."""
+        """Merged groups precede `groups`, and have been merged as far as they can be."""
         self.first_unfolded_turn = 1
         self.first_uncleared_turn = 0
         """The quota on tool results has already dealt with all results before this turn."""
@@ -137,7 +154,6 @@ class Plan:
         return sum(self.size(span) + span.markup_tokens for span in spans)
 
     def size(self, span: Span) -> int:
-        """Returns the current tokens of a span's text."""
         return self.sizes.get(span, span.tokens)
 
     def is_folded(self, span: Span) -> bool:
@@ -161,7 +177,6 @@ class Plan:
             self.saved[name] += before - self.tokens
 
     def advance(self) -> None:
-        """Adds the next turn."""
         self.turn += 1
         self.newest = self.conversation.turns[self.turn].spans
         if self._withheld:

@@ -7,8 +7,7 @@ no limit gets the same edits as the one before, on any replica.
 from collections.abc import Callable
 
 from budget.cutting.cuts import COOLDOWN_TURNS, KEPT_SHARE, LAST_RESORT_CUTS, ORDERED_CUTS
-from budget.cutting.limits import PlanLimits
-from budget.cutting.plan import Plan
+from budget.cutting.plan import Plan, PlanLimits
 from budget.cutting.quotas import enforce_quotas
 from budget.cutting.retrieval import KEEP_ANY, KEEP_SOME, keep_best
 from budget.cutting.spans import PINNED, Conversation, Kind, Span
@@ -27,10 +26,12 @@ _PASSAGE_SHARE = 0.125
 _PASSAGE_FALLBACK_SHARES = (0, 0.3, 0.6, 0.9)
 # Quotas and the trigger cause at most this many steps in this many turns. The budget may add more.
 _MAX_STEPS, _RATE_WINDOW_TURNS = 5, 12
+_EXEMPT_TURNS = 3
+_FEW_TOOLS = 3
+_SMALL_RESULT_TOKENS = 500
 
 
 def make_plan(conversation: Conversation, limits: PlanLimits, count: Callable[[str], int]) -> Plan:
-    """Returns the plan for the newest turn."""
     per_request = _per_request_passages(conversation)
     plans = []
     for least_share in _PASSAGE_FALLBACK_SHARES:
@@ -44,10 +45,21 @@ def make_plan(conversation: Conversation, limits: PlanLimits, count: Callable[[s
     return max(fitting, key=lambda plan: plan.used(Pool.RETRIEVAL), default=plans[-1])
 
 
+def exempt_turns(conversation: Conversation, tools: int) -> int:
+    """Returns how many opening turns are too few, or too light, to be worth an optional cut."""
+    if not 1 <= tools <= _FEW_TOOLS:
+        return _EXEMPT_TURNS + 1
+    for number, turn in enumerate(conversation.turns):
+        results = (s for s in turn.spans if s.kind is not Kind.TOOL_CALL and s.tool)
+        if any(span.tokens >= _SMALL_RESULT_TOKENS for span in results):
+            return max(number, _EXEMPT_TURNS + 1)
+    return max(len(conversation.turns), _EXEMPT_TURNS + 1)
+
+
 def _per_request_passages(conversation: Conversation) -> list[Span]:
     """Returns the passages that the next request will not hold.
 
-    These are `documents`, and those that a client adds to the newest question alone.
+    They are `documents`, and those that a client adds to the newest question alone.
     """
     *earlier, newest = conversation.turns
     added = [span for span in newest.spans if span.kind is Kind.PASSAGE and not span.tool]

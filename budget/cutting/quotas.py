@@ -1,10 +1,10 @@
-"""These cuts bring a pool down to its quota. Each takes a plan and the quota in tokens."""
+"""A quota cut brings a pool down to its quota. It takes a plan and the quota in tokens."""
 
 from collections.abc import Mapping
 
 from budget.cutting.cuts import COOLDOWN_TURNS, KEPT_SHARE, RECENT_TURNS
 from budget.cutting.plan import Plan
-from budget.cutting.retrieval import KEEP_SOME, keep_best, latest_passages, shrink_earlier_passages
+from budget.cutting.retrieval import shrink_earlier_passages, shrink_latest_passages
 from budget.cutting.spans import POOLS, Kind
 from budget.pools import Pool
 
@@ -20,11 +20,9 @@ def enforce_quotas(plan: Plan, quotas: Mapping[Pool, int], *, is_urgent: bool) -
         if quota is None or plan.used(pool) <= quota:
             continue
         # A quota that no cut can meet must not cause a cache miss on every turn.
-        is_unreachable = (
-            _recent_tokens(plan, pool, kept_turns) + plan.record_tokens_in(pool) > quota
-        )
+        least_tokens = _recent_tokens(plan, pool, kept_turns) + plan.record_tokens_in(pool)
         is_cooling_down = plan.step_turns and plan.turn - plan.last_step_turn < COOLDOWN_TURNS
-        if is_urgent or not (is_unreachable and is_cooling_down):
+        if is_urgent or not (least_tokens > quota and is_cooling_down):
             before = plan.tokens
             cut(plan, quota)
             plan.saved[name] += before - plan.tokens
@@ -37,7 +35,7 @@ def _cut_history(plan: Plan, quota: int) -> None:
 
 def _cut_retrieval(plan: Plan, quota: int) -> None:
     shrink_earlier_passages(plan, plan.total_with(Pool.RETRIEVAL, int(quota * KEPT_SHARE)))
-    keep_best(plan, latest_passages(plan), KEEP_SOME, plan.total_with(Pool.RETRIEVAL, quota))
+    shrink_latest_passages(plan, plan.total_with(Pool.RETRIEVAL, quota))
 
 
 def _cut_tool_results(plan: Plan, quota: int) -> None:

@@ -1,4 +1,4 @@
-"""This module chooses which identifiers the records keep, within their shared allowance."""
+"""Records keep the identifiers most likely to be needed, within one shared allowance."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ _MAX_MISSES = 32
 
 
 class CutText(NamedTuple):
-    """This is a text that was cut, with the number of the record that replaces it."""
+    """A text that was cut carries the number of the record that replaces it."""
 
     record: int
     age_turns: int

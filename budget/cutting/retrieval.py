@@ -1,4 +1,4 @@
-"""These cuts remove retrieved text by whole passages, worst first."""
+"""Retrieved text is cut by whole passages, worst first."""
 
 from collections.abc import Iterable
 
@@ -7,7 +7,7 @@ from budget.cutting.plan import Plan
 from budget.cutting.spans import Kind, Span
 
 KEEP_SOME = (8, 4, 2)
-"""These are the numbers of passages to try keeping. `KEEP_ANY` goes on down to none."""
+"""A cut tries keeping each of these numbers of passages. `KEEP_ANY` goes on down to none."""
 KEEP_ANY = (*KEEP_SOME, 1, 0)
 _READ_SHARE = 0.3
 _DOCUMENT_PARAGRAPHS = 16
@@ -35,6 +35,10 @@ def shrink_earlier_passages(plan: Plan, target_tokens: int) -> None:
         keep_best(plan, spans, KEEP_ANY if some_can_stay else (0,), target_tokens)
         if plan.tokens <= target_tokens:
             queue.extendleft(reversed(_live(plan, spans)))
+
+
+def shrink_latest_passages(plan: Plan, target_tokens: int) -> None:
+    keep_best(plan, latest_passages(plan), KEEP_SOME, target_tokens)
 
 
 def latest_passages(plan: Plan) -> list[Span]:

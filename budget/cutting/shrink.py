@@ -1,4 +1,4 @@
-"""This module shortens one text by its structure, and keeps its head and its tail."""
+"""Shrinking shortens one text by its structure, and keeps its head and its tail."""
 
 import json
 from collections.abc import Callable, Sequence

@@ -25,7 +25,7 @@ class Kind(IntEnum):
 
 
 NO_TURN = -1
-"""This is the turn of a passage that stands outside the messages."""
+"""A passage that stands outside the messages has no turn."""
 
 PINNED = frozenset({Kind.SYSTEM, Kind.USER_TEXT, Kind.PASTED, Kind.OPAQUE})
 """Spans of these kinds stay when their turn is folded."""
@@ -55,14 +55,14 @@ class Span:
     """The address locates the span in the request. No cut reads it."""
     text: str
     tokens: int
-    """This is what the text costs once rendered, and 0 if the template omits it."""
+    """The text is counted as rendered, so it costs 0 if the template omits it."""
     markup_tokens: int = 0
-    """This is the template's markup around the text, which stays when the text is replaced."""
+    """The template's markup around the text stays when the text is replaced."""
     tool: str = ""
     template_drops: bool = False
-    """This is true if the template stops rendering the span at the next user message."""
+    """A template may stop rendering a span at the next user message."""
     rank: int | None = None
-    """This is a passage's place in its list, best first. None means that it is a whole list."""
+    """The rank is a passage's place in its list, best first. None means that it is a whole list."""
 
 
 @dataclass(slots=True)
@@ -72,7 +72,7 @@ class Turn:
     spans: list[Span] = field(default_factory=list)
     has_user_message: bool = False
     joinable: bool = True
-    """This is true if its pinned text can share a message with that of a neighbouring turn."""
+    """A joinable turn's pinned text can share a message with that of a neighbouring turn."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,11 +81,11 @@ class Conversation:
 
     turns: Sequence[Turn]
     passages: Sequence[Span]
-    """These passages were retrieved for this request alone, and belong to no turn."""
+    """The passages were retrieved for this request alone, and belong to no turn."""
     fixed_tokens: int
-    """This covers the tool schemas and whatever else the template writes once."""
+    """The fixed tokens are the tool schemas and whatever else the template writes once."""
     message_tokens: int
-    """This is the markup of one message that the cut adds."""
+    """Each message that the cut adds costs this much markup."""
 
     def spans(self) -> Iterator[Span]:
         for turn in self.turns:
@@ -100,18 +100,15 @@ class Fold:
     turns: range
     record: str
     bridge: str
-    """This user message follows the record if nothing is pinned, so that roles alternate."""
+    """If nothing is pinned, a bridge from the user follows the record, so that roles alternate."""
 
 
 @dataclass(frozen=True, slots=True)
 class Edits:
     texts: Mapping[Span, str]
-    """This maps a span to its new text. An empty text removes the span."""
-    folds: Sequence[Fold]
+    """Each edited span has its new text. An empty text removes the span."""
+    folds: Sequence[Fold] = ()
     """The folds are in order, from turn 1 on, with no gaps."""
-
-    def __bool__(self) -> bool:
-        return bool(self.texts or self.folds)
 
     @property
     def folded_turns(self) -> range:

@@ -1,8 +1,7 @@
-"""This module decides when turns are folded for a summary, and when one must be written."""
+"""The summary schedule says when turns are folded for a summary, and when one must be written."""
 
 from budget.cutting.cuts import RECENT_TURNS
-from budget.cutting.limits import PlanLimits
-from budget.cutting.plan import Plan
+from budget.cutting.plan import Plan, PlanLimits
 from budget.cutting.spans import PINNED
 from budget.pools import Pool
 

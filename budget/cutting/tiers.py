@@ -1,8 +1,10 @@
 """The `tiers` preset shares the window among older history, recent turns and the newest turn."""
 
+from functools import partial
+
 from budget.cutting.cuts import clear_tool_results, compress_history, shrink_unread_results
 from budget.cutting.plan import Plan
-from budget.cutting.retrieval import KEEP_SOME, keep_best, latest_passages, shrink_earlier_passages
+from budget.cutting.retrieval import shrink_earlier_passages, shrink_latest_passages
 from budget.cutting.spans import PINNED, Kind
 
 CURRENT_SHARE = 0.3
@@ -13,7 +15,8 @@ _CURRENT_KINDS = (Kind.TOOL_RESULT, Kind.PASSAGE, Kind.MEDIA)
 
 def share_by_tier(plan: Plan, target_tokens: int, trigger_tokens: int) -> None:
     """Cuts older history first. The other two tiers lose only what exceeds their share."""
-    plan.apply("compress_history", _fold_older, target_tokens)
+    fold_older = partial(compress_history, kept_turns=_RECENT_TURNS)
+    plan.apply("compress_history", fold_older, target_tokens)
 
     current = plan.cost(s for s in plan.newest if s.kind in _CURRENT_KINDS)
     recent = plan.cost(s for s in plan.last_turns(_RECENT_TURNS) if s.kind not in PINNED) - current
@@ -23,14 +26,5 @@ def share_by_tier(plan: Plan, target_tokens: int, trigger_tokens: int) -> None:
     plan.apply("compress_history", compress_history, target)
 
     target = max(trigger_tokens, plan.tokens - current + int(plan.limit_tokens * CURRENT_SHARE))
-    plan.apply("shrink_retrieval", _shrink_latest_passages, target)
+    plan.apply("shrink_retrieval", shrink_latest_passages, target)
     plan.apply("shrink_unread_results", shrink_unread_results, max(target, plan.limit_tokens))
-
-
-def _fold_older(plan: Plan, target_tokens: int) -> None:
-    while plan.tokens > target_tokens and plan.unfolded_turns > _RECENT_TURNS:
-        plan.fold()
-
-
-def _shrink_latest_passages(plan: Plan, target_tokens: int) -> None:
-    keep_best(plan, latest_passages(plan), KEEP_SOME, target_tokens)

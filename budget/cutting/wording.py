@@ -1,4 +1,4 @@
-"""This is all the text that a cut puts into a prompt. It states facts, and never instructs."""
+"""All the text that a cut puts into a prompt is here. It states facts, and never instructs."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""This module splits a long document into passages, and ranks them with BM25."""
+"""A long document is split into passages, which BM25 ranks against a question."""
 
 import logging
 import re

@@ -1,4 +1,4 @@
-"""This rewrite replaces a long retrieved document with the passages that match each question.
+"""Search replaces a long retrieved document with the passages that match each question.
 
 The first question's passages stand where the document did, and a later question's are added at that
 question. So no new question changes what comes before it.
@@ -17,7 +17,7 @@ from budget.prompt import ChatRequest, TokenCounter
 from budget.rewrites.bm25 import Bm25Index, split_evenly
 
 EXCERPTS_TAG = "excerpts"
-"""This tag encloses what is found, so that the cut knows it as retrieved text."""
+"""The tag encloses what is found, so that the cut knows it as retrieved text."""
 
 NEVER_SEARCHED_TOKENS = 5000
 ALWAYS_SEARCHED_TOKENS = 12_000
@@ -83,7 +83,7 @@ def search_documents(
                 )
                 documents.append(_Document(passages, counter, memo))
                 texts[span] = _excerpts(documents[-1].first(" ".join([question, *calls])))
-    return apply_edits(request, conversation, Edits(texts, ())) if texts else request
+    return apply_edits(request, conversation, Edits(texts)) if texts else request
 
 
 def _passages(span: Span, whole_tokens: int) -> list[str]:
@@ -104,10 +104,5 @@ def _passages(span: Span, whole_tokens: int) -> list[str]:
 
 def _excerpts(passages: list[str]) -> str:
     inner = (passage.replace("</excerpt", "< /excerpt") for passage in passages)
-    return "".join(
-        [
-            f"<{EXCERPTS_TAG}>\n",
-            *(f"<excerpt>{p}</excerpt>\n" for p in inner),
-            f"</{EXCERPTS_TAG}>\n",
-        ]
-    )
+    excerpts = "".join(f"<excerpt>{passage}</excerpt>\n" for passage in inner)
+    return f"<{EXCERPTS_TAG}>\n{excerpts}</{EXCERPTS_TAG}>\n"

@@ -1,13 +1,12 @@
-"""These rewrites offer the model fewer tools, or describe them in fewer words."""
+"""The tool rewrites offer the model fewer tools, or describe them in fewer words."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
 
 from budget.chat.text import own_text
 from budget.config import ToolGroup
 from budget.errors import InvalidRequestError
-from budget.messages import tool_name
+from budget.messages import Message, tool_name
 from budget.prompt import ChatRequest
 
 MANY_TOOLS = 8
@@ -43,10 +42,7 @@ class ToolGroups:
         return {**request, "tools": kept}
 
     def _chosen(
-        self,
-        messages: list[dict[str, Any]],
-        asked: Collection[str],
-        retrieval_tags: tuple[str, ...],
+        self, messages: list[Message], asked: Collection[str], retrieval_tags: tuple[str, ...]
     ) -> set[str]:
         """Returns the chosen tools. Messages only add to them, so the schemas seldom change."""
         chosen = {tool for group in asked for tool in self._tools[group]}

@@ -1,1 +1,1 @@
-"""This package uses summaries of older turns and lists of constraints. The gateway writes them."""
+"""Summaries replace older turns, and constraint lists older user text. The gateway writes both."""

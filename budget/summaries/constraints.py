@@ -1,14 +1,15 @@
 """A constraint list is a model's summary of the user's older messages, which it replaces."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 
 from budget.chat.text import placeholder_message
 from budget.chat.write import apply_edits
+from budget.context import FitContext
 from budget.cutting.spans import Conversation, Edits, Kind, Span
 from budget.prompt import ChatRequest
 from budget.summaries import prompts
-from budget.summaries.store import Summary, SummaryJob, SummarySeries, SummaryStore, encode_entry
+from budget.summaries.store import Summary, SummaryJob, SummarySeries, SummaryStore
 
 _OPENING = "[The user's earlier messages, as a list of constraints:\n"
 _LISTED = "[In the list of constraints.]"
@@ -21,19 +22,13 @@ _CANDIDATES = 64
 
 
 class ConstraintList:
-    """This applies the list to one request. Until a list has been written, all user text stays."""
+    """A list is applied to one request. Until a list has been written, all user text stays."""
 
     def __init__(
-        self,
-        conversation: Conversation,
-        quota: int,
-        budget: int,
-        store: SummaryStore,
-        count: Callable[[str], int],
-        *,
-        borrow: bool,
+        self, context: FitContext, conversation: Conversation, store: SummaryStore, quota: int
     ) -> None:
-        self._conversation, self._store, self._count = conversation, store, count
+        budget, borrow = context.rules.budget, context.rules.config.borrow
+        self._conversation, self._store, self._count = conversation, store, context.counter.count
         self._input_tokens = prompts.input_tokens(budget)
         self._list_tokens = max(_LEAST_LIST_TOKENS, int(quota * _LIST_SHARE))
         quota = max(quota, budget // 2) if borrow else quota
@@ -48,7 +43,7 @@ class ConstraintList:
             self._quota -= _tokens(task)
             task.clear()
         self.entered_now = False
-        """This is true if the request is the first that could use its list."""
+        """A list enters with the first request that could use it."""
 
     def apply(self, request: ChatRequest, exempt_turns: int) -> ChatRequest:
         due, step_turn = self._schedule(exempt_turns)
@@ -113,7 +108,7 @@ class ConstraintList:
 
         def to_entry(text: str) -> str | None:
             listed = prompts.accept(text, text_tokens, self._count)
-            return listed and encode_entry(Summary(last, listed), originals=texts)
+            return listed and Summary(last, listed).entry(originals=texts)
 
         self._store.enqueue(SummaryJob(series.keys[last], "constraints", build_request, to_entry))
 
@@ -121,7 +116,7 @@ class ConstraintList:
         """Puts the list in place of the last message that it covers, and empties the others."""
         spans = [span for words in self._user_text[: listed.turn + 1] for span in words]
         texts = dict.fromkeys(spans, "") | {spans[-1]: f"{_OPENING}{listed.text}]\n"}
-        messages = apply_edits(request, self._conversation, Edits(texts, ()))["messages"]
+        messages = apply_edits(request, self._conversation, Edits(texts))["messages"]
         for index, _ in groupby(spans, lambda span: span.address[0]):
             if not messages[index]["content"]:
                 messages[index] = placeholder_message(messages[index], _LISTED)

@@ -1,21 +1,13 @@
 """A history summary is a model's summary of the folded turns, which follows their record."""
 
-from collections.abc import Callable
-
+from budget.context import FitContext
 from budget.cutting import wording
 from budget.cutting.plan import Plan
 from budget.cutting.shrink import shrink
 from budget.cutting.spans import Conversation, Kind, Span
 from budget.prompt import ChatRequest
 from budget.summaries import prompts
-from budget.summaries.store import (
-    Summary,
-    SummaryJob,
-    SummarySeries,
-    SummaryStore,
-    encode_entry,
-    is_summarised,
-)
+from budget.summaries.store import Summary, SummaryJob, SummarySeries, SummaryStore, is_summarised
 
 _CANDIDATES = 6
 _LEAST_SPAN_TOKENS = 48
@@ -24,19 +16,15 @@ _LABEL_TOKENS = 8
 
 class HistorySummaries:
     def __init__(
-        self,
-        conversation: Conversation,
-        allowance_tokens: int,
-        budget: int,
-        store: SummaryStore,
-        count: Callable[[str], int],
-        prefix_is_new: bool,
+        self, context: FitContext, conversation: Conversation, store: SummaryStore, is_new: bool
     ) -> None:
-        self._prefix_is_new = prefix_is_new
+        """`is_new` says that the prefix changes in this request anyway, so a summary may enter."""
+        allowance_tokens, count = context.rules.summary_tokens, context.counter.count
+        self._prefix_is_new = is_new
         self._turns, self._store, self._count = conversation.turns, store, count
         self._series = SummarySeries("history", conversation, allowance_tokens, store)
         self._text_tokens = allowance_tokens - count(wording.summary_record(""))
-        self._input_tokens = prompts.input_tokens(budget)
+        self._input_tokens = prompts.input_tokens(context.rules.budget)
 
     def text_for(self, plan: Plan) -> str:
         """Returns the summary for the plan's last step, and asks for the next step's."""
@@ -66,7 +54,7 @@ class HistorySummaries:
 
         def to_entry(text: str) -> str | None:
             summary = prompts.accept(text, self._text_tokens, self._count)
-            return summary and encode_entry(Summary(turn, summary))
+            return summary and Summary(turn, summary).entry()
 
         self._store.enqueue(SummaryJob(self._series.keys[turn], "history", build_request, to_entry))
 

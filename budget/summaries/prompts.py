@@ -1,4 +1,4 @@
-"""These are the prompts that ask a model for a summary, and the check on its reply."""
+"""A summariser is asked with these prompts, and its reply is checked before it is stored."""
 
 from collections.abc import Callable
 

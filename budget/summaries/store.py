@@ -1,4 +1,4 @@
-"""This module defines the summary store's interface, its keys and its entries."""
+"""The summary store keeps each summary under a hash of the turns that it covers."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -24,7 +24,7 @@ KEY_LABELS: Mapping[Kind, str | None] = {
     Kind.PASSAGE: None,  # can be retrieved again
     Kind.REASONING: None,
 }
-"""These labels are hashed into summary keys, so changing one loses every stored summary. A kind
+"""The labels are hashed into summary keys, so changing one loses every stored summary. A kind
 with None is left out of summaries and of their keys."""
 
 
@@ -35,9 +35,9 @@ class SummaryJob:
     key: str
     kind: SummaryKind
     build_request: Callable[[], ChatRequest]
-    """This builds the chat request for the summariser, which takes time."""
+    """The summariser's request is built late, since that takes time."""
     to_entry: Callable[[str], str | None]
-    """This turns a model's reply into the entry to store, or None if it is unusable."""
+    """A model's reply becomes the entry to store, or None if it is unusable."""
 
 
 class SummaryStore(Protocol):
@@ -54,18 +54,15 @@ class SummaryStore(Protocol):
 
 class Summary(NamedTuple):
     turn: int
-    """This is the last turn that the summary covers."""
+    """The summary covers this turn and all before it."""
     text: str
+
+    def entry(self, **more: object) -> str:
+        return json.dumps({"turn": self.turn, "text": self.text, **more}, ensure_ascii=False)
 
 
 NO_SUMMARY = Summary(-1, "")
-
-
-def encode_entry(summary: Summary, **more: object) -> str:
-    return json.dumps({"turn": summary.turn, "text": summary.text, **more}, ensure_ascii=False)
-
-
-EMPTY_ENTRY = encode_entry(NO_SUMMARY)
+EMPTY_ENTRY = NO_SUMMARY.entry()
 
 
 def is_constraints_key(key: str) -> bool:
@@ -80,22 +77,18 @@ class SummarySeries:
     """A series is one conversation's summaries. Each key hashes all that its summary covers."""
 
     def __init__(
-        self,
-        kind: SummaryKind,
-        conversation: Conversation,
-        allowance_tokens: int,
-        store: SummaryStore,
+        self, kind: SummaryKind, conversation: Conversation, max_tokens: int, store: SummaryStore
     ) -> None:
         self._store = store
         self.keys: list[str] = []
-        digest = blake2b(f"{allowance_tokens}".encode(), digest_size=20)
+        digest = blake2b(f"{max_tokens}".encode(), digest_size=20)
         for turn in conversation.turns:
             for span in filter(is_summarised, turn.spans):
                 header = f"{span.turn} {KEY_LABELS[span.kind]} {span.tool!r} {len(span.text)} "
                 digest.update((header + span.text).encode(errors="surrogatepass"))
             self.keys.append(f"{kind}:{digest.hexdigest()}")
         self.latest = NO_SUMMARY
-        """This is the newest summary that `choose` found."""
+        """`choose` leaves here the newest summary that it found."""
 
     def choose(
         self,
@@ -121,7 +114,7 @@ class SummarySeries:
         newest = max((summary for summary in written if summary.turn in usable), default=NO_SUMMARY)
         if newest.turn < least_turn and not found[-1]:
             return newest
-        return _parse(found[-1] or self._store.set_if_absent(step_keys[0], encode_entry(newest)))
+        return _parse(found[-1] or self._store.set_if_absent(step_keys[0], newest.entry()))
 
 
 def _parse(value: str | None) -> Summary:

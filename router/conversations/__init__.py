@@ -1,1 +1,1 @@
-"""This package recognises conversations and learns when they return."""
+"""The router recognises conversations and learns when they return."""

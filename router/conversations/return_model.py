@@ -1,4 +1,4 @@
-"""This module learns from the traffic whether conversations return, and after how long."""
+"""The return model learns from the traffic whether conversations return, and after how long."""
 
 from bisect import bisect_left
 from collections import OrderedDict, deque
@@ -45,13 +45,13 @@ class ReturnModel:
 
     @property
     def turn_seconds(self) -> float:
-        """This is the typical time from the start of one turn to the start of the next."""
+        """Return the typical time from the start of one turn to the start of the next."""
         pauses = self._pauses
         return self._reply_seconds + (pauses[len(pauses) // 2] if pauses else 0.0)
 
     @property
     def expected_turns(self) -> float:
-        """This is how many more turns a returning conversation can be expected to take."""
+        """Return how many more turns a returning conversation can be expected to take."""
         rate = self.return_rate(None)
         return rate / (1 - rate)
 

@@ -1,4 +1,4 @@
-"""This module matches prompts to conversations, and reserves KV room for those that may return."""
+"""The tracker matches prompts to conversations, and reserves KV room for those that may return."""
 
 from collections import OrderedDict
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Conversation:
 
     engine: Engine
     application: int | None
-    """This is its application key until it has returned once, and then None."""
+    """It has its application key until it has returned once, and then None."""
     key: int = 0
     tokens: int = 0
     last_block_hash: int = 0
@@ -28,7 +28,7 @@ class Conversation:
     in_flight: int = 0
     idle_since: float = 0.0
     shares_key: bool = False
-    """This is true if another live conversation had the same key, which then identifies neither."""
+    """A key that another live conversation also had identifies neither of them."""
 
     def is_extended_by(self, prefix: Prefix) -> bool:
         return self.tokens < prefix.tokens and prefix.hash_first(self.tokens) == self.prompt_hash
@@ -45,7 +45,7 @@ class ConversationTracker:
         self.max_conversations = 0
         self._known: OrderedDict[Conversation, None] = OrderedDict()
         self._paused: OrderedDict[Conversation, None] = OrderedDict()
-        """These are between turns and still expected back, the longest idle first."""
+        """Paused conversations are between turns and expected back, the longest idle first."""
         self._by_key: dict[int, Conversation] = {}
         self._by_block: dict[int, Conversation] = {}
 

@@ -1,1 +1,1 @@
-"""This package tracks which blocks each engine holds in its prefix cache."""
+"""The KV indexes track which blocks each engine holds in its prefix cache."""

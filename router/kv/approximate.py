@@ -1,4 +1,4 @@
-"""This module estimates one engine's prefix cache from the prompts that were sent to it."""
+"""An engine's prefix cache can be estimated from the prompts that were sent to it."""
 
 from bisect import bisect_left
 from collections import Counter, OrderedDict
@@ -21,11 +21,11 @@ class Block:
     block_hash: int
     parent: "Block | None"
     ref_count: int = 0
-    """This counts the block's children, and the requests in flight whose prompts end in it."""
+    """References are the block's children, and the requests in flight whose prompts end in it."""
     freed_at: float = 0
     freed_release: int = 0
     ended_release: int = 0
-    """These number the releases that last freed the block and last ended a prompt in it."""
+    """Releases are numbered: one last freed the block, and one last ended a prompt in it."""
     marks: bytes = b""
     """A mark is a short hash of the tokens after this block, up to an engine block boundary."""
 
@@ -35,9 +35,9 @@ class Match:
     depth: int
     """The index holds this many of the prompt's block hashes, counting the scope's."""
     cached_tokens: int
-    """This is the hit as vLLM counts it: in its own whole blocks, without the last token."""
+    """The hit is counted as vLLM counts it: in its own whole blocks, without the last token."""
     ended_release: int
-    """This numbers the release of the last prompt that ended where this match does, or is 0."""
+    """The last prompt that ended where this match does had this release number, or 0 if none."""
 
 
 class ApproximateIndex:

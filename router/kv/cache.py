@@ -1,4 +1,4 @@
-"""This module predicts one engine's cache hits, from its KV events or else from our requests."""
+"""An engine's cache hits are predicted from its KV events, or else from our requests."""
 
 from router.hashing import BLOCK_TOKENS, Prefix, count_common
 from router.kv import events
@@ -25,12 +25,12 @@ class CacheState:
 
     @property
     def is_precise(self) -> bool:
-        """This is true when KV events alone say what is cached."""
+        """Tell whether KV events alone say what is cached."""
         return self._precise.block_tokens > 0 and self._stale_until is None
 
     @property
     def prediction_accuracy(self) -> float:
-        """This is the share of recently predicted cached tokens that the engine confirmed."""
+        """Return the share of recently predicted cached tokens that the engine confirmed."""
         return self._confirmed_tokens / self._predicted_tokens if self._predicted_tokens else 1.0
 
     def resize(self, tokens: int, block_tokens: int) -> None:

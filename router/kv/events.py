@@ -1,11 +1,11 @@
-"""These are the KV events that the router takes: vLLM's three, and two about the subscription."""
+"""The router takes five KV events: vLLM's three, and two about the subscription."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
 EngineHash = int | bytes
-"""This is vLLM's own hash of a block. The router never computes one, so any algorithm will do."""
+"""An engine hash is vLLM's own. The router never computes one, so any algorithm will do."""
 
 
 class Tier(StrEnum):

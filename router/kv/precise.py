@@ -1,4 +1,4 @@
-"""This module indexes one engine's prefix cache from its KV events."""
+"""An engine's KV events say exactly what its prefix cache holds."""
 
 from array import array
 from bisect import bisect_left
@@ -18,7 +18,7 @@ class PreciseIndex:
 
     def __init__(self, in_flight: Iterable[Prefix]) -> None:
         self.max_tier_tokens = 0
-        """This bounds each tier, in case removals are lost."""
+        """Each tier is bounded, in case removals are lost."""
         self._in_flight = in_flight
         self.clear()
 

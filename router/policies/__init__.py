@@ -1,4 +1,4 @@
-"""This package holds the routing policies. Add one to `POLICIES` and to `RoutingConfig.policy`."""
+"""A routing policy chooses an engine. Add a new one to `POLICIES` and to `RoutingConfig.policy`."""
 
 from collections.abc import Callable, Mapping
 

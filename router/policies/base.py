@@ -1,4 +1,4 @@
-"""This module defines what a routing policy is given and what it returns."""
+"""A routing policy is given a context, and returns a choice."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,9 +21,9 @@ class RoutingContext:
 
     prefix: Prefix
     conversation: Conversation | None
-    """This is None for the first turn that this gateway sees."""
+    """There is none on the first turn that this gateway sees."""
     engines: Sequence[Engine]
-    """These engines may take the request. There is at least one."""
+    """Only engines that may take the request are listed, and there is at least one."""
     return_model: ReturnModel
     traffic_share: float
     """This share of the workers' requests comes through this gateway replica."""
@@ -33,7 +33,7 @@ class RoutingContext:
 
     @cached_property
     def previous(self) -> Engine | None:
-        """This is the engine that served the previous turn, if it may take this one."""
+        """Return the engine that served the previous turn, if it may take this one."""
         engine = self.conversation.engine if self.conversation else None
         return engine if engine in self.engines else None
 
@@ -43,7 +43,7 @@ class RoutingContext:
 
     @cached_property
     def best_cached_tokens(self) -> int:
-        """This is the longest predicted hit on any engine, to within a block."""
+        """Return the longest predicted hit on any engine, to within a block."""
         prefix, best = self.prefix, self.previous_cached_tokens
         for engine in self.engines:
             next_block = best // BLOCK_TOKENS + 1
@@ -55,7 +55,7 @@ class RoutingContext:
 
     @cached_property
     def mean_requests(self) -> float:
-        """This is the mean number of requests on an engine, counting the one being routed."""
+        """Return the mean number of requests on an engine, counting the one being routed."""
         return (sum([engine.requests for engine in self.engines]) + 1) / len(self.engines)
 
     @property

@@ -1,4 +1,4 @@
-"""These are the simple policies that the default is compared with."""
+"""The baselines are the simple policies that the default is compared with."""
 
 from itertools import count
 
@@ -28,7 +28,7 @@ class LeastLoaded:
 
 
 class PrefixHash:
-    """This policy hashes the start of the prompt and ignores load."""
+    """The policy hashes the start of the prompt and ignores load."""
 
     def choose(self, context: RoutingContext) -> Choice:
         prefix = context.prefix

@@ -1,1 +1,1 @@
-"""This package is the default routing policy. Start at `policy`."""
+"""The warm policy is the default. Start at `policy`."""

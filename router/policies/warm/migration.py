@@ -1,11 +1,11 @@
-"""This module decides whether a conversation migrates or waits when its engine's cache is full."""
+"""When its engine's cache is full, a conversation may migrate or wait."""
 
 from math import inf
 
 from router.conversations.tracker import Conversation
 from router.engine import Engine
 from router.policies.base import RoutingContext, rendezvous
-from router.policies.warm.params import WarmParams
+from router.policies.warm.params import PARAMS
 
 
 def excess_tokens(context: RoutingContext, engine: Engine) -> int:
@@ -14,30 +14,30 @@ def excess_tokens(context: RoutingContext, engine: Engine) -> int:
 
 
 def migration_target(
-    context: RoutingContext, params: WarmParams, source: Engine, eviction_age_seconds: float
+    context: RoutingContext, source: Engine, eviction_age_seconds: float
 ) -> Engine | None:
     """Return an engine with room, if migrating there saves more prefill than it costs."""
     model, prefix = context.return_model, context.prefix
-    usable_share = 1 - params.replica_headroom * context.has_other_replicas
+    usable_share = 1 - PARAMS.replica_headroom * context.has_other_replicas
     with_room = [
         engine
         for engine in context.engines
         if engine.reservations.tokens + prefix.tokens <= usable_share * engine.cache_tokens
-        and accepts_migration(engine, source, params)
+        and accepts_migration(engine, source)
     ]
     if not with_room:
         return None
     target = rendezvous(prefix.conversation_key, with_room)
     freed_tokens = min(excess_tokens(context, source), prefix.tokens)
     # Another replica may go on sending the conversation to its old engine.
-    turns = min(params.payback_turns, model.expected_turns) * context.traffic_share**2
+    turns = min(PARAMS.payback_turns, model.expected_turns) * context.traffic_share**2
     saved_tokens = turns * freed_tokens * model.return_probability(eviction_age_seconds, inf)
     lost_tokens = context.previous_cached_tokens - target.cache.cached_tokens(prefix)
     return target if lost_tokens < saved_tokens else None
 
 
-def accepts_migration(target: Engine, source: Engine, params: WarmParams) -> bool:
-    return target.requests <= (source.requests + 1) * params.target_load_factor * target.ramp
+def accepts_migration(target: Engine, source: Engine) -> bool:
+    return target.requests <= (source.requests + 1) * PARAMS.target_load_factor * target.ramp
 
 
 def evicted_tokens(context: RoutingContext, conversation: Conversation) -> float:

@@ -1,4 +1,4 @@
-"""This module holds the constants of the warm policy. They are not settings."""
+"""The warm policy's parameters are constants, not settings."""
 
 from math import inf
 from typing import NamedTuple
@@ -38,3 +38,6 @@ class WarmParams(NamedTuple):
     replica_min_utilization: float = 0.7
     replica_imbalance: float = 1.15
     """Replicas migrate only what lies past that utilization and past this multiple of the mean."""
+
+
+PARAMS = WarmParams()

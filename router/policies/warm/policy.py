@@ -8,20 +8,19 @@ from router.engine import Engine
 from router.hashing import BLOCK_TOKENS
 from router.policies.base import Choice, RoutingContext, rendezvous
 from router.policies.warm import migration, placement, replicas
-from router.policies.warm.params import WarmParams
+from router.policies.warm.params import PARAMS
 
 
 class WarmPolicy:
     def __init__(self) -> None:
-        self._params = WarmParams()
         self._recent_hits: deque[int] = deque()
-        """These are the hashes of the last cached block of each recent new conversation."""
+        """A hit is the hash of the last cached block of a new conversation."""
         self._hit_counts: Counter[int] = Counter()
 
     def choose(self, context: RoutingContext) -> Choice | None:
-        params, conversation = self._params, context.conversation
+        conversation = context.conversation
         cached, best = context.previous_cached_tokens, context.best_cached_tokens
-        enough = best - max(BLOCK_TOKENS, int(context.prefix.tokens * params.hit_tolerance))
+        enough = best - max(BLOCK_TOKENS, int(context.prefix.tokens * PARAMS.hit_tolerance))
         if conversation and best > max(cached, conversation.tokens):
             enough = best  # another replica sent a later turn elsewhere
         if conversation and context.previous and cached >= enough:
@@ -30,7 +29,7 @@ class WarmPolicy:
         if enough > 0 and not is_popular and (choice := self._follow_prefix(context, enough)):
             return choice
         reason = "popular_prefix" if is_popular and enough > 0 else "no_cached_prefix"
-        return Choice(placement.place(context, params), reason)
+        return Choice(placement.place(context), reason)
 
     def _record_popularity(self, context: RoutingContext) -> bool:
         """Count a new conversation's hit. Tell whether more share it than one engine can take."""
@@ -38,7 +37,7 @@ class WarmPolicy:
         hit = context.prefix.block_hashes[context.best_cached_tokens // BLOCK_TOKENS]
         recent.append(hit)
         counts[hit] += 1
-        while len(recent) > self._params.popularity_window * engines:
+        while len(recent) > PARAMS.popularity_window * engines:
             oldest = recent.popleft()
             if others := counts.pop(oldest) - 1:
                 counts[oldest] = others
@@ -47,18 +46,18 @@ class WarmPolicy:
     def _stay_migrate_or_wait(
         self, context: RoutingContext, conversation: Conversation
     ) -> Choice | None:
-        params, engine = self._params, conversation.engine
+        engine = conversation.engine
         stay = Choice(engine, "same_conversation")
-        if replicas.needs_priority(context, params, engine):
+        if replicas.needs_priority(context, engine):
             priority = replicas.EvictionPriority(context, conversation)
-            if target := priority.migration_target(params):
+            if target := priority.migration_target():
                 return Choice(target, "cache_pressure")
             if engine.utilization >= 1:
                 return None if priority.should_wait() else stay
         elif engine.cache_tokens and migration.excess_tokens(context, engine) > 0:
             age_seconds = engine.cache.approximate.eviction_age_seconds(context.prefix, context.now)
             if age_seconds is not None:
-                if target := migration.migration_target(context, params, engine, age_seconds):
+                if target := migration.migration_target(context, engine, age_seconds):
                     return Choice(target, "cache_pressure")
                 evicted = migration.evicted_tokens(context, conversation)
                 waits = migration.should_wait(context, engine, evicted, age_seconds)
@@ -68,7 +67,7 @@ class WarmPolicy:
     def _follow_prefix(self, context: RoutingContext, enough_tokens: int) -> Choice | None:
         """Choose an engine that has `enough_tokens` cached, trying placement's candidates first."""
         prefix, block = context.prefix, enough_tokens // BLOCK_TOKENS
-        candidates = placement.candidates(context, self._params)
+        candidates = placement.candidates(context)
         likely = [engine for engine in candidates if engine.cache.may_hold(prefix, block)]
         while likely:
             engine = rendezvous(prefix.conversation_key, likely)
@@ -83,13 +82,12 @@ class WarmPolicy:
 
     def _shed_load(self, context: RoutingContext, engine: Engine, cached: int) -> Choice | None:
         """Choose another engine if this one's overload outweighs its `cached` tokens."""
-        params = self._params
-        limit = ceil(params.overload_factor * context.mean_requests)
-        excess = engine.requests + 1 - limit - params.overload_margin_requests
+        limit = ceil(PARAMS.overload_factor * context.mean_requests)
+        excess = engine.requests + 1 - limit - PARAMS.overload_margin_requests
         if excess <= 0:
             return None
-        other = placement.place(context, params)
+        other = placement.place(context)
         lost_tokens = cached - other.cache.cached_tokens(context.prefix)
         cost_tokens = lost_tokens * engine.cache.prediction_accuracy
-        pays = other is not engine and cost_tokens < excess * params.tokens_per_excess_request
+        pays = other is not engine and cost_tokens < excess * PARAMS.tokens_per_excess_request
         return Choice(other, "overload") if pays else None

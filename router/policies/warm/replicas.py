@@ -1,4 +1,4 @@
-"""This module lets gateway replicas agree, without talking, on who migrates and who waits.
+"""Gateway replicas agree, without talking, on who migrates and who waits.
 
 A replica sees only some turns, so it cannot know what a full cache has evicted. It does learn
 which conversations each engine serves. Every replica orders those by conversation key, and the
@@ -9,15 +9,15 @@ from router.conversations.tracker import Conversation
 from router.engine import Engine
 from router.policies.base import RoutingContext, rendezvous
 from router.policies.warm import migration
-from router.policies.warm.params import WarmParams
+from router.policies.warm.params import PARAMS
 
 
-def needs_priority(context: RoutingContext, params: WarmParams, engine: Engine) -> bool:
+def needs_priority(context: RoutingContext, engine: Engine) -> bool:
     """Tell whether replicas share a nearly full cache that sends no KV events."""
     if not context.has_other_replicas or engine.cache.is_precise:
         return False
     needed_tokens = engine.reservations.tokens + context.prefix.tokens
-    return 0 < params.replica_min_utilization * engine.cache_tokens < needed_tokens
+    return 0 < PARAMS.replica_min_utilization * engine.cache_tokens < needed_tokens
 
 
 class EvictionPriority:
@@ -32,18 +32,18 @@ class EvictionPriority:
         self._tokens_ahead = scale * sum(o.tokens for o in others if o.key < conversation.key)
         self._own_tokens = scale * prefix.tokens
 
-    def migration_target(self, params: WarmParams) -> Engine | None:
+    def migration_target(self) -> Engine | None:
         """Return an emptier engine, if the conversation's midpoint lies past a fair utilization."""
         source, engines, half_tokens = self._engine, self._context.engines, self._own_tokens / 2
         mean = sum(e.reservations.tokens for e in engines) / sum(e.cache_tokens for e in engines)
-        fair = max(params.replica_min_utilization, mean * params.replica_imbalance)
+        fair = max(PARAMS.replica_min_utilization, mean * PARAMS.replica_imbalance)
         if self._tokens_ahead + half_tokens <= source.cache_tokens * fair:
             return None
         emptier = [
             engine
             for engine in engines
             if engine.reservations.tokens + half_tokens < mean * engine.cache_tokens
-            and migration.accepts_migration(engine, source, params)
+            and migration.accepts_migration(engine, source)
         ]
         return rendezvous(self._context.prefix.conversation_key, emptier) if emptier else None
 
