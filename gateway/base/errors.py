@@ -1,31 +1,26 @@
 """The errors that the gateway reports to its operator and to its clients."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 
 class UsageError(Exception):
     """A flag, file or setting is wrong. The command prints the message and exits."""
 
 
+@dataclass(eq=False)
 class ApiError(Exception):
     """The gateway refuses a request with this error. Each API formats it in its own way."""
 
-    def __init__(
-        self,
-        status: int,
-        code: str,
-        message: str,
-        *,
-        param: str | None = None,
-        details: Mapping[str, int] | None = None,
-        retry_after_seconds: int | None = None,
-    ) -> None:
-        super().__init__(message)
-        self.status = status
-        self.code = code
-        self.param = param
-        self.details = details or {}
-        self.retry_after_seconds = retry_after_seconds
+    status: int
+    code: str
+    message: str
+    param: str | None = None
+    details: Mapping[str, int] = field(default_factory=dict)
+    retry_after_seconds: int | None = None
+
+    def __str__(self) -> str:
+        return self.message
 
 
 def invalid(message: str, param: str | None = None) -> ApiError:

@@ -2,7 +2,7 @@
 
 
 def printable(text: str) -> str:
-    """Escapes control characters, which could move a terminal's cursor or reverse a line."""
+    """Escape control characters, which could move a terminal's cursor or reverse a line."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -8,7 +8,7 @@ from gateway.base.log import log
 
 
 def expire(deadlines: Iterable[asyncio.Timeout]) -> None:
-    """Ends the work under each deadline now, with a TimeoutError."""
+    """End the work under each deadline now, with a TimeoutError."""
     for deadline in deadlines:
         if not deadline.expired():
             deadline.reschedule(0)

@@ -168,7 +168,7 @@ class Config(ModelConfig):
         return ModelConfig.model_validate(overlay(shared, own))
 
     def budgets(self, model: str) -> dict[str, BudgetConfig]:
-        """Returns the model's budget under "", and each tenant's override under its name."""
+        """Return the model's budget under "", and each tenant's override under its name."""
         budgets = {"": self.for_model(model).context_budget}
         shared = budgets[""].model_dump(exclude_unset=True)
         for name, tenant in self.tenants.items():

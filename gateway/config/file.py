@@ -1,5 +1,6 @@
 """Loading and validating the YAML config file."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -33,14 +34,14 @@ _Loader.add_constructor(_BOOL_TAG, lambda _, node: _BOOLEANS.get(node.value.lowe
 
 
 def load_config(path: Path | None, **flags: Any) -> Config:
-    """Loads the config file, if there is one. Flags that were given override it."""
+    """Load the config file, if there is one. Flags that were given override it."""
     settings = _read(path) if path else {}
     settings |= {key: value for key, value in flags.items() if value not in (None, [])}
     return _validate(settings, path)
 
 
 def load_model_settings(path: Path) -> Config:
-    """Loads only the model settings, since the server's secrets may not be on this machine."""
+    """Load only the model settings, since the server's secrets may not be on this machine."""
     serving = Config.model_fields.keys() - ModelConfig.model_fields.keys() - {"models"}
     return _validate({key: value for key, value in _read(path).items() if key not in serving}, path)
 
@@ -51,7 +52,8 @@ def _validate(settings: dict[str, Any], path: Path | None) -> Config:
         for name in ("", *config.models):
             config.budgets(name)
     except ValidationError as error:
-        raise UsageError(f"{path or 'settings'}: {_describe(error)}") from None
+        problems = "; ".join(map(_describe, error.errors(include_input=False)))
+        raise UsageError(f"{path or 'settings'}: {problems}") from None
     return config
 
 
@@ -76,10 +78,7 @@ def _read(path: Path) -> dict[str, Any]:
     return settings or {}
 
 
-def _describe(error: ValidationError) -> str:
-    problems = []
-    for problem in error.errors(include_input=False):
-        unknown = problem["type"] == "extra_forbidden"
-        cause = "no such setting" if unknown else problem["msg"].removeprefix("Value error, ")
-        problems.append(f"{'.'.join(map(str, problem['loc'])) or 'settings'}: {cause}")
-    return "; ".join(problems)
+def _describe(problem: Mapping[str, Any]) -> str:
+    unknown = problem["type"] == "extra_forbidden"
+    cause = "no such setting" if unknown else problem["msg"].removeprefix("Value error, ")
+    return f"{'.'.join(map(str, problem['loc'])) or 'settings'}: {cause}"

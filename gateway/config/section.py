@@ -61,7 +61,7 @@ class Secret(Section):
 
 
 def overlay(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    """Merges two nested dictionaries. Values in `over` win."""
+    """Merge two nested dictionaries. Values in `over` win."""
     merged = dict(base)
     for key, value in over.items():
         both_nest = isinstance(value, dict) and isinstance(base.get(key), dict)

@@ -11,6 +11,7 @@ from prometheus_client import (
     disable_created_metrics,
 )
 
+from budget import Pool, PoolUse
 from gateway.config import Prices
 from gateway.request.prepared import Count
 from gateway.request.record import RequestRecord
@@ -99,18 +100,17 @@ class Metrics:
         if count is None or result.first_token_at is None:
             return
         self._first_token(model).observe(result.first_token_at - record.started_at)
-        self._observe_budget(model, count)
-        self._observe_pools(record, count.budget_tokens)
+        self._observe_budget(model, count, record.pools)
         predicted = result.predicted_cached_tokens
         self._available(model).inc(max(predicted, result.best_cached_tokens))
         self._predicted(model).inc(predicted)
-        self._lookups(model, "predicted", _hit_or_miss(predicted)).inc()
+        self._lookups(model, "predicted", "hit" if predicted else "miss").inc()
         if usage:
             self._observe_usage(model, count, usage)
         if record.prices and record.prices.model_fields_set:
             self._observe_cost(model, record.prices, count, usage)
 
-    def _observe_budget(self, model: str, count: Count) -> None:
+    def _observe_budget(self, model: str, count: Count, pools: dict[Pool, PoolUse]) -> None:
         self._original(model).inc(count.original_tokens)
         self._prompt(model).inc(count.prompt_tokens)
         self._input(model).observe(count.prompt_tokens)
@@ -120,12 +120,9 @@ class Metrics:
         for cut in count.cuts:
             self._cuts(model, cut.step, count.mode).inc()
             self._saved(model, cut.step, count.mode).inc(max(0, cut.saved_tokens))
-
-    def _observe_pools(self, record: RequestRecord, budget_tokens: int) -> None:
-        model = record.model
-        for pool, use in record.pools.items():
+        for pool, use in pools.items():
             self._pool_tokens(model, pool).observe(use.tokens)
-            self._pools(model, pool).observe(use.tokens / (use.quota or budget_tokens))
+            self._pools(model, pool).observe(use.tokens / (use.quota or count.budget_tokens))
             if use.quota:
                 self._full(model, pool).inc(use.original_tokens >= use.quota)
 
@@ -136,7 +133,7 @@ class Metrics:
         if usage.cached_tokens is not None:
             self._reported(model).inc(usage.prompt_tokens)
             self._cached(model).inc(usage.cached_tokens)
-            self._lookups(model, "confirmed", _hit_or_miss(usage.cached_tokens)).inc()
+            self._lookups(model, "confirmed", "hit" if usage.cached_tokens else "miss").inc()
 
     def _observe_cost(self, model: str, prices: Prices, count: Count, usage: Usage | None) -> None:
         usage = usage or Usage(count.prompt_tokens, None, 0)
@@ -160,7 +157,3 @@ class Metrics:
         self, name: str, text: str, buckets: tuple[float, ...], *labels: str
     ) -> Callable[..., Histogram]:
         return cache(self.histogram(name, text, buckets, *labels).labels)
-
-
-def _hit_or_miss(cached_tokens: int) -> str:
-    return "hit" if cached_tokens else "miss"

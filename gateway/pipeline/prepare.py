@@ -1,9 +1,12 @@
 """The prepare phase counts a request and fits it to its budget."""
 
+import asyncio
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from budget import QuestionForUser
 from budget.serving import Mode
@@ -12,7 +15,6 @@ from gateway.config.live import LiveConfig
 from gateway.models.counting import WorkerCounter
 from gateway.pipeline.parse import ParsedRequest
 from gateway.pipeline.stored import StoredResponses
-from gateway.pipeline.threads import FairExecutor
 from gateway.protocols.protocol import ApiProtocol
 from gateway.request.body import Body
 from gateway.request.context import RequestContext, StoredResponse, body_overrides
@@ -31,13 +33,26 @@ BLOCKING_THREADS = 32
 T = TypeVar("T")
 
 
+class _FairExecutor:
+    """A tenant has no more calls here than there are threads, so another's call is soon next."""
+
+    def __init__(self, threads: int) -> None:
+        self.executor = ThreadPoolExecutor(threads)
+        self._threads = threads
+        self._limits: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+
+    async def run(self, tenant: str, call: Callable[[], T]) -> T:
+        async with self._limits.setdefault(tenant, asyncio.Semaphore(self._threads)):
+            return await asyncio.wrap_future(self.executor.submit(call))
+
+
 class Preparer:
     def __init__(self, config: LiveConfig, stored: StoredResponses, summaries: Summaries) -> None:
         self._config = config
         self._stored = stored
         self._summaries = summaries
-        self._counting = FairExecutor(COUNTING_THREADS)
-        self._blocking = FairExecutor(BLOCKING_THREADS)
+        self._counting = _FairExecutor(COUNTING_THREADS)
+        self._blocking = _FairExecutor(BLOCKING_THREADS)
 
     async def prepare(
         self, parsed: ParsedRequest, protocol: ApiProtocol

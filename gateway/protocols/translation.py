@@ -45,8 +45,6 @@ class ToolEdits:
 
 @dataclass(slots=True)
 class Translation:
-    """A translation is a chat request, with the source of each message in the client's request."""
-
     text_type: str
     """Each API has its own `type` for a text part."""
     request: Json = field(default_factory=lambda: {"messages": []})
@@ -70,7 +68,7 @@ class Translation:
         return source
 
     def copy_pool_mark(self, entry: Json, first_source: int) -> None:
-        """Copies an entry's budget pool mark to the messages from `first_source` on."""
+        """Copy an entry's budget pool mark to the messages from `first_source` on."""
         for source in self.sources[first_source:] if POOL_MARK in entry else ():
             source.message.setdefault(POOL_MARK, entry[POOL_MARK])
 
@@ -78,7 +76,7 @@ class Translation:
         self.request |= {name: value for name, value in fields.items() if value is not None}
 
     def by_entry(self, messages: list[Json]) -> Iterator[tuple[int | None, list[SourcedMessage]]]:
-        """Groups fitted messages by the client's entry. An unrendered entry gets an empty group."""
+        """Group fitted messages by the client's entry. An unrendered entry gets an empty group."""
         unrendered = self.unrendered[::-1]
         pairs = [(m, self.sources[m[ORIGIN_KEY]] if ORIGIN_KEY in m else None) for m in messages]
         for index, group in groupby(pairs, lambda pair: pair[1] and pair[1].index):
@@ -88,7 +86,7 @@ class Translation:
         yield from ((index, []) for index in reversed(unrendered))
 
     def parts(self, message: Json, source: MessageSource | None) -> list[Json]:
-        """Returns a fitted message's content as the client's own parts, with their other keys."""
+        """Return a fitted message's content as the client's own parts, with their other keys."""
         content = message.get("content")
         before, given = (source.message.get("content"), source.parts) if source else (None, [])
         if content is before and (given or not content):
@@ -117,7 +115,7 @@ class Translation:
 
 
 def _marked_like(part: Json, given: Json) -> Json:
-    """Copies a text part with the client's pool mark, which the original is about to lose."""
+    """Copy a text part with the client's pool mark, which the original is about to lose."""
     if POOL_MARK not in given:
         return part
     plain = {key: value for key, value in part.items() if key != POOL_MARK}
@@ -129,7 +127,7 @@ def _functions(request: Mapping[str, Any]) -> dict[str, Json]:
 
 
 def read_each(entries: object, param: str, read: Callable[[int, Json], None]) -> None:
-    """Reads a list of objects. An error gets the path of the entry at fault."""
+    """Read a list of objects. An error gets the path of the entry at fault."""
     if not isinstance(entries, list):
         raise must_be(param, "an array")
     for index, entry in enumerate(entries):

@@ -25,8 +25,6 @@ class Phase:
 
 @dataclass(frozen=True, slots=True)
 class HttpReply:
-    """An HTTP reply is whole, not streamed."""
-
     status: int
     headers: dict[str, str]
     body: bytes

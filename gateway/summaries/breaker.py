@@ -25,7 +25,7 @@ class CircuitBreaker:
         self._errors = metrics.counter("summaries_store_errors", "Calls that the store missed.")
 
     def call(self, model: str, action: Callable[[Store], T]) -> T | None:
-        """Runs a blocking action on the store. Returns None if the store is unavailable."""
+        """Run a blocking action on the store. Return None if the store is unavailable."""
         if self._retry_at is not None:
             if time.monotonic() < self._retry_at:
                 self._errors.labels(model).inc()

@@ -17,9 +17,9 @@ class Store(Protocol):
     """A backend is a bounded key-value store. Its methods block, and are thread-safe."""
 
     def read(self, keys: Sequence[str]) -> list[str | None]:
-        """Returns each key's value or None, and marks the keys that it finds as recently used."""
+        """Return each key's value or None, and mark the keys that are found as recently used."""
 
     def set_if_absent(self, key: str, value: str) -> str:
-        """Stores the value unless the key has one, and returns the key's value."""
+        """Store the value unless the key has one, and return the key's value."""
 
     def close(self) -> None: ...

@@ -100,7 +100,7 @@ class Writer:
         self._results.labels(model, kind, result).inc()
 
     async def _write(self, job: SummaryJob, scope: SummaryScope) -> tuple[str, str | None]:
-        """Runs one job. Returns the `result` label for metrics, and the problem if it failed."""
+        """Run one job. Return the `result` label for metrics, and the problem if it failed."""
         model, started = scope.model, time.monotonic()
         salt = {"cache_salt": scope.salt} if scope.salt else {}
         try:

@@ -33,7 +33,7 @@ class Admission:
 
     @asynccontextmanager
     async def slot(self, tenant: Tenant) -> AsyncIterator[None]:
-        """Holds a concurrency slot. Raises a 429 if the queue is full or the wait is too long."""
+        """Hold a concurrency slot, or raise a 429 if the queue is full or the wait is too long."""
         await self._acquire(tenant)
         try:
             yield
@@ -69,7 +69,7 @@ class Admission:
         self.advance()
 
     def advance(self) -> None:
-        """Gives each free slot to the tenant that holds the fewest for its priority."""
+        """Give each free slot to the tenant that holds the fewest for its priority."""
         while self._queues and self._has_free_slot():
             oldest = (next(iter(queue.items())) for queue in self._queues.values())
             waiter, tenant = min(oldest, key=lambda f: self._slots_held[f[1].name] / f[1].priority)
@@ -77,7 +77,7 @@ class Admission:
             self._dequeue(tenant.name, waiter, admitted=True)
 
     def _shed(self, arriving: Tenant) -> None:
-        """Rejects the longest queue's newest request, so one tenant cannot crowd out others."""
+        """Reject the longest queue's newest request, so one tenant cannot crowd out others."""
         name = max((arriving.name, *self._queues), key=lambda name: len(self._queues[name]))
         self._dequeue(name, next(reversed(self._queues[name])), admitted=False)
 

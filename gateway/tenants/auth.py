@@ -14,7 +14,7 @@ def given_key(headers: Mapping[str, str]) -> str:
 
 
 def fingerprint(key: str) -> bytes:
-    """Hashes an API key, so that the time that a comparison takes reveals nothing about it."""
+    """Hash an API key, so that the time that a comparison takes reveals nothing about it."""
     return sha256(key.encode(errors="replace")).digest()
 
 
@@ -52,7 +52,7 @@ class Authenticator:
         raise unauthorized("The API key is missing or unknown.")
 
     def _bucket(self, name: str, tokens_per_minute: int | None) -> TokenBucket | None:
-        """Keeps a tenant's bucket if its limit is the same, so a reload does not refill it."""
+        """Keep a tenant's bucket if its limit is the same, so a reload does not refill it."""
         before = self._by_name.get(name, ANONYMOUS).bucket
         if before and before.tokens_per_minute == tokens_per_minute:
             return before

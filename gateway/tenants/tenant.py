@@ -23,11 +23,11 @@ class TokenBucket:
         self._full_at = -math.inf
 
     def wait_seconds(self, now: float) -> int:
-        """Returns the time until the bucket is out of debt, or 0."""
+        """Return the time until the bucket is out of debt, or 0."""
         return math.ceil(max(0, self._full_at - now - 60))
 
     def spend(self, tokens: int, now: float) -> None:
-        """Takes tokens from the bucket. A negative amount gives them back."""
+        """Take tokens from the bucket. A negative amount gives them back."""
         self._full_at = max(self._full_at, now) + 60 * tokens / self.tokens_per_minute
 
 
@@ -44,7 +44,7 @@ class Tenant:
     secret: bytes = field(default=b"", repr=False)
 
     def salt(self, client_salt: str) -> str:
-        """Derives a cache salt. A client's salt can split its tenant's cache, but not leave it."""
+        """Derive a cache salt. A client's salt can split its tenant's cache, but not leave it."""
         if not self.name:
             return client_salt
         return hmac.digest(self.secret, ascii((self.name, client_salt)).encode(), "sha256").hex()

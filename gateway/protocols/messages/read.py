@@ -23,7 +23,7 @@ _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 def read_messages(
     fields: Mapping[str, Any], *, merge_system: bool, effort: str | None
 ) -> Translation:
-    """Translates a request. `merge_system` joins the system messages; a given `effort` wins."""
+    """Translate a request. `merge_system` joins the system messages; a given `effort` wins."""
     reader = _Reader(fields.get("system"), merge_system)
     read_each(fields.get("messages"), "messages", reader.message)
     translation = reader.finish()
@@ -197,7 +197,7 @@ def _text(blocks: list[Json]) -> str:
 
 
 def _tools(fields: Mapping[str, Any], changes: list[tuple[str, Json]]) -> list[Json]:
-    """Returns the tools that are in effect at the end of the conversation."""
+    """Return the tools that are in effect at the end of the conversation."""
     tools: list[Json] = []
     read_each(fields.get("tools") or [], "tools", lambda _, tool: tools.append(_tool(tool)))
     if not changes:

@@ -41,7 +41,7 @@ def write_messages(
 
 
 def _without_merged_text(given: list[Json], unrendered: list[int]) -> list[Json]:
-    """Empties the later system messages, whose text the edited system prompt already holds."""
+    """Empty the later system messages, whose text the edited system prompt already holds."""
     messages = list(given)
     for index in unrendered:
         if given[index]["role"] == "system":
@@ -55,7 +55,7 @@ def _tool_changes(content: object) -> list[Json]:
 
 
 def _entries(translation: Translation, group: list[SourcedMessage], given: Json) -> list[Json]:
-    """Rebuilds one client message. vLLM puts tool results first, so only they can be joined."""
+    """Rebuild one client message. vLLM puts tool results first, so only they can be joined."""
     entries: list[Json] = []
     joinable = False
     for message, source in group:
@@ -90,7 +90,7 @@ def _content(translation: Translation, pair: SourcedMessage, given: object) -> s
 
 
 def _result(translation: Translation, message: Json, source: MessageSource) -> Json:
-    """Rebuilds a tool result without its images, which are the next message and may be cut."""
+    """Rebuild a tool result without its images, which are the next message and may be cut."""
     (block,) = source.others
     given = block.get("content")
     if not isinstance(given, list):

@@ -106,7 +106,7 @@ class _Reader:
             self._add({"role": role, **seen}, index, item, "content")
 
     def _reply(self, index: int, item: Json, key: str | None) -> MessageSource:
-        """Adds an item to the last assistant message, or to a new one if that has `key` already."""
+        """Add an item to the last assistant message, or to a new one if that has `key` already."""
         source = self.out.sources[-1] if self.out.sources else None
         if not source or source.message["role"] != "assistant" or key in source.message:
             source = self.out.add({"role": "assistant"}, index)

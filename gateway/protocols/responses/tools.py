@@ -31,7 +31,7 @@ def full_name(namespace: str | None, name: str) -> str:
 
 
 def read_tools(given: object, param: str, namespace: str | None = None) -> list[Json]:
-    """Converts tools to functions. Server-side tools, such as `web_search`, are not rendered."""
+    """Convert tools to functions. Server-side tools, such as `web_search`, are not rendered."""
     tools: list[Json] = []
 
     def read(_: int, tool: Json) -> None:
