@@ -69,9 +69,8 @@ class Trimmer:
             return True
         pools = self._uncut.pools().values()
         is_over = any(use.quota and use.tokens > use.quota for use in pools)
-        return tokens <= rules.budget * rules.config.trigger and (
-            rules.config.borrow or not is_over
-        )
+        keeps_quotas = rules.config.borrow or not is_over
+        return keeps_quotas and tokens <= rules.budget * rules.config.trigger
 
     def _suffix_tokens(self) -> int:
         tokens = self._context.counter.count(self._context.suffix)

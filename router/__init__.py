@@ -3,24 +3,13 @@
 It does no I/O and reads no clock: time is an argument. Start at `router.router`.
 """
 
+# Every import is an export.
+# ruff: noqa: F401
+# mypy: implicit-reexport
+
 from router.config import RoutingConfig
 from router.hashing import BLOCK_TOKENS, Prefix, cache_scope
 from router.kv import events as kv_events
 from router.lease import Lease
 from router.reports import Capacity, Usage, WorkerLoad, WorkerStats
 from router.router import NoWorkerError, Router
-
-__all__ = [
-    "BLOCK_TOKENS",
-    "Capacity",
-    "Lease",
-    "NoWorkerError",
-    "Prefix",
-    "Router",
-    "RoutingConfig",
-    "Usage",
-    "WorkerLoad",
-    "WorkerStats",
-    "cache_scope",
-    "kv_events",
-]

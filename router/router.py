@@ -57,8 +57,8 @@ class Router:
         self._policy = POLICIES[config.policy]()
         is_round_robin = config.policy == "round_robin"
         self._policy_without_ids = self._policy if is_round_robin else LeastLoaded()
-        for worker in self._workers.values():
-            self._resize(worker)
+        for engine in self._engines:
+            engine.resize(self._workers[engine.worker].capacity, config.offload_tokens)
 
     def add(self, name: str, capacity: Capacity, now: float) -> None:
         """Add an available worker, or update the capacity of a known one."""
@@ -72,7 +72,8 @@ class Router:
                     engine.start_ramp(now)
             self._list_engines()
         worker.capacity = capacity
-        self._resize(worker)
+        for engine in worker.engines:
+            engine.resize(capacity, self._config.offload_tokens)
 
     def remove(self, name: str) -> None:
         self._workers.pop(name, None)
@@ -177,10 +178,6 @@ class Router:
 
     def _engines_of(self, name: str) -> Sequence[Engine]:
         return self._workers[name].engines if name in self._workers else ()
-
-    def _resize(self, worker: _Worker) -> None:
-        for engine in worker.engines:
-            engine.resize(worker.capacity, self._config.offload_tokens)
 
     def _list_engines(self) -> None:
         self._engines = [engine for worker in self._workers.values() for engine in worker.engines]

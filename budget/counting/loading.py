@@ -60,9 +60,8 @@ def _read(source: str, template: str | None) -> LoadedTokenizer:
         if name in ("default", "tool_use"):
             templates[name], rendered = compile_checked(text, tokenizer)
             prompts += rendered
-    return LoadedTokenizer(
-        choose_encoder(tokenizer, prompts), templates, _window(source, tokenizer)
-    )
+    encoder = choose_encoder(tokenizer, prompts)
+    return LoadedTokenizer(encoder, templates, _window(source, tokenizer))
 
 
 def _is_error(record: logging.LogRecord) -> bool:

@@ -1,7 +1,6 @@
 """Messages are checked, and rebuilt as a chat template receives them in vLLM."""
 
 import json
-from typing import Any
 
 import msgspec
 
@@ -66,7 +65,8 @@ def _common_message(message: Json, as_parts: bool) -> Json | None:
     if calls is None:
         return {"role": role, "content": rebuilt_content}
     if role == "assistant" and type(calls) is list and calls:
-        return {"role": role, "content": rebuilt_content, "tool_calls": _tool_calls(calls)}
+        calls = rebuild_each(calls, _tool_call, ".tool_calls")
+        return {"role": role, "content": rebuilt_content, "tool_calls": calls}
     return None
 
 
@@ -84,7 +84,7 @@ def _message(given: object, media: MediaParts, as_parts: bool) -> Json:
         return rebuilt
 
     if calls := optional(message, "tool_calls", list, "."):
-        checked = _tool_calls(calls)
+        checked = rebuild_each(calls, _tool_call, ".tool_calls")
         if role == "assistant":
             rebuilt["tool_calls"] = checked
     call_id = optional(message, "tool_call_id", str, ".")
@@ -143,10 +143,6 @@ def _part(part: object, media: MediaParts) -> Json | None:
     if kind is None and _MEDIA_FIELDS.isdisjoint(part):
         raise must_be(".type", "a string")
     return {"type": "text", "text": media.marker(part)}
-
-
-def _tool_calls(calls: list[Any]) -> list[Json]:
-    return rebuild_each(calls, _tool_call, ".tool_calls")
 
 
 def _tool_call(given: object) -> Json:

@@ -4,8 +4,8 @@ import json
 from functools import partial
 
 from budget.cutting import wording
+from budget.cutting.identifiers import CutText, choose_identifiers
 from budget.cutting.plan import Plan
-from budget.cutting.records import CutText, choose_identifiers
 from budget.cutting.shrink import shrink
 from budget.cutting.spans import Edits, Fold, Kind, Span
 from budget.memo import Memo

@@ -29,11 +29,8 @@ def note_summary_due(plan: Plan, limits: PlanLimits, trigger_tokens: int) -> Non
     is_behind = last < plan.first_unfolded_turn - 1
     is_stale = last <= plan.last_step_turn and plan.turn - last >= RECENT_TURNS
     options_apply = plan.turn + RECENT_TURNS >= limits.exempt_turns or bool(plan.step_turns)
-    if (
-        (is_periodic and options_apply)
-        or is_behind
-        or (is_stale and _is_near(plan, limits, trigger_tokens))
-    ):
+    is_wanted = is_behind or (is_periodic and options_apply)
+    if is_wanted or (is_stale and _is_near(plan, limits, trigger_tokens)):
         plan.summary_turns.append(plan.turn)
 
 

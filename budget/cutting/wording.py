@@ -33,11 +33,9 @@ def call_line(tool: str, times: int) -> str:
 def fold_record(calls: Mapping[str, int], identifiers: Mapping[str, str]) -> str:
     """Returns the record of folded turns. `identifiers` is by tool, with "" for the rest."""
     lines = {"": FOLD_OPENING} | {tool: call_line(tool, times) for tool, times in calls.items()}
-    parts = (
-        line + MENTIONED + identifiers[k] if identifiers.get(k) else line
-        for k, line in lines.items()
-    )
-    return "".join(parts) + "]"
+    for tool in filter(identifiers.get, lines):
+        lines[tool] += MENTIONED + identifiers[tool]
+    return "".join(lines.values()) + "]"
 
 
 def summary_record(summary: str) -> str:

@@ -94,9 +94,8 @@ class ConstraintList:
                 last = turn
         if last < 0:
             return
-        texts = [
-            span.text for words in self._user_text[earlier.turn + 1 : last + 1] for span in words
-        ]
+        covered = self._user_text[earlier.turn + 1 : last + 1]
+        texts = [span.text for words in covered for span in words]
         text_tokens = self._list_tokens - self._count(_OPENING) // 2
 
         def build_request() -> ChatRequest:
