@@ -12,7 +12,6 @@ SUMMARY_OPENING = "\n[Summary of the conversation so far:\n"
 
 
 def span_record(span: Span, identifiers: str = "") -> str:
-    """Returns the text that replaces a cleared span."""
     if span.kind is Kind.REASONING or span.rank or span.turn == NO_TURN:
         return ""
     if span.kind is Kind.PASSAGE and not span.tool:

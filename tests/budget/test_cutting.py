@@ -113,7 +113,9 @@ def test_arguments_are_kept_whole_or_go_with_their_round():
 def test_a_past_call_with_broken_arguments_is_counted_and_cut_like_any_other():
     broken = tool_round(900, "error", arguments='{"path": "src/a')
     for messages in (opening() + broken + loop(40), opening() + loop(40) + broken):
-        assert_sound({"messages": messages}, fit(messages, 2000), 2000, counter())
+        fitted = fit(messages, 2000)
+        assert fitted.cuts
+        assert_sound({"messages": messages}, fitted, 2000, counter())
 
 
 @pytest.mark.parametrize("kind", ["image_url", "audio_url", "input_audio", "video_url"])
