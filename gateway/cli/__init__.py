@@ -1,1 +1,1 @@
-"""This package defines the `warmgate` command, with one module for each subcommand."""
+"""The `warmgate` command has one module for each subcommand."""

@@ -1,5 +1,3 @@
-"""This module defines `warmgate check`."""
-
 from typing import Annotated
 
 import uvloop
@@ -8,7 +6,6 @@ from rich.text import Text
 from typer import Exit, Option
 
 from gateway.base.errors import UsageError
-from gateway.base.printing import printable
 from gateway.cli.options import ConfigFile, Tokenizer, Workers
 from gateway.config import Config
 from gateway.config.file import load_config
@@ -16,6 +13,7 @@ from gateway.config.tls import client_context, server_context
 from gateway.models.tokenizers import Tokenizers
 from gateway.offline.check.deployment import check_deployment
 from gateway.offline.check.finding import Finding, Level, ok
+from gateway.offline.terminal import text
 
 _STYLES = {Level.OK: "green", Level.WARNING: "yellow", Level.FAILED: "bold red"}
 
@@ -52,7 +50,7 @@ async def _passes(config: Config) -> bool:
 
 def _show(subject: str, findings: list[Finding]) -> None:
     console = Console(soft_wrap=True)
-    console.print(Text(printable(subject), "bold"))
+    console.print(text(subject, "bold"))
     for finding in findings:
         level = (f"  {finding.level:9}", _STYLES[finding.level])
-        console.print(Text.assemble(level, printable(finding.text)))
+        console.print(Text.assemble(level, text(finding.text)))

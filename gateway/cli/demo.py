@@ -1,5 +1,3 @@
-"""`warmgate demo`."""
-
 import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -78,16 +76,16 @@ async def _compare(scripts: Sequence[Script], source: str, console: Console) -> 
 async def _run(
     scripts: Sequence[Script], config: Config, tokenizers: Tokenizers, advance: Callable[[], None]
 ) -> Report:
-    """Sends every script through a new gateway, and returns what its `/status` then says."""
+    """Send every script through a new gateway, and return what its `/status` then says."""
     async with (
         running(config, tokenizers) as gateway,
         aiohttp.ClientSession(raise_for_status=True) as http,
     ):
 
         async def agent(number: int, script: Script) -> None:
-            dice = Random(number)
+            rng = Random(number)
             for request in script:
-                await asyncio.sleep(dice.expovariate(1 / _PAUSE_SECONDS))
+                await asyncio.sleep(rng.expovariate(1 / _PAUSE_SECONDS))
                 body = msgspec.json.encode({**request, "model": _MODEL, "stream": True})
                 async with http.post(f"{gateway.url}/v1/chat/completions", data=body) as reply:
                     await reply.read()

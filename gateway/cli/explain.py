@@ -1,5 +1,3 @@
-"""`warmgate explain`."""
-
 import json
 from pathlib import Path
 from typing import Annotated
@@ -10,9 +8,9 @@ from typer import Argument, Exit
 from budget import ContextOverflowError, InvalidRequestError
 from gateway.base.errors import ApiError, UsageError
 from gateway.base.printing import printable
-from gateway.cli.options import AsJson, ConfigFile, Model, Window
+from gateway.cli.options import AsJson, ConfigFile, ModelSource, Window
 from gateway.offline.explanation import show
-from gateway.offline.staging import body_of, stages
+from gateway.offline.setups import body_of, load_setups
 from gateway.offline.traffic import read_one
 from gateway.protocols.budget_report import budget_report
 from gateway.protocols.errors import as_api_error
@@ -21,19 +19,19 @@ from gateway.protocols.openai import openai_error
 
 def explain(
     file: Annotated[Path, Argument(help="One chat request or conversation, as JSON.")],
-    model: Model,
+    model: ModelSource,
     config: ConfigFile = None,
     window: Window = None,
     as_json: AsJson = False,
 ) -> None:
     """Show where a request's tokens go, and what would be cut. Needs no worker."""
     body = body_of(read_one(file))
-    (stage,) = stages([config] if config else [], model, window)
+    (setup,) = load_setups([config] if config else [], model, window)
     try:
         if as_json:
-            print(json.dumps(budget_report(body, stage.context), indent=2))
+            print(json.dumps(budget_report(body, setup.context), indent=2))
         else:
-            show(body, stage, Console())
+            show(body, setup, Console())
     except ContextOverflowError as error:
         if as_json:
             print(json.dumps(openai_error(as_api_error(error)), indent=2))

@@ -1,5 +1,3 @@
-"""This module defines `warmgate launch`."""
-
 import asyncio
 import signal
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""This module starts `vllm serve` processes on this machine's GPUs, and stops them."""
+"""Local workers are `vllm serve` processes on this machine's GPUs."""
 
 import argparse
 import asyncio
@@ -28,8 +28,6 @@ Processes = Mapping[str, "subprocess.Popen[bytes]"]
 
 @dataclass(frozen=True)
 class WorkerPlan:
-    """A plan says how to start one worker: its command, its port and its GPUs."""
-
     program: str
     model: str
     flags: Sequence[str]
@@ -42,7 +40,7 @@ class WorkerPlan:
         return f"http://{_LOOPBACK}:{self.port}"
 
     def command(self, socket_folder: str) -> list[str]:
-        """Builds the command line. The user's flags come last, and so override ours."""
+        """Build the command line. The user's flags come last, and so override ours."""
         words = [self.program, "serve", self.model, "--host", _LOOPBACK, "--port", str(self.port)]
         if self.publishes_events:
             # Events carry prompt tokens, and over TCP vLLM publishes only on all interfaces.
@@ -128,7 +126,7 @@ async def _stop(processes: Processes) -> None:
 
 
 def _parallelism(flags: Sequence[str]) -> tuple[int, int]:
-    """Returns how many GPUs one worker takes, and how many data-parallel ranks it has."""
+    """Return how many GPUs one worker takes, and how many data-parallel ranks it has."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     for name, short in (("tensor", "-tp"), ("pipeline", "-pp"), ("data", "-dp")):
         spellings = (f"--{name}-parallel-size", f"--{name}_parallel_size", short)

@@ -1,5 +1,3 @@
-"""This module is the entry point of the `warmgate` command."""
-
 import sys
 
 import typer

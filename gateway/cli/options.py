@@ -1,4 +1,4 @@
-"""This module defines the flags that several subcommands share."""
+"""Several subcommands share these flags."""
 
 from pathlib import Path
 from typing import Annotated
@@ -18,7 +18,7 @@ Port = Annotated[int | None, Option(help="The port for clients.", show_default="
 AdminPort = Annotated[
     int | None, Option(help="The port for metrics and status.", show_default="8081")
 ]
-Model = Annotated[
+ModelSource = Annotated[
     str, Option("--model", metavar="NAME", help="A hub model or folder. No weights are read.")
 ]
 Window = Annotated[

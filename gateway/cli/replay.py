@@ -1,5 +1,3 @@
-"""`warmgate replay`."""
-
 import json
 from functools import partial
 from pathlib import Path
@@ -11,12 +9,12 @@ from typer import Argument, Option
 
 from gateway.base.errors import UsageError
 from gateway.base.printing import printable
-from gateway.cli.options import AsJson, Model, Window
+from gateway.cli.options import AsJson, ModelSource, Window
 from gateway.offline import comparison
-from gateway.offline.replay import Load, Replay, Run
-from gateway.offline.staging import Stage, stages
+from gateway.offline.replay import Replay, Run
+from gateway.offline.setups import load_setups
 from gateway.offline.terminal import print_advice, table, text
-from gateway.offline.traffic import Traffic, read_traffic
+from gateway.offline.traffic import read_traffic
 
 _CLIENTS_PER_WORKER = 4
 
@@ -25,7 +23,7 @@ def replay(
     file: Annotated[
         Path, Argument(help="JSON Lines of requests or whole conversations, gzipped or not.")
     ],
-    model: Model,
+    model: ModelSource,
     configs: Annotated[
         list[Path] | None,
         Option("--config", metavar="FILE", help="A YAML config file. Repeat to compare."),
@@ -56,10 +54,15 @@ def replay(
     if html and html.resolve() in [path.resolve() for path in (file, *(configs or ()))]:
         raise UsageError(f"{html}: the report would overwrite an input")
     traffic = read_traffic(file)
-    load = Load(workers, cache_tokens, concurrency or _CLIENTS_PER_WORKER * workers)
-    staged = stages(configs or [], model, window)
+    concurrency = concurrency or _CLIENTS_PER_WORKER * workers
+    setups = load_setups(configs or [], model, window)
     try:
-        runs = _play(traffic, staged, load)
+        with _progress() as bars:
+            tasks = [bars.add_task(setup.name, total=traffic.requests) for setup in setups]
+            runs = []
+            for setup, task in zip(setups, tasks, strict=True):
+                advance = partial(bars.advance, task)
+                runs.append(Replay(setup, workers, cache_tokens, concurrency, advance).run(traffic))
     except UsageError as error:
         raise UsageError(printable(f"{file}, {error}")) from None
     caption = printable(
@@ -79,18 +82,11 @@ def replay(
             raise UsageError(f"{html}: {error.strerror}") from None
 
 
-def _play(traffic: Traffic, staged: list[Stage], load: Load) -> list[Run]:
+def _progress() -> Progress:
     name = TextColumn("{task.description}", markup=False)
     columns = (name, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     console = Console(stderr=True)
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bars:
-        tasks = [bars.add_task(stage.name, total=traffic.requests) for stage in staged]
-        return [
-            Replay(stage, load, partial(bars.advance, task)).run(traffic)
-            for stage, task in zip(staged, tasks, strict=True)
-        ]
+    return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
 
 
 def _show(runs: list[Run], caption: str) -> None:

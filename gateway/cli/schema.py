@@ -1,5 +1,3 @@
-"""This module defines `warmgate schema`."""
-
 import json
 
 from pydantic.json_schema import GenerateJsonSchema
@@ -8,10 +6,8 @@ from gateway.config import Config
 
 
 class _Untitled(GenerateJsonSchema):
-    """This generator omits field titles, which would only repeat the keys."""
-
     def field_title_should_be_set(self, schema: object) -> bool:
-        return False
+        return False  # a title would only repeat the key
 
 
 def schema() -> None:

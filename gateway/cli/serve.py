@@ -1,5 +1,3 @@
-"""This module defines `warmgate serve`."""
-
 import uvloop
 
 from gateway.base.errors import UsageError

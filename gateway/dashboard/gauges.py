@@ -1,7 +1,6 @@
 """The gauges of models and workers. They are read at each scrape, so no stale series remains."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -58,14 +57,11 @@ class StateGauges(Collector):
                 if (value := read(model)) is not None:
                     family.add_metric([model.name], value)
             yield family
-        yield from _by_worker(worker_status(self._registry))
-
-
-def _by_worker(workers: list[dict[str, Any]]) -> Iterator[Metric]:
-    for name, text in (WORKER_GAUGES | WORKER_COUNTERS).items():
-        kind = CounterMetricFamily if name in WORKER_COUNTERS else GaugeMetricFamily
-        family = kind(f"warmgate_worker_{name}", text, labels=["model", "worker"])
-        for worker in workers:
-            if worker.get(name) is not None:
-                family.add_metric([worker["model"] or "", worker["url"]], float(worker[name]))
-        yield family
+        workers = worker_status(self._registry)
+        for name, text in (WORKER_GAUGES | WORKER_COUNTERS).items():
+            kind = CounterMetricFamily if name in WORKER_COUNTERS else GaugeMetricFamily
+            series = kind(f"warmgate_worker_{name}", text, labels=["model", "worker"])
+            for worker in workers:
+                if worker.get(name) is not None:
+                    series.add_metric([worker["model"] or "", worker["url"]], float(worker[name]))
+            yield series

@@ -45,11 +45,8 @@ class Dashboard:
         self._recorder = None
 
     def observe(self, record: RequestRecord) -> None:
-        model, prepared, result = (
-            self._registry.models.get(record.model),
-            record.prepared,
-            record.result,
-        )
+        model = self._registry.models.get(record.model)
+        prepared, result = record.prepared, record.result
         if not (model and prepared and prepared.count):
             return
         if self._recorder and prepared.chat:

@@ -1,4 +1,4 @@
-"""This module sums the Prometheus metrics for `/status` and reports, so that they always agree."""
+"""`/status` and reports sum the Prometheus metrics, so that they always agree."""
 
 from collections import defaultdict
 from typing import Any
@@ -10,7 +10,7 @@ from gateway.metrics.series import Metrics
 
 
 class Totals:
-    """This is a snapshot of every metric since the gateway started, indexed by model."""
+    """Totals are a snapshot of every metric since the gateway started, indexed by model."""
 
     def __init__(self, metrics: Metrics) -> None:
         self._samples: dict[tuple[str, str], list[Sample]] = defaultdict(list)
@@ -23,10 +23,10 @@ class Totals:
         samples = self._samples[model, name]
         return sum(s.value for s in samples if labels.items() <= s.labels.items())
 
-    def by(self, model: str, name: str, label: str) -> dict[str, float]:
-        sums: dict[str, float] = defaultdict(float)
+    def by(self, model: str, name: str, label: str) -> dict[str, int]:
+        sums: dict[str, int] = defaultdict(int)
         for sample in self._samples[model, name]:
-            sums[sample.labels[label]] += sample.value
+            sums[sample.labels[label]] += int(sample.value)
         return dict(sums)
 
     def mean(self, model: str, histogram: str, **labels: str) -> float | None:
@@ -36,7 +36,7 @@ class Totals:
     def summary(self, model: str) -> dict[str, Any]:
         saved = self.by(model, "cut_tokens_total", "step")
         return {
-            "requests": _whole(self.by(model, "requests_total", "status")),
+            "requests": self.by(model, "requests_total", "status"),
             "original_tokens": int(self.sum(model, "original_tokens_total")),
             "prompt_tokens": int(self.sum(model, "prompt_tokens_total")),
             "cached_tokens": int(self.sum(model, "cached_tokens_total")),
@@ -51,7 +51,7 @@ class Totals:
                 for pool in self.by(model, "pool_utilization_count", "pool")
             },
             "cuts": {
-                step: {"requests": int(requests), "saved_tokens": int(saved[step])}
+                step: {"requests": requests, "saved_tokens": saved[step]}
                 for step, requests in self.by(model, "cuts_total", "step").items()
             },
             "mean_drift_tokens": self.mean(model, "count_drift_tokens"),
@@ -77,7 +77,3 @@ class Totals:
 
 def ratio(part: float, whole: float) -> float | None:
     return round(part / whole, 4) if whole else None
-
-
-def _whole(sums: dict[str, float]) -> dict[str, int]:
-    return {key: int(value) for key, value in sums.items()}

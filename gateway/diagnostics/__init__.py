@@ -1,1 +1,1 @@
-"""This package explains cache misses, gives advice on settings, and records traffic."""
+"""Diagnostics explain cache misses, give advice on settings, and record traffic."""

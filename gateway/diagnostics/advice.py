@@ -1,4 +1,4 @@
-"""This module turns traffic statistics into advice on which setting to change."""
+"""Advice names a problem in the traffic, and the setting that addresses it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from budget.serving import MANY_TOOLS
 from gateway.config import ModelConfig
 from gateway.diagnostics.causes.diagnosis import Cause
 from gateway.diagnostics.causes.fingerprint import RequestPart
-from gateway.diagnostics.findings import Findings, Total
+from gateway.diagnostics.findings import Findings
 
 _MIN_MISS_SHARE = 0.03  # of the prompt tokens
 _LARGE_TOOL = 0.4  # of the input
@@ -50,8 +50,6 @@ _REPAIRS = {
 
 @dataclass(frozen=True, slots=True)
 class Advice:
-    """This is one problem in plain words, with the setting that addresses it."""
-
     topic: str
     text: str
     setting: str
@@ -65,7 +63,7 @@ def advise(stats: Findings, config: ModelConfig) -> list[Advice]:
 def _client_changes(stats: Findings, _: ModelConfig) -> Iterator[Advice]:
     for part, (remedy, setting) in _REPAIRS.items():
         changes = {c.where: lost for c, lost in stats.changes.most_common() if c.part is part}
-        share = _share(sum(changes.values()), stats.totals[Total.SERVED_TOKENS])
+        share = _share(sum(changes.values()), stats.totals["served_tokens"])
         if share >= _MIN_MISS_SHARE:
             cost = f"which leaves {share:.0%} of prompt tokens uncached"
             text = f"A client keeps changing {next(iter(changes))}, {cost}. {remedy}"
@@ -91,7 +89,7 @@ def _misses(stats: Findings, config: ModelConfig) -> Iterator[Advice]:
             "routing.policy: warm",
         )
     for cause, (text, setting) in remedies.items():
-        share = _share(stats.causes[cause], stats.totals[Total.SERVED_TOKENS])
+        share = _share(stats.causes[cause], stats.totals["served_tokens"])
         if share >= _MIN_MISS_SHARE:
             yield Advice(cause.value, text.format(f"{share:.0%}"), setting)
 
@@ -100,11 +98,11 @@ def _tools(stats: Findings, _: ModelConfig) -> Iterator[Advice]:
     totals = stats.totals
     schemas, results = stats.schema_tokens, stats.result_tokens
     for name, tokens in (schemas + results).most_common(2):
-        if (share := _share(tokens, totals[Total.SAMPLED_TOKENS])) >= _LARGE_TOOL:
+        if (share := _share(tokens, totals["sampled_tokens"])) >= _LARGE_TOOL:
             remedy, setting = _LARGE_SCHEMA if schemas[name] > results[name] else _LARGE_RESULTS
             text = f"The tool “{name}” takes {share:.0%} of the input. {remedy}"
             yield Advice("large_tool", text, setting)
-    if _share(totals[Total.MANY_TOOLS], totals[Total.SAMPLES]) >= _OFTEN:
+    if _share(totals["many_tools"], totals["samples"]) >= _OFTEN:
         text = (
             f"Requests offer up to {stats.most_tools} tools. Past {MANY_TOOLS}, models tend "
             "to choose worse. Group them, so that a conversation gets only those that it needs."
@@ -117,13 +115,13 @@ def _pools(stats: Findings, config: ModelConfig) -> Iterator[Advice]:
     if not config.context_budget.borrow:
         remedy += ", or set `borrow` to let it use what the other pools leave"
     for pool, requests in stats.at_quota.items():
-        if (share := _share(requests, stats.totals[Total.SAMPLES])) > _MOSTLY:
+        if (share := _share(requests, stats.totals["samples"])) > _MOSTLY:
             text = f"The pool {pool} is at its quota in {share:.0%} of requests. {remedy}."
             yield Advice("full_pool", text, f"context_budget.pools.{pool}")
 
 
 def _documents(stats: Findings, _: ModelConfig) -> Iterator[Advice]:
-    if _share(stats.totals[Total.LARGE_DOCUMENTS], stats.totals[Total.SAMPLES]) >= _OFTEN:
+    if _share(stats.totals["large_documents"], stats.totals["samples"]) >= _OFTEN:
         text = (
             f"A document of about {round(stats.largest_document_tokens, -3):,} tokens is "
             "forwarded whole. Mark it as retrieved text, and have the gateway send only the "
@@ -134,7 +132,7 @@ def _documents(stats: Findings, _: ModelConfig) -> Iterator[Advice]:
 
 def _reserve(stats: Findings, _: ModelConfig) -> Iterator[Advice]:
     totals = stats.totals
-    if (share := _share(totals[Total.AT_RESERVE], totals[Total.REPLIES])) >= _RESERVE_REPLIES:
+    if (share := _share(totals["at_reserve"], totals["replies"])) >= _RESERVE_REPLIES:
         text = (
             f"{share:.0%} of replies take the whole output reserve, so after a full prompt they "
             "are cut short. Raise it."

@@ -1,9 +1,8 @@
-"""This module keeps the statistics behind the advice, which are too detailed to be metrics."""
+"""Findings are the statistics behind the advice, which are too detailed to be metrics."""
 
 from collections import Counter
-from enum import IntEnum, auto
 from random import Random
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from budget import Pool, PoolUse
 from budget.serving import (
@@ -26,28 +25,20 @@ _MAX_KEYS = 256
 _READ_FIRST, _READ_SHARE = 32, 1 / 32
 
 
-class Total(IntEnum):
-    """Each member names one running total of requests or tokens."""
-
-    REPLIES = auto()
-    SERVED_TOKENS = auto()
-    AT_RESERVE = auto()
-    SAMPLES = auto()  # this and the totals below count sampled requests only
-    SAMPLED_TOKENS = auto()
-    MANY_TOOLS = auto()
-    LARGE_DOCUMENTS = auto()
+_OfReplies = Literal["replies", "served_tokens", "at_reserve"]
+_OfSamples = Literal["samples", "sampled_tokens", "many_tools", "large_documents"]
 
 
 class Findings:
-    """These are sums over one model's requests. They halve at `memory` replies, so advice fades."""
+    """The sums cover one model's requests, and halve at `memory` replies, so advice fades."""
 
     def __init__(self, memory: int | None = None) -> None:
         self._memory = memory
         self._rng = Random(0)
-        self.totals: Counter[Total] = Counter()
+        self.totals: Counter[_OfReplies | _OfSamples] = Counter()
         self.causes: Counter[Cause] = Counter()
         self.changes: Counter[Change] = Counter()
-        """This counts uncached tokens by change. Each change of a request counts them all."""
+        """Uncached tokens are counted by change. Each change of a request counts them all."""
         self.at_quota: Counter[Pool] = Counter()
         self.schema_tokens: Counter[str] = Counter()
         self.result_tokens: Counter[str] = Counter()
@@ -55,31 +46,30 @@ class Findings:
 
     def add_reply(self, tokens: int, diagnosis: Diagnosis, *, at_reserve: bool) -> None:
         totals = self.totals
-        totals[Total.REPLIES] += 1
-        totals[Total.SERVED_TOKENS] += tokens
-        totals[Total.AT_RESERVE] += at_reserve
-        for cause, lost in diagnosis.causes.items():
-            self.causes[cause] += lost
+        totals["replies"] += 1
+        totals["served_tokens"] += tokens
+        totals["at_reserve"] += at_reserve
+        self.causes.update(diagnosis.causes)
         for change in diagnosis.changes:
             _add(self.changes, change, diagnosis.causes[Cause.CLIENT_CHANGE])
-        if totals[Total.REPLIES] == self._memory:
+        if totals["replies"] == self._memory:
             by_tool = (self.schema_tokens, self.result_tokens)
             for sums in (totals, self.causes, self.changes, self.at_quota, *by_tool):
                 _halve(sums)
 
     def wants_prompt(self) -> bool:
-        return self.totals[Total.SAMPLES] < _READ_FIRST or self._rng.random() < _READ_SHARE
+        return self.totals["samples"] < _READ_FIRST or self._rng.random() < _READ_SHARE
 
     def add_prompt(self, forwarded: ChatRequest, pools: dict[Pool, PoolUse]) -> None:
-        """Adds a sampled prompt. Its parts' tokens are estimated from their lengths."""
+        """Add a sampled prompt. Its parts' tokens are estimated from their lengths."""
         totals, tools = self.totals, forwarded.get("tools") or []
-        totals[Total.SAMPLES] += 1
-        totals[Total.SAMPLED_TOKENS] += sum(use.tokens for use in pools.values())
+        totals["samples"] += 1
+        totals["sampled_tokens"] += sum(use.tokens for use in pools.values())
         for pool, use in pools.items():
             if use.quota and use.tokens >= _NEAR_QUOTA * use.quota:
                 self.at_quota[pool] += 1
         if len(tools) > MANY_TOOLS:
-            totals[Total.MANY_TOOLS] += 1
+            totals["many_tools"] += 1
             self.most_tools = max(self.most_tools, len(tools))
         messages = forwarded["messages"]
         start = system_message_count(messages)
@@ -97,13 +87,13 @@ class Findings:
             self._add_conversation(rest, forwarded, rest_tokens),
         )
         if largest > ALWAYS_SEARCHED_TOKENS:
-            totals[Total.LARGE_DOCUMENTS] += 1
+            totals["large_documents"] += 1
             self.largest_document_tokens = max(self.largest_document_tokens, largest)
 
     def _add_conversation(
         self, messages: list[ChatRequest], forwarded: ChatRequest, tokens: int
     ) -> int:
-        """Adds each tool's result tokens, and returns the tokens of the largest document."""
+        """Add each tool's result tokens, and return the tokens of the largest document."""
         sizes = [len(all_text(message)) for message in messages]
         documents = list(map(len, encoded(forwarded.get("documents") or [])))
         chars = sum(sizes) + sum(documents) or 1
@@ -114,7 +104,7 @@ class Findings:
 
 
 def _add(sums: "Counter[K]", key: K, tokens: int) -> None:
-    """Adds to a sum. Clients choose the keys, so the smaller half goes when there are too many."""
+    """Add to a sum. Clients choose the keys, so the smaller half goes when there are too many."""
     sums[key] += tokens
     if len(sums) > _MAX_KEYS:
         for small, _ in sums.most_common()[_MAX_KEYS // 2 :]:

@@ -1,4 +1,4 @@
-"""This module reads tool names and text from chat messages, for reports."""
+"""Reports read tool names and text from chat messages."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,7 +9,7 @@ MAX_NAME_CHARS = 64
 
 
 def result_tools(messages: Sequence[Mapping[str, Any]]) -> dict[int, str]:
-    """Returns the name of the tool behind each result, by message index."""
+    """Return the name of the tool behind each result, by message index."""
     tools = {}
     calls = PendingCalls()
     for index, message in enumerate(messages):
@@ -21,7 +21,7 @@ def result_tools(messages: Sequence[Mapping[str, Any]]) -> dict[int, str]:
 
 
 def all_text(message: Mapping[str, Any]) -> str:
-    """Returns a message's content and the arguments of its tool calls."""
+    """Return a message's content and the arguments of its tool calls."""
     if not isinstance(calls := message.get("tool_calls"), list):
         return text_of(message)
     arguments = (function_of(call).get("arguments") or "" for call in calls)

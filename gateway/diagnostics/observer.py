@@ -10,7 +10,7 @@ import prometheus_client
 from budget import Pool
 from gateway.config import ModelConfig
 from gateway.diagnostics.advice import advise
-from gateway.diagnostics.causes.diagnosis import Diagnoser, Sent
+from gateway.diagnostics.causes.diagnosis import Diagnoser, ServedPrompt
 from gateway.diagnostics.findings import Findings
 from gateway.diagnostics.timeline import HIT_RATE, WORKERS_BUSIEST, WORKERS_MEAN, Timeline
 from gateway.metrics.series import Metrics
@@ -41,7 +41,7 @@ class Observer:
         predicted, best = result.predicted_cached_tokens, result.best_cached_tokens
         cached = predicted if not usage or usage.cached_tokens is None else usage.cached_tokens
         cached = max(0, min(cached, count.prompt_tokens))
-        sent = Sent(
+        sent = ServedPrompt(
             request=chat.repaired.request if chat else None,
             has_moved_lines=bool(chat and chat.repaired.moved_lines),
             prefix=record.prepared.prefix,
@@ -59,20 +59,18 @@ class Observer:
         at_reserve = bool(chat and usage and usage.output_tokens >= count.reserve_tokens)
         self._findings.add_reply(count.prompt_tokens, diagnosis, at_reserve=at_reserve)
         ratios = [(pool, u.tokens, u.quota or count.budget_tokens) for pool, u in pools.items()]
-        hits = HIT_RATE, cached, count.prompt_tokens
-        self.timeline.add(now, [hits, *ratios])
+        self.timeline.add(now, [(HIT_RATE, cached, count.prompt_tokens), *ratios])
         if chat and self._findings.wants_prompt():
             self._findings.add_prompt(chat.fitted.request, pools)
 
     def observe_workers(self, now: float, kv_usages: Sequence[float]) -> None:
         mean = WORKERS_MEAN, sum(kv_usages), len(kv_usages)
-        self.timeline.add(
-            now, [mean, (WORKERS_BUSIEST, max(kv_usages, default=0), bool(kv_usages))]
-        )
+        busiest = WORKERS_BUSIEST, max(kv_usages, default=0), bool(kv_usages)
+        self.timeline.add(now, [mean, busiest])
 
     def summary(self, config: ModelConfig) -> dict[str, Any]:
         changes = self._findings.changes.most_common(_SHOWN_CHANGES)
         return {
             "prefix_changes": [{**asdict(change), "tokens": tokens} for change, tokens in changes],
-            "advice": [asdict(advice) for advice in advise(self._findings, config)],
+            "advice": list(map(asdict, advise(self._findings, config))),
         }

@@ -1,4 +1,4 @@
-"""This module records a sample of chat requests for `warmgate replay`."""
+"""A recording is a sample of chat requests for `warmgate replay`."""
 
 import os
 import time
@@ -20,12 +20,10 @@ _TASK_CHARS = 65_536
 
 
 class Record(msgspec.Struct, omit_defaults=True):
-    """This is one line of a recording."""
-
     version: int
     request: dict[str, Any]
     time: float | None = None
-    """This is the arrival time, in seconds since the epoch."""
+    """The request arrived this many seconds after the epoch."""
     scope: str = ""
     """Requests can share a cache only where this is equal."""
     output_tokens: int | None = None
@@ -47,12 +45,10 @@ class Recorder:
     def record(
         self, request: ChatRequest, scope: int, age_seconds: float, output: int | None
     ) -> None:
-        """Queues a request for writing. If the disk cannot keep up, the record is dropped."""
-        if (
-            self._stopped
-            or not self._is_sampled(request)
-            or not self._slots.acquire(blocking=False)
-        ):
+        """Queue a request for writing. If the disk cannot keep up, the record is dropped."""
+        if self._stopped or not self._is_sampled(request):
+            return
+        if not self._slots.acquire(blocking=False):
             return
         fields = {key: value for key, value in request.items() if key != "cache_salt"}
         arrived = round(time.time() - age_seconds, 3)
@@ -63,7 +59,7 @@ class Recorder:
         self._thread.shutdown(wait=False)
 
     def _is_sampled(self, request: ChatRequest) -> bool:
-        """Samples by the first user message, so every turn and every replica decides alike."""
+        """Sample by the first user message, so every turn and every replica decides alike."""
         task = next((text_of(m) for m in request["messages"] if m["role"] == "user"), "")
         digest = xxh3_64_intdigest(task[:_TASK_CHARS].encode(errors="replace"))
         return digest < self.config.sample * 2**64

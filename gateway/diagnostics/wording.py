@@ -1,4 +1,4 @@
-"""This module formats figures and miss causes for the terminal and the pages."""
+"""The terminal and the pages write figures and miss causes alike."""
 
 from gateway.diagnostics.causes.diagnosis import Cause
 

@@ -6,11 +6,10 @@ from dataclasses import replace
 
 import aiohttp
 
-from gateway.config.live import LiveConfig
 from gateway.models.registry import Registry
 from gateway.workers.card import parse_card
 from gateway.workers.connections import Connections, describe_failure
-from gateway.workers.scrape import Scrape, parse_scrape
+from gateway.workers.scrape import fetch_scrape
 from gateway.workers.worker import Worker
 
 CHECKS_PER_LISTING = 5
@@ -18,14 +17,14 @@ CHECKS_PER_LISTING = 5
 TIMEOUTS_UNTIL_DOWN = 2
 
 
-async def check_health(
-    worker: Worker, registry: Registry, connections: Connections, config: LiveConfig
-) -> None:
+async def check_health(worker: Worker, registry: Registry, connections: Connections) -> None:
     timeouts = 0
     for check in itertools.count():
         try:
             await connections.probe(f"{worker.url}/health")
-            scrape = await _scrape(worker, connections)
+            # A worker without metrics still serves: its load is then what the gateway has sent.
+            scrape = await fetch_scrape(connections, worker.url)
+            scrape = scrape or replace(worker.scrape, load=None)
             card = worker.card
             restarted = scrape.started_at != worker.scrape.started_at
             if not card or worker.fault or restarted or check % CHECKS_PER_LISTING == 0:
@@ -39,12 +38,4 @@ async def check_health(
         else:
             timeouts = 0
             registry.mark_up(worker, card, scrape)
-        await asyncio.sleep(config.current.health_check_seconds)
-
-
-async def _scrape(worker: Worker, connections: Connections) -> Scrape:
-    """A worker without metrics still serves: its load is then what the gateway itself has sent."""
-    try:
-        return parse_scrape((await connections.probe(f"{worker.url}/metrics")).decode())
-    except (aiohttp.ClientError, TimeoutError, ValueError):
-        return replace(worker.scrape, load=None)
+        await asyncio.sleep(registry.config.current.health_check_seconds)

@@ -7,7 +7,6 @@ import aiohttp
 
 from gateway.base.log import log
 from gateway.base.tasks import Tasks
-from gateway.config.live import LiveConfig
 from gateway.models.registry import Registry
 from gateway.workers.connections import Connections
 from gateway.workers.kv_events.sources import find_sources
@@ -18,14 +17,12 @@ from router import kv_events
 _POLL_SECONDS = 0.25
 
 
-async def follow_events(
-    worker: Worker, registry: Registry, connections: Connections, config: LiveConfig
-) -> None:
+async def follow_events(worker: Worker, registry: Registry, connections: Connections) -> None:
     """Subscribe afresh when the worker restarts, since the router then has new handlers for it."""
     subscribers, followed = Tasks(), None
     try:
         while registry.workers.get(worker.url) is worker:
-            handlers, settings = _handlers(worker, registry), config.current.kv_events
+            handlers, settings = _handlers(worker, registry), registry.config.current.kv_events
             if handlers and not worker.fault and (handlers, settings) != followed:
                 await subscribers.close()
                 with suppress(aiohttp.ClientError, TimeoutError):
@@ -35,7 +32,7 @@ async def follow_events(
                         if source:
                             log("kv_events_followed", worker=worker.url, endpoint=source.endpoint)
                             subscribers.start(Subscriber(source, handle).run())
-            await asyncio.sleep(min(_POLL_SECONDS, config.current.health_check_seconds))
+            await asyncio.sleep(min(_POLL_SECONDS, registry.config.current.health_check_seconds))
     finally:
         await subscribers.close()
 

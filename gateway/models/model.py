@@ -1,29 +1,19 @@
 """One served model: its pool of workers and its prompt processor."""
 
-from gateway.base.tasks import Tasks
 from gateway.config import Config
 from gateway.models.pool import WorkerPool
 from gateway.models.prompts import PromptProcessor
-from gateway.models.tokenizers import Tokenizers
-from gateway.workers.card import Card
-from gateway.workers.connections import Connections
+from gateway.models.resources import Resources
+from gateway.workers.card import ModelCard
 from gateway.workers.worker import Worker
 
 
 class Model:
-    def __init__(
-        self,
-        card: Card,
-        config: Config,
-        tokenizers: Tokenizers,
-        connections: Connections,
-        tasks: Tasks,
-    ) -> None:
+    def __init__(self, card: ModelCard, config: Config, resources: Resources) -> None:
         self.name = card.name
         self.config = config.for_model(self.name)
         self.pool = WorkerPool(config, self.config.routing)
-        workers = self.pool.workers
-        self.prompts = PromptProcessor(card, config, workers, tokenizers, connections, tasks)
+        self.prompts = PromptProcessor(card, config, self.pool.workers, resources)
 
     @property
     def ready(self) -> bool:

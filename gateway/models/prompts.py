@@ -5,12 +5,10 @@ from collections.abc import Mapping
 from budget.serving import Fitter
 from gateway.base.errors import UsageError, unavailable
 from gateway.base.log import log
-from gateway.base.tasks import Tasks
 from gateway.config import Config
 from gateway.models.counting import AnyCounter, Counting
-from gateway.models.tokenizers import Tokenizers
-from gateway.workers.card import Card
-from gateway.workers.connections import Connections
+from gateway.models.resources import Resources
+from gateway.workers.card import ModelCard
 from gateway.workers.worker import Worker
 
 
@@ -18,13 +16,7 @@ class PromptProcessor:
     """`workers` is the pool's own table, by URL, and is read afresh each time."""
 
     def __init__(
-        self,
-        card: Card,
-        config: Config,
-        workers: Mapping[str, Worker],
-        tokenizers: Tokenizers,
-        connections: Connections,
-        tasks: Tasks,
+        self, card: ModelCard, config: Config, workers: Mapping[str, Worker], resources: Resources
     ) -> None:
         self._name = card.name
         self.root = card.root
@@ -33,12 +25,10 @@ class PromptProcessor:
         self._workers = workers
         self._fitters: dict[str, Fitter] = {}
         self._window: int | None = None
-        self._tokenizers = tokenizers
-        self._connections = connections
-        self._tasks = tasks
+        self._resources = resources
         self.counting = self._start_counting()
         self.problem = self.counting.problem
-        """This says why no prompt can be prepared, if none can."""
+        """While there is a problem, no prompt can be prepared."""
 
     @property
     def fitter(self) -> Fitter | None:
@@ -53,8 +43,8 @@ class PromptProcessor:
     async def check(self, config: Config) -> None:
         """Raise UsageError or TokenizerError for an edit that would break what works."""
         own = config.for_model(self._name)
-        if self.counting.has_tokenizer and not self._next_counting.follows(self.root, own):
-            await self._tokenizers.load(own.tokenizer or self.root, own)
+        if self.counting.tokenizer and not self._next_counting.follows(self.root, own):
+            await self._resources.tokenizers.load(own.tokenizer or self.root, own)
         try:
             for budget in config.budgets(self._name).values():
                 if self._window and not self.problem:
@@ -86,11 +76,10 @@ class PromptProcessor:
             self._start_counting()
 
     def _start_counting(self) -> Counting:
-        self._next_counting = Counting(
-            self._name, self.root, self._config, self._workers, self._tokenizers, self._connections
-        )
-        self._checking = self._tasks.start(self._next_counting.run(self._use))
-        return self._next_counting
+        counting = Counting(self._name, self.root, self._config, self._workers, self._resources)
+        self._next_counting = counting
+        self._checking = self._resources.tasks.start(counting.run(self._use))
+        return counting
 
     def _use(self, counting: Counting) -> None:
         """After a reload, the former settings serve until the new ones can."""
@@ -105,7 +94,8 @@ class PromptProcessor:
             return
         # Workers that are down count too: a window that followed their health would move the cuts.
         windows = [w.card.window for w in self._workers.values() if w.card and w.card.window]
-        fallback = self._window or self._budgets[""].window or self.counting.window
+        stated = self.counting.tokenizer.window if self.counting.tokenizer else None
+        fallback = self._window or self._budgets[""].window or stated
         window = min(windows, default=fallback)
         if window is None:
             self._fail("its workers report no max_model_len; set context_budget.window")

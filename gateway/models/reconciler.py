@@ -44,7 +44,7 @@ class Reconciler:
             self._registry.remove(url)
         for url in wanted:
             if url not in self._health_checks:
-                parts = (self._registry.add(url), self._registry, self._connections, self._config)
+                parts = self._registry.add(url), self._registry, self._connections
                 self._health_checks[url] = self._tasks.start(check_health(*parts))
                 self._tasks.start(detect_stalls(*parts))
                 self._tasks.start(follow_events(*parts))

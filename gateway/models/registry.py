@@ -9,9 +9,10 @@ from gateway.base.tasks import Tasks
 from gateway.config import Config
 from gateway.config.live import LiveConfig
 from gateway.models.model import Model
+from gateway.models.resources import Resources
 from gateway.models.tokenizers import Tokenizers
 from gateway.request.record import Failure, RequestRecord
-from gateway.workers.card import Card
+from gateway.workers.card import ModelCard
 from gateway.workers.connections import Connections
 from gateway.workers.scrape import Scrape
 from gateway.workers.worker import BUSY_STATUSES, Worker
@@ -24,16 +25,14 @@ class Registry:
     def __init__(
         self, config: LiveConfig, tasks: Tasks, tokenizers: Tokenizers, connections: Connections
     ) -> None:
-        self._config = config
+        self.config = config
         self.workers: dict[str, Worker] = {}
         self.models: dict[str, Model] = {}
         """A model outlasts its workers for a while, so that its clients get a 503 and not a 404."""
         self.names: dict[str, Model] = {}
-        """This has every name that a client may ask for, LoRA adapters included."""
+        """A client may ask for any of these names, LoRA adapters included."""
         self._removed_while_cordoned: deque[str] = deque(maxlen=_KEPT_CORDONS)
-        self._tasks = tasks
-        self._tokenizers = tokenizers
-        self._connections = connections
+        self._resources = Resources(tokenizers, connections, tasks)
 
     @property
     def ready(self) -> bool:
@@ -41,7 +40,7 @@ class Registry:
 
     async def check(self, config: Config) -> None:
         """Raise UsageError or TokenizerError, so that a mistake shows before it is in force."""
-        await self._tokenizers.load_named(config)
+        await self._resources.tokenizers.load_named(config)
         for model in [model for model in self.models.values() if model.pool.workers]:
             await model.prompts.check(config)
 
@@ -51,7 +50,7 @@ class Registry:
 
     def resolve(self, name: str | None) -> tuple[str, Model]:
         """Return the workers' name for a model or a LoRA adapter, and its model."""
-        name = self._config.current.aliases.get(name or "", name)
+        name = self.config.current.aliases.get(name or "", name)
         if name in self.names:
             return name, self.names[name]
         if not self.models or self._is_configured(name):
@@ -67,10 +66,9 @@ class Registry:
         return model.name, model
 
     def add(self, url: str) -> Worker:
-        self.workers[url] = Worker(url, cordoned=url in self._removed_while_cordoned)
-        self._removed_while_cordoned = deque(
-            (u for u in self._removed_while_cordoned if u != url), _KEPT_CORDONS
-        )
+        if cordoned := url in self._removed_while_cordoned:
+            self._removed_while_cordoned.remove(url)
+        self.workers[url] = Worker(url, cordoned=cordoned)
         return self.workers[url]
 
     def remove(self, url: str) -> None:
@@ -84,14 +82,16 @@ class Registry:
         self._index_names()
         log("worker_removed", worker=url)
 
-    def mark_up(self, worker: Worker, card: Card, scrape: Scrape) -> None:
+    def mark_up(self, worker: Worker, card: ModelCard, scrape: Scrape) -> None:
         before = self._model_of(worker)
         restarted = _restarted(worker, scrape)
         changed = worker.fault or card != worker.card or scrape.capacity != worker.scrape.capacity
         if worker.fault:
             log("worker_up", worker=worker.url, model=card.name)
         worker.fault, worker.card, worker.scrape = None, card, scrape
-        model = self.models.get(card.name) or self._add_model(card)
+        if card.name not in self.models:
+            self.models[card.name] = Model(card, self.config.current, self._resources)
+        model = self.models[card.name]
         if before and before is not model:
             before.remove(worker)
         if changed:
@@ -144,22 +144,14 @@ class Registry:
         return self.models.get(worker.card.name) if worker.card and listed else None
 
     def _is_configured(self, name: str | None) -> bool:
-        config = self._config.current
+        config = self.config.current
         return name in (*config.models, *config.aliases.values())
-
-    def _add_model(self, card: Card) -> Model:
-        model = Model(card, self._config.current, self._tokenizers, self._connections, self._tasks)
-        self.models[card.name] = model
-        return model
 
     def _retire_models(self) -> None:
         """Forget the models whose workers are long gone, unless the config still expects them."""
         for name, model in list(self.models.items()):
-            gone = (
-                not model.pool.workers
-                and time.monotonic() - model.pool.last_removal_at > RETIRE_SECONDS
-            )
-            if gone and not self._is_configured(name):
+            expired = time.monotonic() - model.pool.last_removal_at > RETIRE_SECONDS
+            if expired and not model.pool.workers and not self._is_configured(name):
                 self.models.pop(name).prompts.close()
                 self._index_names()
                 log("model_retired", model=name)

@@ -7,7 +7,6 @@ import aiohttp
 import msgspec
 
 from gateway.base.tasks import expire
-from gateway.config.live import LiveConfig
 from gateway.models.registry import Registry
 from gateway.workers.connections import Connections
 from gateway.workers.worker import BUSY_STATUSES, Worker
@@ -15,16 +14,14 @@ from gateway.workers.worker import BUSY_STATUSES, Worker
 CHECKS_PER_STALL = 8
 
 
-async def detect_stalls(
-    worker: Worker, registry: Registry, connections: Connections, config: LiveConfig
-) -> None:
+async def detect_stalls(worker: Worker, registry: Registry, connections: Connections) -> None:
     """Silence alone may be one slow request, so after half the time the worker gets a probe.
 
     This goes on after the worker's removal, until its last request has ended.
     """
     seen, silent_checks = worker.progress(), 0
     while registry.workers.get(worker.url) is worker or worker.attempts:
-        seconds = config.current.timeouts.stall_seconds
+        seconds = registry.config.current.timeouts.stall_seconds
         await asyncio.sleep(seconds / CHECKS_PER_STALL)
         before, seen = seen, worker.progress()
         worker.failing &= seen == before

@@ -1,4 +1,4 @@
-"""This module loads each tokenizer once, off the event loop."""
+"""Each tokenizer is loaded once, off the event loop."""
 
 import asyncio
 import gc
@@ -13,7 +13,7 @@ KEPT_UNUSED = 4
 
 
 def tokenizer_key(source: str, config: ModelConfig) -> str:
-    """Returns a key that is equal for settings that count alike. It holds the template's text."""
+    """Return a key that is equal for settings that count alike. It holds the template's text."""
     try:
         template = _template(config)
     except TokenizerError as error:
@@ -43,7 +43,7 @@ def load_tokenizer(source: str, config: ModelConfig) -> ChatTokenizer:
 
 
 class Tokenizers:
-    """This cache keeps the tokenizers in use and the latest few, so reloads do not pile them up."""
+    """The cache keeps the tokenizers in use and the latest few, so reloads do not pile them up."""
 
     def __init__(self) -> None:
         self._loaded: WeakValueDictionary[str, ChatTokenizer] = WeakValueDictionary()
@@ -60,7 +60,7 @@ class Tokenizers:
         return tokenizer
 
     async def load_named(self, config: Config) -> None:
-        """Loads the tokenizers that the config names, so that a wrong name fails at once."""
+        """Load the tokenizers that the config names, so that a wrong name fails at once."""
         for own in (config, *map(config.for_model, config.models)):
             if own.tokenizer:
                 await self.load(own.tokenizer, own)

@@ -1,1 +1,1 @@
-"""This package implements check, explain and replay, which need no running gateway."""
+"""Check, explain and replay need no running gateway."""

@@ -1,10 +1,9 @@
-"""This module sets the runs of a replay side by side, for the terminal and the HTML report."""
+"""The runs of a replay stand side by side, in the terminal and in the HTML report."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gateway.dashboard.pages.charts import lines
-from gateway.dashboard.pages.render import charts, render
+from gateway.dashboard.pages.render import charts, lines, render
 from gateway.dashboard.totals import ratio
 from gateway.diagnostics.timeline import HIT_RATE
 from gateway.diagnostics.wording import CAUSE_NAMES, NOTHING, duration, number, percent

@@ -1,4 +1,4 @@
-"""Shows one request: its pools, its largest parts, its cuts and its steps."""
+"""An explanation shows one request's pools, largest parts, cuts and steps."""
 
 import json
 from collections import Counter
@@ -14,7 +14,7 @@ from gateway.diagnostics.advice import advise
 from gateway.diagnostics.findings import Findings
 from gateway.diagnostics.messages import MAX_NAME_CHARS, result_tools
 from gateway.diagnostics.wording import number
-from gateway.offline.staging import Stage
+from gateway.offline.setups import Setup
 from gateway.offline.terminal import print_advice, table, text
 from gateway.protocols.chat import CHAT
 from gateway.request.body import Body
@@ -24,20 +24,20 @@ _BAR_CHARS = 24
 _LARGEST = 5
 
 
-def show(body: Body, stage: Stage, console: Console) -> None:
-    """Raises `ContextOverflowError` for a request that would be refused, after showing why."""
-    context = stage.context
+def show(body: Body, setup: Setup, console: Console) -> None:
+    """Raise `ContextOverflowError` for a request that would be refused, after showing why."""
+    context = setup.context
     try:
         fitted = CHAT.fit(body, context).fitted
     except ContextOverflowError as error:
-        _show(body, CHAT.fit(body, replace(context, mode=Mode.OFF)).fitted, stage, console)
+        _show(body, CHAT.fit(body, replace(context, mode=Mode.OFF)).fitted, setup, console)
         console.print("", text(f"Refused: {error}", "bold red"), sep="\n")
         raise
-    _show(body, fitted, stage, console)
+    _show(body, fitted, setup, console)
 
 
-def _show(body: Body, fitted: Fitted, stage: Stage, console: Console) -> None:
-    fitter = stage.context.fitter
+def _show(body: Body, fitted: Fitted, setup: Setup, console: Console) -> None:
+    fitter = setup.context.fitter
     kept = "none cut"
     if fitted.prompt.tokens != fitted.original_tokens:
         kept = f"{fitted.prompt.tokens:,} forwarded"
@@ -46,7 +46,7 @@ def _show(body: Body, fitted: Fitted, stage: Stage, console: Console) -> None:
         f"The budget is {fitter.budget:,} of a window of {fitter.window:,}."
     )
     console.print(text(headline, "bold"))
-    tables = (_pools(fitted, fitter.budget), *_largest(body, fitted, stage.context), _cuts(fitted))
+    tables = (_pools(fitted, fitter.budget), *_largest(body, fitted, setup.context), _cuts(fitted))
     for figures in tables:
         if figures.row_count:
             console.print("", figures, sep="\n")
@@ -55,7 +55,7 @@ def _show(body: Body, fitted: Fitted, stage: Stage, console: Console) -> None:
         console.print("", text(f"Steps fall at these turns: {turns}."), sep="\n")
     findings = Findings()
     findings.add_prompt(fitted.request, fitted.pools())
-    print_advice(console, "Advice", map(asdict, advise(findings, stage.config)))
+    print_advice(console, "Advice", list(map(asdict, advise(findings, setup.config))))
 
 
 def _pools(fitted: Fitted, budget: int) -> Table:

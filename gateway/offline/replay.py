@@ -1,4 +1,4 @@
-"""Plays traffic through the gateway's own fit, router and reporting, in simulated time."""
+"""A replay runs traffic through the real fitter, router and metrics, in simulated time."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -8,7 +8,7 @@ from random import Random
 from typing import Any
 
 from budget import ContextOverflowError, InvalidRequestError
-from budget.serving import TemplateError
+from budget.serving import ChatRequest, Message, TemplateError, identifiers
 from gateway import simulator
 from gateway.base.errors import ApiError, UsageError
 from gateway.dashboard.totals import Totals, ratio
@@ -17,9 +17,8 @@ from gateway.diagnostics.messages import all_text
 from gateway.diagnostics.observer import Observer, uncached_counter
 from gateway.diagnostics.timeline import Plot, Timeline
 from gateway.metrics.series import Metrics
-from gateway.offline.facts import facts_kept
-from gateway.offline.staging import Stage, body_of
-from gateway.offline.traffic import Traffic, Turn
+from gateway.offline.setups import Setup, body_of
+from gateway.offline.traffic import Traffic, TrafficRequest
 from gateway.protocols.chat import CHAT
 from gateway.request.prepared import PreparedRequest
 from gateway.request.record import RelayResult, RequestRecord
@@ -28,16 +27,8 @@ from router import Usage
 _PAUSE_SECONDS = 1.0
 _UNKNOWN_REPLY_TOKENS = 128
 _BUCKET_SECONDS, _POINTS = 1, 60
+_MAX_NAMES = 256
 _MODEL = "replay"
-
-
-@dataclass(frozen=True, slots=True)
-class Load:
-    """The simulated workers, and how hard they are driven."""
-
-    workers: int
-    cache_tokens: int
-    concurrency: int
 
 
 @dataclass(frozen=True)
@@ -54,11 +45,18 @@ class _Sent:
 
 
 class Replay:
-    def __init__(self, stage: Stage, load: Load, advance: Callable[[], None]) -> None:
-        self._stage, self._load, self._advance = stage, load, advance
-        self._window = window = stage.context.fitter.window
-        spec = simulator.EngineSpec(window=window, cache_tokens=load.cache_tokens)
-        self._engines = [simulator.Engine(spec) for _ in range(load.workers)]
+    def __init__(
+        self,
+        setup: Setup,
+        workers: int,
+        cache_tokens: int,
+        concurrency: int,
+        advance: Callable[[], None],
+    ) -> None:
+        self._setup, self._concurrency, self._advance = setup, concurrency, advance
+        self._window = window = setup.context.fitter.window
+        spec = simulator.EngineSpec(window=window, cache_tokens=cache_tokens)
+        self._engines = [simulator.SimulatedEngine(spec) for _ in range(workers)]
         self._block_tokens = spec.block_tokens
         self._metrics = Metrics()
         timeline = Timeline(_BUCKET_SECONDS)
@@ -67,22 +65,24 @@ class Replay:
         self._refusals: Counter[str] = Counter()
 
     def run(self, traffic: Traffic) -> Run:
-        routing = self._stage.config.routing
+        routing = self._setup.config.routing
         for served in simulator.play(self._clients(traffic), self._engines, routing):
             self._account(served)
-        return Run(self._stage.name, self._summary(), self._observer.timeline.plot(_POINTS))
+        return Run(self._setup.name, self._summary(), self._observer.timeline.plot(_POINTS))
 
     def _clients(self, traffic: Traffic) -> Iterator[simulator.Client]:
         """Recorded conversations keep their times. The others are shared among a few clients."""
         untimed = iter([turns for turns in traffic.conversations if turns[0].time is None])
-        for _ in range(self._load.concurrency):
+        for _ in range(self._concurrency):
             yield simulator.Client(chain.from_iterable(map(self._turns, untimed)))
         timed = [(t[0].time, t) for t in traffic.conversations if t[0].time is not None]
         timed.sort(key=lambda pair: pair[0])
         for time, turns in timed:
             yield simulator.Client(self._turns(turns, timed[0][0]), start_at=time - timed[0][0])
 
-    def _turns(self, turns: list[Turn], origin: float | None = None) -> Iterator[simulator.Turn]:
+    def _turns(
+        self, turns: list[TrafficRequest], origin: float | None = None
+    ) -> Iterator[simulator.Turn]:
         """A recorded request goes at its time since `origin`, but never before the last reply."""
         free_at = (turns[0].time or 0) - (origin or 0)
         for turn in turns:
@@ -101,10 +101,10 @@ class Replay:
             )
             free_at = sent.done_at
 
-    def _prepare(self, turn: Turn) -> PreparedRequest | None:
-        request = turn.request
+    def _prepare(self, turn: TrafficRequest) -> PreparedRequest | None:
+        context = replace(self._setup.context, salt=turn.salt)
         try:
-            prepared = CHAT.prepare(body_of(request), replace(self._stage.context, salt=turn.salt))
+            prepared = CHAT.prepare(body_of(turn.request), context)
         except ContextOverflowError:
             self._refusals["over_budget"] += 1
             return None
@@ -120,19 +120,18 @@ class Replay:
             self._counts["cut"] += 1
         return prepared
 
-    def _count_facts(self, turn: Turn, prepared: PreparedRequest | None) -> None:
+    def _count_facts(self, turn: TrafficRequest, prepared: PreparedRequest | None) -> None:
         """Of every request, so that all configs answer for the same names. A refusal keeps none."""
         if turn.reply:
-            forwarded = (
-                prepared.chat.fitted.request if prepared and prepared.chat else {"messages": []}
-            )
-            kept, used = facts_kept(turn.request, forwarded, turn.reply)
+            chat = prepared.chat if prepared else None
+            forwarded = chat.fitted.request if chat else {"messages": []}
+            kept, used = _facts_kept(turn.request, forwarded, turn.reply)
             self._counts.update(kept=kept, used=used)
 
-    def _reply_tokens(self, turn: Turn, prepared: PreparedRequest) -> int:
+    def _reply_tokens(self, turn: TrafficRequest, prepared: PreparedRequest) -> int:
         tokens = turn.output_tokens or _UNKNOWN_REPLY_TOKENS
         if turn.reply and not turn.output_tokens:
-            tokens = self._stage.context.counter.count(all_text(turn.reply))
+            tokens = self._setup.context.counter.count(all_text(turn.reply))
         return max(1, min(tokens, self._window - prepared.prefix.tokens))
 
     def _account(self, served: simulator.Served) -> None:
@@ -159,7 +158,7 @@ class Replay:
         self._observer.observe_workers(served.sent_at, usages)
 
     def _summary(self) -> dict[str, Any]:
-        fitter, counts = self._stage.context.fitter, self._counts
+        fitter, counts = self._setup.context.fitter, self._counts
         totals = Totals(self._metrics).summary(_MODEL)
         served, refused = sum(totals["requests"].values()), self._refusals.total()
         shared = ("original_tokens", "prompt_tokens", "cached_tokens", "miss_causes", "cuts")
@@ -167,7 +166,7 @@ class Replay:
         return {
             "window": fitter.window,
             "budget": fitter.budget,
-            "policy": self._stage.config.routing.policy,
+            "policy": self._setup.config.routing.policy,
             "requests": served + refused,
             "cut_requests": counts["cut"],
             "refusals": dict(self._refusals),
@@ -175,5 +174,21 @@ class Replay:
             "mean_prefill_tokens": ratio(totals["prompt_tokens"] - totals["cached_tokens"], served),
             **{key: totals[key] for key in (*shared, *means)},
             "facts": {"used": counts["used"], "kept": counts["kept"]},
-            **self._observer.summary(self._stage.config),
+            **self._observer.summary(self._setup.config),
         }
+
+
+def _facts_kept(original: ChatRequest, forwarded: ChatRequest, reply: Message) -> tuple[int, int]:
+    """Return (kept, needed) for the identifiers that the reply uses and only the history has.
+
+    The ratio estimates answer quality. The history lies between the first reply and the newest.
+    """
+    texts = list(map(all_text, original["messages"]))
+    replies = [i for i, m in enumerate(original["messages"]) if m["role"] == "assistant"] or [0]
+    history = "\n".join(texts[replies[0] : replies[-1]])
+    rest = "\n".join(texts[: replies[0]] + texts[replies[-1] :])
+    # Identifiers of lower weight are plain words and small numbers, which any text may hold.
+    names = [name for name, weight in identifiers(all_text(reply)).items() if weight >= 1]
+    needed = [name for name in names[:_MAX_NAMES] if name not in rest and name in history]
+    left = "\n".join(map(all_text, forwarded["messages"])) if needed else ""
+    return sum(name in left for name in needed), len(needed)

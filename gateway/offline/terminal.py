@@ -1,6 +1,6 @@
-"""This module prints tables and advice. It escapes all text, and reads none as markup."""
+"""Tables and advice are printed with all text escaped, and none read as markup."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
 from rich import box
 from rich.console import Console
@@ -21,9 +21,9 @@ def table(title: str, *figures: str) -> Table:
     return Table(first, *right, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
 
 
-def print_advice(console: Console, title: str, advice: Iterable[Mapping[str, str]]) -> None:
-    for number, item in enumerate(advice):
-        if not number:
-            console.print("", text(title, "bold"), sep="\n")
+def print_advice(console: Console, title: str, advice: Sequence[Mapping[str, str]]) -> None:
+    if advice:
+        console.print("", text(title, "bold"), sep="\n")
+    for item in advice:
         lines = Text("\n").join([text(item["text"]), text(f"→ {item['setting']}", "cyan")])
         console.print(Padding(lines, (0, 0, 0, 2), expand=False))

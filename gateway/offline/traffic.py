@@ -1,4 +1,4 @@
-"""This module reads traffic from JSON Lines of requests, whole conversations or recordings."""
+"""A traffic file is JSON Lines of requests, whole conversations or recordings."""
 
 import gzip
 import re
@@ -6,7 +6,7 @@ import zlib
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from io import BufferedIOBase
 from pathlib import Path
@@ -30,15 +30,13 @@ _BLANK = b" \t\r\n\xef\xbb\xbf"
 
 
 @dataclass(slots=True)
-class Turn:
-    """This is one request of a traffic file."""
-
+class TrafficRequest:
     line: int
     fields: ChatRequest
     end: int
     """The request sends the messages of `fields` up to this index."""
     reply: Message | None = None
-    """This is what the model answered, if the file has it."""
+    """The file may have what the model answered."""
     time: float | None = None
     scope: str = ""
     output_tokens: int | None = None
@@ -52,14 +50,14 @@ class Turn:
         return {**self.fields, "messages": self.fields["messages"][: self.end]}
 
 
-@dataclass
 class Traffic:
-    """This holds the requests of a file, grouped into conversations."""
+    """Traffic is the requests of a file, grouped into conversations."""
 
-    conversations: list[list[Turn]] = field(default_factory=list)
-    _open: dict[bytes, list[list[Turn]]] = field(default_factory=dict)
-    _ends: set[bytes] = field(default_factory=set)
-    _interned: dict[bytes, Any] = field(default_factory=dict)
+    def __init__(self) -> None:
+        self.conversations: list[list[TrafficRequest]] = []
+        self._open: dict[bytes, list[list[TrafficRequest]]] = {}
+        self._ends: set[bytes] = set()
+        self._interned: dict[bytes, Any] = {}
 
     @property
     def requests(self) -> int:
@@ -70,15 +68,15 @@ class Traffic:
         request, messages = record.request, record.request["messages"]
         is_whole = "request" not in value and (_is_answered(request) or self._is_whole(request))
         if not is_whole:
-            turn = Turn(line, request, len(messages), None, record.time, record.scope)
+            turn = TrafficRequest(line, request, len(messages), None, record.time, record.scope)
             turn.output_tokens = record.output_tokens
             self._join(turn, request)
             return
-        turns = [Turn(line, request, end, messages[end]) for end in _replies(messages)]
-        self.conversations.append(turns or [Turn(line, request, len(messages))])
+        turns = [TrafficRequest(line, request, end, messages[end]) for end in _replies(messages)]
+        self.conversations.append(turns or [TrafficRequest(line, request, len(messages))])
 
     def _is_whole(self, request: ChatRequest) -> bool:
-        """Tells a whole conversation with an `id` from a request that continues an earlier line."""
+        """Tell a whole conversation with an `id` from a request that continues an earlier line."""
         if "id" not in request:
             return False
         messages = request["messages"]
@@ -90,8 +88,8 @@ class Traffic:
         self._ends.add(key(len(messages)))
         return bool(replies) and key(replies[-1]) not in self._ends
 
-    def _join(self, turn: Turn, request: dict[str, Any]) -> None:
-        """Appends a request to the conversation that it continues, ignoring system and tools."""
+    def _join(self, turn: TrafficRequest, request: dict[str, Any]) -> None:
+        """Append a request to the conversation that it continues, ignoring system and tools."""
         # Each request repeats its whole history. One copy of each message is enough.
         digests = self._intern(request, "messages")
         if isinstance(request.get("tools"), list):
@@ -130,7 +128,7 @@ def read_traffic(path: Path) -> Traffic:
 
 
 def read_one(path: Path) -> dict[str, Any]:
-    """Reads a file with one request, or one conversation, whose last request it returns."""
+    """Read a file with one request, or one conversation, and return its last request."""
     with _opened(path) as file, _errors_at(str(path)):
         text = file.read(MAX_LINE_BYTES + 1)
         if _NEXT_LINE.search(text):
@@ -190,12 +188,12 @@ def _as_record(value: dict[str, Any]) -> Record:
 
 
 def _is_answered(value: ChatRequest) -> bool:
-    """Says whether the messages end with a finished reply, which a request never does."""
+    """Say whether the messages end with a finished reply, which a request never does."""
     return value["messages"][-1]["role"] == "assistant" and not value.get("continue_final_message")
 
 
 def _replies(messages: list[Message]) -> list[int]:
-    """Returns the index of each reply. A greeting that opens the conversation is not one."""
+    """Return the index of each reply. A greeting that opens the conversation is not one."""
     roles = [message["role"] for message in messages]
     first = system_message_count(messages) + 1
     return [i for i in range(first, len(roles)) if roles[i] == "assistant" != roles[i - 1]]

@@ -1,4 +1,4 @@
-"""This module simulates a prefix cache. It shares no code with the router's index, to check it."""
+"""The simulated prefix cache shares no code with the router's index, so it can check it."""
 
 from array import array
 from collections import OrderedDict
@@ -8,7 +8,7 @@ from xxhash import xxh3_64_intdigest
 
 
 class BlockCache:
-    """This cache evicts as vLLM does: free blocks in order of release, a prompt's last first."""
+    """The cache evicts as vLLM does: free blocks in order of release, a prompt's last first."""
 
     def __init__(self, cache_tokens: int, block_tokens: int) -> None:
         self._block_tokens = block_tokens
@@ -21,7 +21,7 @@ class BlockCache:
         return len(self._ref_counts) / (self._max_blocks or 1)
 
     def hashes(self, ids: "array[int] | memoryview", salt: str) -> list[int]:
-        """Returns the block hashes of a prompt, for as many whole blocks as the cache holds."""
+        """Return the block hashes of a prompt, for as many whole blocks as the cache holds."""
         packed, size = ids.tobytes(), self._block_tokens * ids.itemsize
         block_hash, hashes = xxh3_64_intdigest(salt.encode()), []
         for end in range(size, min(len(packed), size * self._max_blocks) + 1, size):

@@ -1,4 +1,4 @@
-"""This module generates seeded conversations of an agent that debugs a made-up online shop."""
+"""In these seeded conversations, an agent debugs a made-up online shop."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -37,26 +37,24 @@ _THOUGHTS = (
 
 
 @dataclass(frozen=True, slots=True)
-class Conversation:
-    """This is one whole generated conversation, with the tools that it offers."""
-
+class GeneratedConversation:
     messages: list[dict[str, Any]]
     tools: list[dict[str, Any]]
 
     def requests(self) -> Iterator[dict[str, Any]]:
-        """Yields the request behind each assistant message: the whole history before it."""
+        """Yield the request behind each assistant message: the whole history before it."""
         for end, message in enumerate(self.messages):
             if message["role"] == "assistant":
                 yield {"messages": self.messages[:end], "tools": self.tools}
 
 
-def conversations(seed: int = 0, *, turns: int = 24) -> Iterator[Conversation]:
-    """Yields conversations without end. Each has `turns` turns of about 700 tokens."""
+def conversations(seed: int = 0, *, turns: int = 24) -> Iterator[GeneratedConversation]:
+    """Yield conversations without end. Each has `turns` turns of about 700 tokens."""
     for number in count():
         yield _conversation(Random(f"{seed}/{number}"), turns)
 
 
-def _conversation(rng: Random, turns: int) -> Conversation:
+def _conversation(rng: Random, turns: int) -> GeneratedConversation:
     task = (
         f"Incident INC-{rng.randrange(10**5, 10**6)}: in {rng.choice(SERVICES)}, the "
         f"{rng.choice(FIELDS)} {rng.choice(_SYMPTOMS)}. Find out why. {rng.choice(_RULES)}"
@@ -69,7 +67,7 @@ def _conversation(rng: Random, turns: int) -> Conversation:
         messages += _check_in(rng) if rng.random() < 0.1 else _tool_round(rng)
     cause = f"The cause is in {rng.choice(SERVICES)}: a retry overwrites {rng.choice(FIELDS)}."
     messages.append({"role": "assistant", "content": cause})
-    return Conversation(messages, SCHEMAS)
+    return GeneratedConversation(messages, SCHEMAS)
 
 
 def _thought(rng: Random) -> str:
@@ -85,11 +83,11 @@ def _check_in(rng: Random) -> list[dict[str, Any]]:
 
 def _tool_round(rng: Random) -> list[dict[str, Any]]:
     calls, results = [], []
-    for tool in rng.sample(TOOLS, rng.choice((1, 1, 1, 2))):
+    for name, _, parameter, run in rng.sample(TOOLS, rng.choice((1, 1, 1, 2))):
         call_id = f"call_{rng.getrandbits(48):012x}"
-        argument, output = tool.run(rng)
-        arguments = msgspec.json.encode({tool.parameter: argument}).decode()
-        function = {"name": tool.name, "arguments": arguments}
+        argument, output = run(rng)
+        arguments = msgspec.json.encode({parameter: argument}).decode()
+        function = {"name": name, "arguments": arguments}
         calls.append({"id": call_id, "type": "function", "function": function})
         results.append({"role": "tool", "tool_call_id": call_id, "content": output})
     return [{"role": "assistant", "content": _thought(rng), "tool_calls": calls}, *results]

@@ -1,4 +1,4 @@
-"""This module models one vLLM engine's cache and timing. It does no I/O: time is an argument."""
+"""A simulated engine models vLLM's cache and timing. It does no I/O: time is an argument."""
 
 from array import array
 from dataclasses import dataclass, field
@@ -12,21 +12,17 @@ _HALF_SPEED_REQUESTS = 32
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class EngineSpec:
-    """These are the size and the speed of a simulated engine."""
-
     window: int = 32_768
     cache_tokens: int = 131_072
     """0 turns prefix caching off."""
     block_tokens: int = 16
     prefill_tokens_per_second: float = 30_000
     output_token_seconds: float = 0.01
-    """This is the time per output token of a request that runs alone."""
+    """An output token takes this long in a request that runs alone."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Job:
-    """This is a request that an engine has admitted, with its cache hit and its timing."""
-
+class EngineRequest:
     prompt_tokens: int
     cached_tokens: int
     output_tokens: int
@@ -39,8 +35,8 @@ class Job:
         return self.first_token_at + max(0, self.output_tokens - 1) * self.token_seconds
 
 
-class Engine:
-    """This engine prefills prompts one at a time, so a request's times are known on arrival.
+class SimulatedEngine:
+    """The engine prefills prompts one at a time, so a request's times are known on arrival.
 
     A prompt waits while running requests hold the KV blocks that it needs. Preemption is not
     modelled, and output tokens take no blocks.
@@ -50,13 +46,13 @@ class Engine:
         self.spec = spec
         self.cache = BlockCache(spec.cache_tokens, spec.block_tokens)
         self.prompt_tokens = self.cached_tokens = 0
-        self._requests: set[Job] = set()
-        self._holding: set[Job] = set()
+        self._requests: set[EngineRequest] = set()
+        self._holding: set[EngineRequest] = set()
         self._prefill_ends_at = float("-inf")
 
     def admit(
         self, ids: "array[int] | memoryview", now: float, *, output_tokens: int, salt: str = ""
-    ) -> Job:
+    ) -> EngineRequest:
         spec = self.spec
         hashes = self.cache.hashes(ids, salt)
         starts_at, running = self._wait_for_blocks(hashes, max(now, self._prefill_ends_at))
@@ -65,17 +61,17 @@ class Engine:
         cached = self.cache.cached_tokens(hashes[:usable])
         self.cache.allocate(hashes)
         prefill_seconds = (len(ids) - cached) / spec.prefill_tokens_per_second
-        self._prefill_ends_at = starts_at + prefill_seconds
+        self._prefill_ends_at = first_at = starts_at + prefill_seconds
         token_seconds = spec.output_token_seconds * (1 + running / _HALF_SPEED_REQUESTS)
-        request = Job(len(ids), cached, output_tokens, self._prefill_ends_at, token_seconds, hashes)
+        request = EngineRequest(len(ids), cached, output_tokens, first_at, token_seconds, hashes)
         self._requests.add(request)
         self._holding.add(request)
         self.prompt_tokens += len(ids)
         self.cached_tokens += cached
         return request
 
-    def finish(self, request: Job) -> None:
-        """Frees the blocks of a request that has finished or was aborted."""
+    def finish(self, request: EngineRequest) -> None:
+        """Free the blocks of a request that has finished or was aborted."""
         self._requests.remove(request)
         self._release(request)
 
@@ -84,7 +80,7 @@ class Engine:
         return WorkerLoad(len(running), len(self._requests) - len(running), self.cache.usage)
 
     def _wait_for_blocks(self, hashes: list[int], starts_at: float) -> tuple[float, int]:
-        """Returns when a prompt can start, and how many requests will still be running then."""
+        """Return when a prompt can start, and how many requests will still be running then."""
         for request in sorted(self._holding, key=lambda request: request.done_at):
             if request.done_at > starts_at and self.cache.can_allocate(hashes):
                 break
@@ -92,7 +88,7 @@ class Engine:
             self._release(request)
         return starts_at, len(self._holding)
 
-    def _release(self, request: Job) -> None:
+    def _release(self, request: EngineRequest) -> None:
         if request in self._holding:
             self._holding.remove(request)
             self.cache.release(request.hashes)

@@ -1,4 +1,4 @@
-"""This module plays traffic through the real router and simulated engines, in simulated time."""
+"""Playback sends traffic through the real router and simulated engines, in simulated time."""
 
 import heapq
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -9,7 +9,7 @@ from random import Random
 from types import coroutine
 from typing import Any
 
-from gateway.simulator.engine import Engine
+from gateway.simulator.engine import SimulatedEngine
 from router import Capacity, Lease, Prefix, Router, RoutingConfig, Usage
 
 _SCRAPE_SECONDS = 1.0
@@ -17,8 +17,6 @@ _SCRAPE_SECONDS = 1.0
 
 @dataclass(frozen=True, slots=True)
 class Turn:
-    """This is one request that a simulated client sends."""
-
     prefix: Prefix
     output_tokens: int
     pause_seconds: float = 0
@@ -38,8 +36,6 @@ class Client:
 
 @dataclass(frozen=True, slots=True)
 class Served:
-    """This records where a request was routed, its cache hit and its times."""
-
     turn: Turn
     lease: Lease
     cached_tokens: int
@@ -48,10 +44,6 @@ class Served:
     first_token_at: float
     done_at: float
 
-    @property
-    def first_token_seconds(self) -> float:
-        return self.first_token_at - self.arrived_at
-
 
 _Process = Generator[float | Served, None, None]
 """A client's process yields a result, or the time until which it sleeps."""
@@ -59,14 +51,14 @@ _Process = Generator[float | Served, None, None]
 
 def play(
     clients: Iterable[Client],
-    engines: Sequence[Engine],
+    engines: Sequence[SimulatedEngine],
     config: RoutingConfig,
     *,
     replicas: int = 1,
     seed: int = 0,
     until: float = inf,
 ) -> Iterator[Served]:
-    """Yields each request as it is sent. `clients` come in the order of their `start_at`.
+    """Yield each request as it is sent. `clients` come in the order of their `start_at`.
 
     Each request goes through one of `replicas` gateways, at random. None arrives after `until`.
     """
@@ -90,7 +82,7 @@ def play(
 
 class _Cluster:
     def __init__(
-        self, engines: Sequence[Engine], config: RoutingConfig, replicas: int, rng: Random
+        self, engines: Sequence[SimulatedEngine], config: RoutingConfig, replicas: int, rng: Random
     ) -> None:
         self._engines = {f"worker-{number}": engine for number, engine in enumerate(engines)}
         self._routers = [Router(config) for _ in range(replicas)]

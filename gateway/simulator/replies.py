@@ -1,4 +1,4 @@
-"""This module formats a simulated worker's replies and metrics as vLLM does."""
+"""A simulated worker's replies and metrics have vLLM's format."""
 
 import time
 import uuid
@@ -8,15 +8,15 @@ from typing import Any
 import msgspec
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from gateway.simulator.engine import Engine, Job
+from gateway.simulator.engine import EngineRequest, SimulatedEngine
 
 WORD = " simulated"
 
 
 class Reply:
-    """This is the reply to one chat or completion request. Every token is the same word."""
+    """Every token of a reply is the same word."""
 
-    def __init__(self, run: Job, model: str, *, chat: bool, finish_reason: str) -> None:
+    def __init__(self, run: EngineRequest, model: str, *, chat: bool, finish_reason: str) -> None:
         self._run, self._chat, self._finish_reason = run, chat, finish_reason
         self._id = f"{'chatcmpl' if chat else 'cmpl'}-{uuid.uuid4().hex[:16]}"
         self._created, self._model = int(time.time()), model
@@ -47,8 +47,8 @@ class Reply:
 
     def _body(self, chat_object: str, **fields: Any) -> dict[str, Any]:
         kind = chat_object if self._chat else "text_completion"
-        head = {"id": self._id, "object": kind, "created": self._created, "model": self._model}
-        return head | fields
+        fixed = {"id": self._id, "object": kind, "created": self._created, "model": self._model}
+        return fixed | fields
 
     def _usage(self) -> dict[str, Any]:
         run = self._run
@@ -61,9 +61,7 @@ class Reply:
 
 
 class EngineMetrics:
-    """This Prometheus collector reports a simulated engine under vLLM's metric names."""
-
-    def __init__(self, engine: Engine, model: str) -> None:
+    def __init__(self, engine: SimulatedEngine, model: str) -> None:
         self._engine, self._model = engine, model
         self._started = time.time()
 

@@ -1,7 +1,5 @@
-"""This module makes up the generated agent's tool output: code, test runs, JSON and logs."""
+"""The generated agent's tools return made-up code, test runs, JSON and logs."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from random import Random
 from typing import Any
 
@@ -11,26 +9,6 @@ SERVICES = ("billing", "cart", "catalog", "checkout", "inventory", "returns", "s
 FIELDS = ("address", "currency", "discount", "quantity", "status", "tax", "total", "voucher")
 _VERBS = ("apply", "check", "load", "merge", "refresh", "reserve", "round", "store")
 _STATES = ("paid", "packed", "shipped", "on_hold", "failed")
-
-
-@dataclass(frozen=True, slots=True)
-class Tool:
-    """This is a tool with one string parameter, which the generated agent can call."""
-
-    name: str
-    description: str
-    parameter: str
-    run: Callable[[Random], tuple[str, str]]
-    """This makes up a call, and returns its argument and its output."""
-
-    def schema(self) -> dict[str, Any]:
-        parameters = {
-            "type": "object",
-            "properties": {self.parameter: {"type": "string"}},
-            "required": [self.parameter],
-        }
-        function = {"name": self.name, "description": self.description, "parameters": parameters}
-        return {"type": "function", "function": function}
 
 
 def _function(rng: Random) -> str:
@@ -95,10 +73,18 @@ def _read_logs(rng: Random) -> tuple[str, str]:
     return service, "\n".join(lines)
 
 
+def _schema(name: str, description: str, parameter: str) -> dict[str, Any]:
+    properties = {parameter: {"type": "string"}}
+    parameters = {"type": "object", "properties": properties, "required": [parameter]}
+    function = {"name": name, "description": description, "parameters": parameters}
+    return {"type": "function", "function": function}
+
+
+# Each has a name, a description, one parameter, and a function that makes up argument and output.
 TOOLS = (
-    Tool("read_file", "Read a file of the shop's repository.", "path", _read_file),
-    Tool("run_command", "Run a shell command in the repository.", "command", _run_command),
-    Tool("find_orders", "List today's orders that have a status.", "status", _find_orders),
-    Tool("read_logs", "Read the last hour of a service's log.", "service", _read_logs),
+    ("read_file", "Read a file of the shop's repository.", "path", _read_file),
+    ("run_command", "Run a shell command in the repository.", "command", _run_command),
+    ("find_orders", "List today's orders that have a status.", "status", _find_orders),
+    ("read_logs", "Read the last hour of a service's log.", "service", _read_logs),
 )
-SCHEMAS = [tool.schema() for tool in TOOLS]
+SCHEMAS = [_schema(name, description, parameter) for name, description, parameter, _ in TOOLS]

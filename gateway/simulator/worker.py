@@ -1,4 +1,4 @@
-"""This module serves a simulated engine over vLLM's HTTP API."""
+"""A simulated worker serves a simulated engine over vLLM's HTTP API."""
 
 import asyncio
 import time
@@ -15,14 +15,10 @@ from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
 from budget import InvalidRequestError
 from budget.serving import ChatTokenizer
-from gateway.simulator.engine import Engine, EngineSpec, Job
+from gateway.simulator.engine import EngineRequest, EngineSpec, SimulatedEngine
 from gateway.simulator.replies import EngineMetrics, Reply
 
 _MAX_BODY_BYTES = 64 * 2**20
-
-
-class _UnknownModelError(Exception):
-    pass
 
 
 class _StreamOptions(BaseModel):
@@ -30,7 +26,7 @@ class _StreamOptions(BaseModel):
 
 
 class _Options(BaseModel):
-    """These are the request fields that the simulation reads, apart from a chat's prompt."""
+    """The simulation reads these fields, apart from a chat's prompt."""
 
     model: str | None = None
     prompt: str | list[int] | None = Field(default=None, min_length=1)
@@ -43,21 +39,15 @@ class _Options(BaseModel):
 
 
 class SimulatedWorker:
-    """This is a stand-in for a vLLM server. Its token counts are real, and its text is not.
+    """A simulated worker's token counts are real, and its text is not.
 
     `root` tells a gateway where the tokenizer is. `spec` takes the fields of `EngineSpec`.
     """
 
     def __init__(
-        self,
-        tokenizer: ChatTokenizer,
-        *,
-        model: str,
-        root: str,
-        reply_tokens: int = 8,
-        **spec: Any,
+        self, tokenizer: ChatTokenizer, *, model: str, root: str, reply_tokens: int = 8, **spec: Any
     ) -> None:
-        self.engine = Engine(EngineSpec(**spec))
+        self.engine = SimulatedEngine(EngineSpec(**spec))
         self._tokenizer, self._model, self._root = tokenizer, model, root
         self._reply_tokens = reply_tokens
         self._metrics = EngineMetrics(self.engine, model)
@@ -119,7 +109,7 @@ class SimulatedWorker:
         body = msgspec.json.decode(await request.read())
         options = _Options.model_validate(body)
         if options.model and options.model != self._model:
-            raise _UnknownModelError(f"The model `{options.model}` does not exist.")
+            raise InvalidRequestError(f"The model `{options.model}` does not exist.", "model")
         return body, options
 
     def _ids(self, body: dict[str, Any], options: _Options, *, chat: bool) -> "array[int]":
@@ -143,7 +133,7 @@ class SimulatedWorker:
 
 
 async def _stream(
-    request: web.Request, run: Job, reply: Reply, options: _Options
+    request: web.Request, run: EngineRequest, reply: Reply, options: _Options
 ) -> web.StreamResponse:
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream; charset=utf-8"})
     await response.prepare(request)
@@ -161,16 +151,12 @@ async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamR
     try:
         return await handler(request)
     except InvalidRequestError as error:
-        return _error(400, "BadRequestError", str(error), error.param)
+        message, param = str(error), error.param
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, ValidationError) as error:
-        return _error(400, "BadRequestError", str(error), None)
-    except _UnknownModelError as error:
-        return _error(404, "NotFoundError", str(error), "model")
-
-
-def _error(status: int, kind: str, message: str, param: str | None) -> web.Response:
-    error = {"message": message, "type": kind, "param": param, "code": status}
-    return web.json_response({"error": error}, status=status)
+        message, param = str(error), None
+    status, kind = (404, "NotFoundError") if param == "model" else (400, "BadRequestError")
+    body = {"message": message, "type": kind, "param": param, "code": status}
+    return web.json_response({"error": body}, status=status)
 
 
 @asynccontextmanager

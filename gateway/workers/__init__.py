@@ -1,1 +1,1 @@
-"""This package is the client side of vLLM: connections, probes, discovery and KV events."""
+"""The client side of vLLM covers connections, probes, discovery and KV events."""

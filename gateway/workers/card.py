@@ -1,4 +1,4 @@
-"""This module reads which model a worker serves from its `GET /v1/models`."""
+"""A worker's `GET /v1/models` says which model it serves."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,7 @@ class _Listing(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Card:
+class ModelCard:
     """A model card describes one base model, with all its served names and LoRA adapters."""
 
     name: str
@@ -27,13 +27,13 @@ class Card:
     adapters: frozenset[str]
 
 
-def parse_card(listing: bytes) -> Card:
-    """Reads the reply to `GET /v1/models`. Raises ValueError if it lists no model."""
+def parse_card(listing: bytes) -> ModelCard:
+    """Read the reply to `GET /v1/models`. Raise ValueError if it lists no model."""
     entries = msgspec.json.decode(listing, type=_Listing).data
     base = next((entry for entry in entries if not entry.parent), None)
     if base is None:
         raise ValueError("it lists no model")
-    return Card(
+    return ModelCard(
         name=base.id,
         root=base.root or base.id,
         window=base.max_model_len,

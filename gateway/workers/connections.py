@@ -1,4 +1,4 @@
-"""This module makes the gateway's HTTP calls to workers."""
+"""All of the gateway's HTTP calls to workers go through these connections."""
 
 import io
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ def _session(**pooling: Any) -> aiohttp.ClientSession:
 
 
 class Access:
-    """These are the key, TLS context and timeout for calls. A config reload replaces them."""
+    """Access is the key, TLS context and timeout for calls. A config reload replaces it."""
 
     def __init__(self, config: Config) -> None:
         key = config.worker_key
@@ -35,7 +35,7 @@ class Access:
 
 
 class Connections:
-    """This class owns the connection pools to all workers. Probes have their own pool."""
+    """All workers share the connection pools. Probes have their own."""
 
     def __init__(self, config: Config) -> None:
         self.access = Access(config)
@@ -52,7 +52,7 @@ class Connections:
         fresh: bool = False,
         method: str = "POST",
     ) -> aiohttp.ClientResponse:
-        """Sends a request and returns once the headers arrive. The caller releases the reply."""
+        """Send a request and return once the headers arrive. The caller releases the reply."""
         session = self._fresh if fresh else self._pooled
         return await session.request(
             method,
@@ -68,7 +68,7 @@ class Connections:
         return await self._call("GET", url, None, PROBE_SECONDS)
 
     async def post(self, url: str, body: bytes, seconds: float) -> bytes:
-        """Posts the gateway's own request. Raises aiohttp.ClientError or TimeoutError."""
+        """Post the gateway's own request. Raise aiohttp.ClientError or TimeoutError."""
         return await self._call("POST", url, body, seconds)
 
     async def _call(self, method: str, url: str, body: bytes | None, seconds: float) -> bytes:
@@ -90,7 +90,7 @@ class Connections:
 
 
 def describe_failure(error: Exception) -> str:
-    """Describes a failed call safely. aiohttp's own messages can quote headers, and so keys."""
+    """Describe a failed call safely. aiohttp's own messages can quote headers, and so keys."""
     if isinstance(error, aiohttp.ClientResponseError):
         return f"{error.request_info.url.path} answered {error.status}"
     if isinstance(error, aiohttp.ClientSSLError):

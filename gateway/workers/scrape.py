@@ -1,15 +1,18 @@
-"""This module reads a worker's load and KV cache size from its `/metrics` page."""
+"""A worker's `/metrics` page gives its load and the size of its KV cache."""
 
 import math
 import re
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from statistics import fmean
 
+import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
+from gateway.workers.connections import Connections
 from router import Capacity, WorkerLoad
 
 # The page has hundreds of histogram lines, and parsing them all would hold up the event loop.
@@ -31,11 +34,17 @@ class Scrape:
     load: WorkerLoad | None = None
     started_at: float | None = None
     processed_tokens: int | None = None
-    """This counts prompt and generated tokens. It stops growing when a worker stalls."""
+    """The sum of prompt and generated tokens stops growing when a worker stalls."""
+
+
+async def fetch_scrape(connections: Connections, url: str) -> Scrape | None:
+    with suppress(aiohttp.ClientError, TimeoutError, ValueError):
+        return parse_scrape((await connections.probe(f"{url}/metrics")).decode())
+    return None
 
 
 def parse_scrape(page: str) -> Scrape:
-    """Raises ValueError if the page is not in Prometheus's text format."""
+    """Raise ValueError if the page is not in Prometheus's text format."""
     series: _Series = defaultdict(list)
     engines: dict[int, _Series] = defaultdict(lambda: defaultdict(list))
     for text, value in _WANTED.findall("\n" + page):
@@ -58,7 +67,7 @@ def parse_scrape(page: str) -> Scrape:
 
 @lru_cache(4096)
 def _sample(series: str) -> Sample:
-    """Parses a series' name and labels. That is slow, and they are the same on every page."""
+    """Parse a series' name and labels. That is slow, and they are the same on every page."""
     (family,) = text_string_to_metric_families(f"{series} 0")
     return family.samples[0]
 

@@ -1,9 +1,9 @@
-"""This module holds the state that the gateway keeps for each worker."""
+"""A worker is one vLLM server at one URL."""
 
 import asyncio
 from dataclasses import dataclass, field
 
-from gateway.workers.card import Card
+from gateway.workers.card import ModelCard
 from gateway.workers.scrape import Scrape
 
 BUSY_STATUSES = (429, 503)
@@ -11,19 +11,17 @@ BUSY_STATUSES = (429, 503)
 
 @dataclass(eq=False)
 class Worker:
-    """A worker is one vLLM server at one URL."""
-
     url: str
     fault: str | None = "not checked yet"
-    """This says why its last health check or connection failed."""
+    """A fault says why its last health check or connection failed."""
     stalled: bool = False
     cordoned: bool = False
-    card: Card | None = None
+    card: ModelCard | None = None
     scrape: Scrape = field(default_factory=Scrape)
     attempts: set[asyncio.Timeout] = field(default_factory=set)
-    """This holds the deadline of each request that is open on it."""
+    """Each request that is open on it has its deadline here."""
     chunks: int = 0
-    """This counts the chunks of successful replies that it has sent."""
+    """It has sent this many chunks of successful replies."""
     failing: bool = False
     """It has failed a request, and made no progress since."""
 
@@ -40,7 +38,7 @@ class Worker:
         return self.healthy and not self.cordoned
 
     def progress(self) -> object:
-        """Returns a value that changes while it works. A long prefill shows only in KV usage."""
+        """Return a value that changes while it works. A long prefill shows only in KV usage."""
         load = self.scrape.load
         return self.chunks, self.scrape.processed_tokens, load and load.kv_usage
 

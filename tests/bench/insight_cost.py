@@ -10,7 +10,7 @@ from gateway.diagnostics.findings import Findings
 from gateway.diagnostics.observer import Observer, uncached_counter
 from gateway.diagnostics.timeline import Timeline
 from gateway.metrics.series import Metrics
-from gateway.offline.staging import body_of, stages
+from gateway.offline.setups import body_of, load_setups
 from gateway.protocols.chat import CHAT
 from gateway.request.record import RelayResult, RequestRecord
 from router import Usage
@@ -18,11 +18,11 @@ from tests.gateway.diagnostics.traffic import scripts, with_clock
 from tests.support.models import model_folder
 
 
-def costs(stage, spoil):
+def costs(setup, spoil):
     observer = Observer(uncached_counter(Metrics()), Findings(), Timeline(2))
     for script in scripts(60, turns=30):
         for request in spoil(script):
-            prepared, now = CHAT.prepare(body_of(request), stage.context), time.monotonic()
+            prepared, now = CHAT.prepare(body_of(request), setup.context), time.monotonic()
             tokens, _ = prepared.prefix.tokens, prepared.pools()
             attempts = (RelayResult(first_token_at=now, usage=Usage(tokens, 0, 8)),)
             record = RequestRecord(CHAT.path, now, now, 200, prepared=prepared, attempts=attempts)
@@ -33,7 +33,7 @@ def costs(stage, spoil):
 
 
 if __name__ == "__main__":
-    (stage,) = stages([], model_folder(), 32_768)
+    (setup,) = load_setups([], model_folder(), 32_768)
     for name, spoil in (("only grew", iter), ("with a clock", with_clock)):
-        times = list(costs(stage, spoil))
+        times = list(costs(setup, spoil))
         print(f"{name}: median {median(times):.0f}, mean {mean(times):.0f}, of {len(times)}")

@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 from statistics import fmean, quantiles
 
-from gateway.simulator import Client, Engine, EngineSpec, Turn, play
+from gateway.simulator import Client, EngineSpec, SimulatedEngine, Turn, play
 from router import Prefix, RoutingConfig
 from tests.bench import traffic
 from tests.bench.live import Result, measure
@@ -21,10 +21,12 @@ def simulate(clients, config, spec, workers, **options):
             prefix = Prefix.of(ask.ids, scope="", session_id=ask.conversation.encode())
             yield Turn(prefix, ask.output_tokens, ask.pause_seconds)
 
-    engines = [Engine(spec) for _ in range(workers)]
+    engines = [SimulatedEngine(spec) for _ in range(workers)]
     scripts = (Client(turns(asks), start_at) for start_at, asks in clients)
     return [
-        Result(s.lease.worker, s.turn.prefix.tokens, s.cached_tokens, s.first_token_seconds)
+        Result(
+            s.lease.worker, s.turn.prefix.tokens, s.cached_tokens, s.first_token_at - s.arrived_at
+        )
         for s in play(scripts, engines, config, **options)
     ]
 

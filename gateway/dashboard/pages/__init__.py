@@ -1,1 +1,1 @@
-"""This package renders the status page and the replay report."""
+"""The status page and the replay report share their templates."""

@@ -1,9 +1,11 @@
-"""This module renders the HTML pages. It escapes every value, and forbids outside resources."""
+"""Pages escape every value, and forbid outside resources."""
 
 from base64 import b64encode
+from dataclasses import dataclass
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
+from math import inf
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -11,9 +13,39 @@ from markupsafe import Markup
 
 from budget import Pool
 from gateway.base.printing import printable
-from gateway.dashboard.pages.charts import lines
 from gateway.diagnostics import wording
-from gateway.diagnostics.timeline import HIT_RATE, WORKERS_BUSIEST, WORKERS_MEAN, Plot
+from gateway.diagnostics.timeline import HIT_RATE, WORKERS_BUSIEST, WORKERS_MEAN, Plot, Series
+
+_WIDEST_GAP = 10  # a line breaks where nothing happened for longer
+
+
+@dataclass(frozen=True, slots=True)
+class Curve:
+    label: str
+    colour: int
+    path: str
+
+
+def lines(series: dict[str, Series | None], spans: dict[str, float] | None = None) -> list[Curve]:
+    """Draw each series that has data, in a fixed colour. `spans` are shares of the width."""
+    return [
+        Curve(label, colour, path)
+        for colour, (label, values) in enumerate(series.items())
+        if values and (path := _path(values, (spans or {}).get(label, 1)))
+    ]
+
+
+def _path(values: Series, span: float) -> str:
+    """Build an SVG path on a 100 by 100 grid. Strokes start level, so that a lone point shows."""
+    step, path, last = 100 * span / len(values), [], -inf
+    for number, value in enumerate(values):
+        if value is not None:
+            left, y = number * step, 100 - 100 * min(value, 1)
+            if left - last > _WIDEST_GAP:
+                path.append(f"M{left:.1f},{y:.1f}")
+            last = left + step
+            path.append(f"L{last:.1f},{y:.1f}")
+    return "".join(path)
 
 
 def render(template: str, **values: Any) -> str:
@@ -27,9 +59,7 @@ def charts(plot: Plot) -> dict[str, Any]:
     return {
         "seconds": plot.seconds,
         "hit_rate": lines({"Share of prompt tokens": series.get(HIT_RATE)}),
-        "pools": lines(
-            {name: values if any(values or ()) else None for name, values in pools.items()}
-        ),
+        "pools": lines({name: data if any(data or ()) else None for name, data in pools.items()}),
         "workers": lines(workers),
     }
 

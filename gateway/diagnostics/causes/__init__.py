@@ -1,1 +1,1 @@
-"""This package finds a cause for every prompt token that missed the prefix cache."""
+"""Every prompt token that missed the prefix cache gets a cause."""

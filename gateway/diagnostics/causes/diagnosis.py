@@ -1,4 +1,4 @@
-"""This module attributes each uncached token to one cause.
+"""A diagnosis attributes each uncached token to one cause.
 
 From its start, a prompt divides into tokens that its worker had cached, that another worker had
 cached, that were evicted, that would be cached had the prefix not changed, and that are new.
@@ -29,11 +29,9 @@ class Cause(StrEnum):
 
 
 @dataclass(slots=True, kw_only=True)
-class Sent:
-    """This is a served prompt with its cache result, as the diagnoser needs it."""
-
+class ServedPrompt:
     request: ChatRequest | None
-    """This is the chat request before cuts, without moved lines. It is None for a plain prompt."""
+    """A chat is given before cuts, without moved lines. A plain prompt has None."""
     has_moved_lines: bool
     prefix: Prefix
     arrived_at: float
@@ -41,15 +39,13 @@ class Sent:
     preamble_tokens: int
     uncached_tokens: int
     elsewhere_tokens: int
-    """This is the best predicted hit on another worker, if it beat the chosen worker's."""
+    """Another worker's best predicted hit counts only if it beat the chosen worker's."""
     block_tokens: int
     """The worker caches whole blocks of this size."""
 
 
 @dataclass(slots=True)
 class Diagnosis:
-    """A diagnosis divides one request's uncached tokens among their causes."""
-
     causes: dict[Cause, int]
     changes: Sequence[Change] = ()
 
@@ -68,7 +64,7 @@ class Diagnoser:
         self._seen = SeenBlocks(_SEEN_BLOCKS)
         self._history = RequestHistory()
 
-    def diagnose(self, served: Sent) -> Diagnosis:
+    def diagnose(self, served: ServedPrompt) -> Diagnosis:
         prefix, tokens, broken = served.prefix, served.prefix.tokens, None
         blocks = self._seen.add(prefix.block_hashes, served.arrived_at)
         seen = (blocks - 1) * BLOCK_TOKENS
@@ -94,19 +90,17 @@ class Diagnoser:
         return Diagnosis(causes)
 
 
-def _explain(comparison: Comparison, served: Sent) -> _PrefixBreak | None:
-    """Finds why a prompt does not extend an earlier one, and how many of its tokens are not new."""
+def _explain(comparison: Comparison, served: ServedPrompt) -> _PrefixBreak | None:
+    """Find why a prompt does not extend an earlier one, and how many of its tokens are not new."""
     current, before = comparison.current, comparison.before
     if before is None:
-        changes = current.preamble.changes_from(comparison.sibling) if comparison.sibling else []
-        return (
-            _PrefixBreak(Cause.CLIENT_CHANGE, served.preamble_tokens, changes) if changes else None
-        )
+        if comparison.sibling and (changes := current.preamble.changes_from(comparison.sibling)):
+            return _PrefixBreak(Cause.CLIENT_CHANGE, served.preamble_tokens, changes)
+        return None
     growth = max(0, current.original_tokens - before.original_tokens)
     # Where old text has shrunk, the growth understates the new text.
-    new_tokens = max(
-        growth, int((current.original_tokens - served.preamble_tokens) * comparison.new_share)
-    )
+    conversation_tokens = current.original_tokens - served.preamble_tokens
+    new_tokens = max(growth, int(conversation_tokens * comparison.new_share))
     stepped = current.original_tokens - current.tokens != before.original_tokens - before.tokens
     changes = current.preamble.changes_from(before.preamble)
     if stepped:  # many templates ignore these two, so the step is the surer cause
@@ -115,10 +109,8 @@ def _explain(comparison: Comparison, served: Sent) -> _PrefixBreak | None:
         return _PrefixBreak(Cause.CLIENT_CHANGE, current.tokens - growth, changes)
     same = first_difference(current.messages, before.messages)
     if same < len(before.messages):
-        where = f"messages[{same + current.preamble.system_messages}]"
-        return _PrefixBreak(
-            Cause.CLIENT_CHANGE, current.tokens - new_tokens, [Change(RequestPart.MESSAGE, where)]
-        )
+        change = Change(RequestPart.MESSAGE, f"messages[{same + current.preamble.system_messages}]")
+        return _PrefixBreak(Cause.CLIENT_CHANGE, current.tokens - new_tokens, [change])
     if stepped:
         return _PrefixBreak(Cause.BUDGET_STEP, current.tokens - growth)
     # A moved line ends each prompt, and the next one does not repeat it.

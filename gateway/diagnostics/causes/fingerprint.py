@@ -1,4 +1,4 @@
-"""This module reduces a request's preamble to keyed hashes, which show what changed in it."""
+"""Keyed hashes of a request's preamble show what changed in it."""
 
 import json
 from array import array
@@ -30,7 +30,7 @@ class RequestPart(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """This is a change that a client made to a prefix that it had sent before."""
+    """A client made this change to a prefix that it had sent before."""
 
     part: RequestPart
     where: str
@@ -55,7 +55,6 @@ class Preamble:
     """A preamble is all that a template may write before the conversation, kept as hashes."""
 
     digest: int
-    """This is the hash of the whole preamble."""
     tools: tuple[tuple[str, int], ...]
     system_messages: int
     lines: "array[int]"
@@ -87,7 +86,7 @@ class Preamble:
 
     @property
     def similarity_key(self) -> tuple[int, ...]:
-        """Returns a key that ignores the order of the tools and the text of short lines."""
+        """Return a key that ignores the order of the tools and the text of short lines."""
         longest = self.lines[self.line_chars.index(max(self.line_chars))]
         tools = sum(digest for _, digest in self.tools)
         return len(self.lines), longest, tools, self.documents, self.options

@@ -1,4 +1,4 @@
-"""This module finds the previous request of a conversation, even if its prefix has changed."""
+"""The history finds a conversation's previous request, even if its prefix has changed."""
 
 import secrets
 from array import array
@@ -23,11 +23,9 @@ _LOOK_BACK_TURNS = 8
 
 @dataclass(slots=True)
 class Fingerprint:
-    """A fingerprint is a request reduced to hashes and token counts."""
-
     preamble: Preamble
     messages: "array[int]"
-    """This has one hash for each message after the system prompt."""
+    """Each message after the system prompt has one hash."""
     tokens: int
     original_tokens: int
     ids_digest: int
@@ -47,21 +45,18 @@ class Fingerprint:
 
 @dataclass(slots=True)
 class Comparison:
-    """A comparison relates a request to the previous one of its conversation."""
-
     current: Fingerprint
     before: Fingerprint | None = None
-    """This is the previous request, if one was found."""
     extends: bool = False
-    """This says whether the prompt is_prefix_of with the whole previous prompt."""
+    """The prompt starts with the whole previous prompt."""
     new_share: float = 0
-    """This is the share of the conversation's bytes that were added since."""
+    """That share of the conversation's bytes was added since."""
     sibling: Preamble | None = None
-    """If the preamble is new, this is a nearly equal one from another conversation."""
+    """A new preamble may have a nearly equal one in another conversation."""
 
 
 class RequestHistory:
-    """This keeps each conversation's last request. Different cache salts never match."""
+    """The history keeps each conversation's last request. Different cache salts never match."""
 
     def __init__(self) -> None:
         self._secret = secrets.randbits(64)
@@ -71,7 +66,7 @@ class RequestHistory:
     def add(
         self, request: ChatRequest, prefix: Prefix, original_tokens: int, seen_blocks: int
     ) -> Comparison:
-        """Stores and compares a request, of which `seen_blocks` leading blocks were seen before."""
+        """Store and compare a request, of which `seen_blocks` leading blocks were seen before."""
         seed = prefix.scope_hash ^ self._secret
         before = self._requests.get(prefix.block_hashes[seen_blocks - 1]) if seen_blocks else None
         new = request["messages"][before.end :] if before else []
@@ -79,9 +74,8 @@ class RequestHistory:
         # more turns, a prompt that was cut or edited may still start with its first request.
         if before and before.is_prefix_of(prefix) and not _request_ends(new):
             hashes = before.messages + _hashes(encoded(new), seed)
-            comparison = Comparison(
-                _fingerprint(before.preamble, hashes, prefix, original_tokens), before, True
-            )
+            current = _fingerprint(before.preamble, hashes, prefix, original_tokens)
+            comparison = Comparison(current, before, extends=True)
         else:
             comparison = self._search(request, prefix, original_tokens, seed)
         current, before = comparison.current, comparison.before
@@ -127,7 +121,7 @@ def _fingerprint(
 
 
 def _keys(digest: int, hashes: "array[int]") -> list[int]:
-    """Returns lookup keys: one exact, and others that survive a changed preamble, start or end."""
+    """Return lookup keys: one exact, and others that survive a changed preamble, start or end."""
     keys = [xxh3_64_intdigest(hashes, digest), xxh3_64_intdigest(hashes)]
     if len(hashes) > 2:
         keys += xxh3_64_intdigest(hashes[-2:], 1), xxh3_64_intdigest(hashes[:-1], 2)
@@ -135,7 +129,7 @@ def _keys(digest: int, hashes: "array[int]") -> list[int]:
 
 
 def _request_ends(messages: Sequence[Any]) -> list[int]:
-    """Returns the message indexes at which earlier requests ended, newest first."""
+    """Return the message indexes at which earlier requests ended, newest first."""
     return [i for i in range(len(messages) - 1, 0, -1) if messages[i]["role"] == "assistant"]
 
 

@@ -1,4 +1,4 @@
-"""This module has two bounded caches. Each drops its older generation when the newer fills."""
+"""Both of these bounded caches drop their older generation when the newer fills."""
 
 from bisect import bisect_left
 from collections.abc import Hashable, Sequence
@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class GenerationalCache(Generic[T]):
-    """This cache is bounded in bytes, and stores each value under several keys."""
+    """The cache is bounded in bytes, and stores each value under several keys."""
 
     def __init__(self, max_bytes: int) -> None:
         self._half_bytes = max_bytes // 2
@@ -24,7 +24,7 @@ class GenerationalCache(Generic[T]):
     def put(
         self, keys: Sequence[Hashable], value: T, size_bytes: int, shared: tuple[int, int] = (0, 0)
     ) -> None:
-        """Stores a value. `shared` is the hash and size of a common part, which counts once."""
+        """Store a value. `shared` is the hash and size of a common part, which counts once."""
         part, part_bytes = shared
         if size_bytes + part_bytes > self._half_bytes:
             return
@@ -45,7 +45,7 @@ class GenerationalCache(Generic[T]):
 
 
 class SeenBlocks:
-    """This remembers recent block hashes, as one very large cache for all workers would."""
+    """Recent block hashes are kept as one very large cache for all workers would keep them."""
 
     def __init__(self, max_blocks: int) -> None:
         self._half_blocks = max_blocks // 2
@@ -53,7 +53,7 @@ class SeenBlocks:
         self._old: dict[int, float] = {}
 
     def add(self, hashes: list[int], arrived_at: float) -> int:
-        """Adds a prompt's block hashes, and returns how many leading ones had arrived before.
+        """Add a prompt's block hashes, and return how many leading ones had arrived before.
 
         Replies end in any order, so a block that is known may have come with a later request.
         """

@@ -1,7 +1,7 @@
-"""This package counts a model's tokens: locally where that is exact, or else on its workers."""
+"""A model's tokens are counted locally where that is exact, or else on its workers."""
 
 from gateway.models.counting.counting import AnyCounter, Counting
-from gateway.models.counting.parity import Parity, check_parity
+from gateway.models.counting.parity import check_parity
 from gateway.models.counting.worker_counter import WorkerCounter
 
-__all__ = ["AnyCounter", "Counting", "Parity", "WorkerCounter", "check_parity"]
+__all__ = ["AnyCounter", "Counting", "WorkerCounter", "check_parity"]

@@ -1,4 +1,4 @@
-"""This module tracks whether a model's workers tokenize prompts as the gateway does."""
+"""Repeated parity checks tell whether a model's workers tokenize as the gateway does."""
 
 import time
 from dataclasses import dataclass
@@ -21,8 +21,6 @@ class _RareDifference:
 
 
 class Agreement:
-    """This monitor runs parity checks against one model's workers, and keeps the latest result."""
-
     def __init__(self, connections: Connections) -> None:
         self.parity = Parity(False, False, "no worker has been asked yet")
         self._connections = connections
@@ -43,11 +41,11 @@ class Agreement:
 
     @property
     def date_is_stale(self) -> bool:
-        """Says whether a quarter hour, and so maybe a worker's midnight, passed since the check."""
+        """Say whether a quarter hour, and so maybe a worker's midnight, passed since the check."""
         return self.prints_date and _quarter_hour(CLOCK_SKEW_SECONDS) != self._checked_quarter
 
     async def check(self, tokenizer: ChatTokenizer | None, workers: list[Worker]) -> None:
-        """Checks parity against one of `workers`: the same one as last time, if possible."""
+        """Check parity against one of `workers`: the same one as last time, if possible."""
         if (known := self._rare) and (
             known.worker not in workers or known.worker.scrape.started_at != known.started_at
         ):
@@ -65,7 +63,7 @@ class Agreement:
     async def investigate(
         self, tokenizer: ChatTokenizer, worker: Worker, request: ChatRequest
     ) -> None:
-        """Checks parity on the probe requests, and then on a request that was miscounted."""
+        """Check parity on the probe requests, and then on a request that was miscounted."""
         await self.check(tokenizer, [worker])
         if self.parity.equal:
             served = {"a request that was served": request}

@@ -1,4 +1,4 @@
-"""This module chooses between the local tokenizer and the workers' `/tokenize` for a model."""
+"""A model is counted by the local tokenizer or by its workers' `/tokenize`."""
 
 import asyncio
 import time
@@ -7,15 +7,15 @@ from contextlib import suppress
 from typing import Any, Self
 
 from budget import Fitted, TokenizerError
-from budget.serving import CALIBRATION_TEXTS, ChatTokenizer, TokenEstimator
+from budget.serving import CALIBRATION_TEXTS, ChatRequest, ChatTokenizer, TokenEstimator
 from gateway.base.log import log
 from gateway.config import ModelConfig
 from gateway.models.counting.agreement import CLOCK_SKEW_SECONDS, Agreement
-from gateway.models.counting.drift import Drift, Miscount
+from gateway.models.counting.drift import Drift
 from gateway.models.counting.tokenize import NoAnswerError, RefusedError, text_body, tokenize
 from gateway.models.counting.worker_counter import WorkerCounter
-from gateway.models.tokenizers import Tokenizers, tokenizer_key
-from gateway.workers.connections import Connections
+from gateway.models.resources import Resources
+from gateway.models.tokenizers import tokenizer_key
 from gateway.workers.worker import Worker
 
 AnyCounter = ChatTokenizer | WorkerCounter
@@ -28,7 +28,7 @@ CHECK_SECONDS = 60
 
 
 class Counting:
-    """This class loads a model's tokenizer, checks it against the workers, and supplies counters.
+    """Counting loads a model's tokenizer, checks it against the workers, and supplies counters.
 
     `workers` is the model's own table of workers by URL, and is read afresh on each use.
     """
@@ -39,56 +39,46 @@ class Counting:
         root: str,
         config: ModelConfig,
         workers: Mapping[str, Worker],
-        tokenizers: Tokenizers,
-        connections: Connections,
+        resources: Resources,
     ) -> None:
         self.problem: str | None = LOADING
-        """This says why the model's tokens cannot be counted at all."""
+        """While there is a problem, the model's tokens cannot be counted at all."""
         self._name, self._source, self._config = name, config.tokenizer or root, config
         self._key = tokenizer_key(self._source, config)
-        self._workers, self._tokenizers, self._connections = workers, tokenizers, connections
-        self._tokenizer: ChatTokenizer | None = None
+        self._workers = workers
+        self._tokenizers, self._connections = resources.tokenizers, resources.connections
+        self.tokenizer: ChatTokenizer | None = None
         self._load_problem = LOADING
         self._estimate: TokenEstimator | None = None
-        self._monitor = Agreement(connections)
+        self._agreement = Agreement(self._connections)
         self._drift = Drift(config.media_tokens)
-        self._miscount: Miscount | None = None
+        self._miscount: tuple[str, ChatRequest] | None = None  # with the worker's URL
         self._wake = asyncio.Event()
 
-    @property
-    def window(self) -> int | None:
-        """Returns the context length that the model's own files state."""
-        return self._tokenizer.window if self._tokenizer else None
-
-    @property
-    def has_tokenizer(self) -> bool:
-        return self._tokenizer is not None
-
     def follows(self, root: str, config: ModelConfig) -> bool:
-        """Says whether these settings give the same counts as those in use."""
+        """Say whether these settings give the same counts as those in use."""
         return tokenizer_key(config.tokenizer or root, config) == self._key
 
     def counter(self, salt: str) -> AnyCounter:
-        """Returns one request's counter, once `problem` is None. Salts share no cached counts."""
-        monitor = self._monitor
-        local = self._tokenizer.scoped(salt) if self._tokenizer else None
-        if local and not monitor.difference and not monitor.date_is_stale:
+        """Return one request's counter, once `problem` is None. Salts share no cached counts."""
+        agreement = self._agreement
+        local = self.tokenizer.scoped(salt) if self.tokenizer else None
+        if local and not agreement.difference and not agreement.date_is_stale:
             return local
         estimator = local or self._estimate
         assert estimator is not None
-        scope = (local or hash(salt), hash(monitor.parity.worker_ids))
+        scope = (local or hash(salt), hash(agreement.parity.worker_ids))
         media_tokens = self._config.media_tokens
         return WorkerCounter(scope, estimator, media_tokens, self._healthy(), self._connections)
 
     def observe(self, worker: str, fitted: Fitted, reported_tokens: int) -> None:
-        """Compares the gateway's count with the prompt tokens that a worker reported."""
-        miscount = self._drift.observe(worker, fitted, reported_tokens)
-        if miscount and not self._why_through_workers:
-            self._miscount = miscount
+        """Compare the gateway's count with the prompt tokens that a worker reported."""
+        if self._drift.observe(fitted, reported_tokens) and not self._why_through_workers:
+            self._miscount = worker, fitted.request
             self._wake.set()
 
     def status(self) -> dict[str, Any]:
-        why, parity = self._why_through_workers, self._monitor.parity
+        why, parity = self._why_through_workers, self._agreement.parity
         unverified = None if parity.answered else parity.detail
         if drift := self._drift.latest_tokens:
             unverified = f"the latest reply's usage was {drift:+} tokens from the count"
@@ -101,7 +91,7 @@ class Counting:
         }
 
     async def run(self, checked: Callable[[Self], None]) -> None:
-        """Runs until it is cancelled, and calls back after each check."""
+        """Run until it is cancelled, and call back after each check."""
         async with asyncio.TaskGroup() as group:
             group.create_task(self._load())
             await self._pause(LOAD_WAIT_SECONDS)
@@ -116,36 +106,36 @@ class Counting:
 
     @property
     def _why_through_workers(self) -> str | None:
-        return self._monitor.difference if self._tokenizer else self._load_problem
+        return self._agreement.difference if self.tokenizer else self._load_problem
 
     def _healthy(self) -> list[Worker]:
         return [worker for worker in self._workers.values() if worker.healthy]
 
     async def _load(self) -> None:
-        """Loads the tokenizer, and retries until it succeeds: a hub or a volume may come back."""
-        while not self._tokenizer:
+        """Load the tokenizer, and retry until it succeeds: a hub or a volume may come back."""
+        while not self.tokenizer:
             try:
-                self._tokenizer = await self._tokenizers.load(self._source, self._config)
+                self.tokenizer = await self._tokenizers.load(self._source, self._config)
             except TokenizerError as error:
                 self._load_problem = str(error).rstrip(".")
             self._wake.set()
-            await asyncio.sleep(0 if self._tokenizer else RELOAD_SECONDS)
+            await asyncio.sleep(0 if self.tokenizer else RELOAD_SECONDS)
 
     async def _check(self) -> None:
-        monitor, tokenizer, healthy = self._monitor, self._tokenizer, self._healthy()
-        miscount, self._miscount = self._miscount, None
-        if tokenizer and miscount and (suspect := self._workers.get(miscount.worker)):
-            await monitor.investigate(tokenizer, suspect, miscount.request)
+        agreement, tokenizer, healthy = self._agreement, self.tokenizer, self._healthy()
+        (url, request), self._miscount = self._miscount or ("", {}), None
+        if tokenizer and (suspect := self._workers.get(url)):
+            await agreement.investigate(tokenizer, suspect, request)
         elif healthy:
-            await monitor.check(tokenizer, healthy)
-        if monitor.parity.equal:
-            self._tokenizer = monitor.parity.tokenizer
+            await agreement.check(tokenizer, healthy)
+        if agreement.parity.equal:
+            self.tokenizer = agreement.parity.tokenizer
         if healthy and not (tokenizer or self._estimate):
             await self._calibrate(healthy[0])
         self.problem = None
         if not (tokenizer or self._estimate):
             advice = "name a hub model or a folder with --tokenizer"
-            self.problem = f"{self._load_problem}; {monitor.parity.detail}; {advice}"
+            self.problem = f"{self._load_problem}; {agreement.parity.detail}; {advice}"
 
     async def _calibrate(self, worker: Worker) -> None:
         with suppress(NoAnswerError, RefusedError):
@@ -154,10 +144,10 @@ class Counting:
             self._estimate = TokenEstimator(counts)
 
     def _seconds_to_next_check(self) -> float | None:
-        monitor = self._monitor
-        if self.problem or monitor.date_is_stale or not self._healthy():
+        agreement = self._agreement
+        if self.problem or agreement.date_is_stale or not self._healthy():
             return RETRY_SECONDS
-        if monitor.parity.equal and not monitor.difference and not monitor.prints_date:
+        if agreement.parity.equal and not agreement.difference and not agreement.prints_date:
             return None  # every reply checks the count from here on
         return CHECK_SECONDS - (time.time() - CLOCK_SKEW_SECONDS) % CHECK_SECONDS
 

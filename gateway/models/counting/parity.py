@@ -1,4 +1,4 @@
-"""This module checks parity: whether the gateway and a worker produce the same token ids."""
+"""Parity means that the gateway and a worker produce the same token ids."""
 
 import asyncio
 from collections.abc import Mapping
@@ -23,14 +23,12 @@ Ids = tuple[int, ...]
 
 @dataclass(frozen=True, slots=True)
 class Parity:
-    """This is the result of one parity check."""
-
     answered: bool
-    """This says whether the worker returned any token ids."""
+    """The worker returned some token ids."""
     equal: bool
     detail: str
     tokenizer: ChatTokenizer | None = None
-    """This is the tokenizer that was checked, set to the worker's time zone if the ids match."""
+    """The tokenizer that was checked is set to the worker's time zone if the ids match."""
     worker_ids: tuple[Ids, ...] = ()
 
 
@@ -40,7 +38,7 @@ async def check_parity(
     worker: str,
     requests: Mapping[str, ChatRequest] = PROBE_REQUESTS,
 ) -> Parity:
-    """Tokenizes each request here and on the worker. The keys name the requests in `detail`."""
+    """Tokenize each request here and on the worker. The keys name the requests in `detail`."""
     try:
         worker_ids = tuple([await _worker_ids(connections, worker, r) for r in requests.values()])
     except NoAnswerError as error:

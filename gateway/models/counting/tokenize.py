@@ -1,4 +1,4 @@
-"""This module calls a worker's `POST /tokenize`."""
+"""A worker's `POST /tokenize` gives the token ids of a chat or a text."""
 
 import asyncio
 from array import array
@@ -27,10 +27,7 @@ class RefusedError(Exception):
     def __init__(self, message: str, param: str | None) -> None:
         super().__init__(message)
         self.param = param
-
-    @property
-    def too_long(self) -> bool:
-        return self.param in ("input_tokens", "input_text")
+        self.too_long = param in ("input_tokens", "input_text")
 
 
 class _Error(msgspec.Struct):
@@ -64,7 +61,7 @@ async def tokenize(connections: Connections, worker: str, body: bytes) -> "array
 
 
 def chat_body(request: ChatRequest, *, repeat_in_kwargs: bool = True) -> bytes:
-    """Builds a body that `/tokenize` renders as the chat route would. It must have no media.
+    """Build a body that `/tokenize` renders as the chat route would. It must have no media.
 
     vLLM 0.32 reads `documents` and `reasoning_effort` only from the template's kwargs here.
     """

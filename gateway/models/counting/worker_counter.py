@@ -1,4 +1,4 @@
-"""This module counts tokens on a worker, for a model whose prompts cannot be rendered here."""
+"""Workers count the tokens of a model whose prompts cannot be rendered here."""
 
 import asyncio
 from array import array
@@ -37,7 +37,7 @@ MAX_TEXT_CALLS = 8
 
 @dataclass(slots=True)
 class WorkerCounter:
-    """This counter serves one request from a thread, and calls `/tokenize` on the event loop.
+    """A worker counter serves one request from a thread, and calls `/tokenize` on the event loop.
 
     A worker counts whole prompts. `count` estimates the parts of a conversation locally to plan a
     cut, so the number of calls does not grow with the conversation.
@@ -102,7 +102,7 @@ class WorkerCounter:
             return self._too_long(text)
 
     def _too_long(self, text: str) -> "array[int]":
-        """Returns placeholder ids for a prompt that a worker found too long to tokenize."""
+        """Return placeholder ids for a prompt that a worker found too long to tokenize."""
         window = max((w.card.window or 0 for w in self.workers if w.card), default=0)
         return array("I", placeholder_ids(b"", max(self.count(text), window + 1)))
 

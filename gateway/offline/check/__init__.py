@@ -1,1 +1,1 @@
-"""This package checks a config and its workers, for `warmgate check`."""
+"""`warmgate check` tests a config against its workers."""

@@ -1,4 +1,4 @@
-"""This module finds the workers, checks each, and compares the config with what they serve."""
+"""A deployment check finds the workers, tries each, and compares the config with them."""
 
 import asyncio
 from collections import defaultdict
@@ -10,10 +10,10 @@ from gateway.config import Config
 from gateway.models.tokenizers import Tokenizers
 from gateway.offline.check.finding import Finding, failed, ok, warning
 from gateway.offline.check.worker import WorkerCheck
-from gateway.workers.card import Card
+from gateway.workers.card import ModelCard
 from gateway.workers.connections import Connections
-from gateway.workers.discovery.follow import sources
-from gateway.workers.discovery.source import DiscoveryError, Source, Urls
+from gateway.workers.discovery.follow import DiscoverySource, sources
+from gateway.workers.discovery.source import DiscoveryError, Urls
 
 WORKERS_AT_ONCE = 32
 
@@ -27,7 +27,7 @@ async def check_deployment(config: Config, tokenizers: Tokenizers) -> AsyncItera
         found, finding = await _look_up(source)
         urls |= dict.fromkeys(sorted(found))
         yield source.name, [finding]
-    cards: dict[str, list[Card]] = defaultdict(list)
+    cards: dict[str, list[ModelCard]] = defaultdict(list)
     listed = list(urls)
     connections = Connections(config)
     try:
@@ -47,7 +47,7 @@ async def check_deployment(config: Config, tokenizers: Tokenizers) -> AsyncItera
         yield name, [warning("the config names this model, and no worker serves it")]
 
 
-async def _look_up(source: Source) -> tuple[Urls, Finding]:
+async def _look_up(source: DiscoverySource) -> tuple[Urls, Finding]:
     try:
         async with aclosing(source.follow()) as answers:
             found = await anext(answers)
@@ -56,7 +56,7 @@ async def _look_up(source: Source) -> tuple[Urls, Finding]:
     return found, ok(f"workers found: {len(found)}") if found else failed("finds no worker")
 
 
-def _model(name: str, cards: Iterable[Card], config: Config) -> Iterator[Finding]:
+def _model(name: str, cards: Iterable[ModelCard], config: Config) -> Iterator[Finding]:
     windows = sorted({card.window for card in cards if card.window})
     if len(windows) > 1:
         yield warning(f"its workers differ in --max-model-len, so the least is used: {windows}")

@@ -1,12 +1,11 @@
-"""This module defines the findings that `warmgate check` prints."""
+"""A finding is the result of one check, and one line of the report."""
 
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 
 
 class Level(StrEnum):
-    """A level says how serious a finding is."""
-
     OK = "ok"
     WARNING = "warning"
     """The gateway would serve, but less well than it could."""
@@ -15,19 +14,10 @@ class Level(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """A finding is the result of one check, and one line of the report."""
-
     level: Level
     text: str
 
 
-def ok(text: str) -> Finding:
-    return Finding(Level.OK, text)
-
-
-def warning(text: str) -> Finding:
-    return Finding(Level.WARNING, text)
-
-
-def failed(text: str) -> Finding:
-    return Finding(Level.FAILED, text)
+ok = partial(Finding, Level.OK)
+warning = partial(Finding, Level.WARNING)
+failed = partial(Finding, Level.FAILED)

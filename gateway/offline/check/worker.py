@@ -1,4 +1,4 @@
-"""This module checks one worker. It generates only three tokens, so it is safe in production."""
+"""A worker check generates only three tokens, so it is safe in production."""
 
 import asyncio
 from contextlib import suppress
@@ -13,10 +13,10 @@ from gateway.models.counting import check_parity
 from gateway.models.tokenizers import Tokenizers
 from gateway.offline.check.finding import Finding, failed, ok, warning
 from gateway.protocols.chat import CHAT
-from gateway.workers.card import Card, parse_card
+from gateway.workers.card import ModelCard, parse_card
 from gateway.workers.connections import Connections, describe_failure
 from gateway.workers.kv_events.sources import find_sources
-from gateway.workers.scrape import Scrape, parse_scrape
+from gateway.workers.scrape import Scrape, fetch_scrape
 from router import Usage
 
 GENERATE_SECONDS = 120
@@ -27,23 +27,22 @@ _TOOL = {"type": "function", "function": {"name": "now", "parameters": {"type": 
 
 @dataclass(frozen=True)
 class WorkerCheck:
-    """This checks a worker's health, tokenizer, metrics, prefix cache, tools and KV events."""
-
     url: str
     config: Config
     connections: Connections
     tokenizers: Tokenizers
 
-    async def run(self) -> tuple[Card | None, list[Finding]]:
+    async def run(self) -> tuple[ModelCard | None, list[Finding]]:
         try:
             await self.connections.probe(f"{self.url}/health")
             card = parse_card(await self.connections.probe(f"{self.url}/v1/models"))
         except _NO_ANSWER as error:
-            hint = "; set worker_key to its --api-key" if _status(error) == 401 else ""
+            unauthorized = isinstance(error, aiohttp.ClientResponseError) and error.status == 401
+            hint = "; set worker_key to its --api-key" if unauthorized else ""
             return None, [failed(describe_failure(error) + hint)]
         except ValueError as error:
             return None, [failed(f"/v1/models is not a list of models: {error}")]
-        scrape = await self._scrape()
+        scrape = await fetch_scrape(self.connections, self.url) or Scrape()
         findings = [ok(f"serves {card.name}"), await self._counting(card), _metrics(scrape)]
         try:
             findings += [await self._caching(card, scrape), await self._tools(card)]
@@ -53,13 +52,7 @@ class WorkerCheck:
             findings.append(failed(f"its reply is not a chat completion: {error}"))
         return card, [*findings, await self._events()]
 
-    async def _scrape(self) -> Scrape:
-        try:
-            return parse_scrape((await self.connections.probe(f"{self.url}/metrics")).decode())
-        except (*_NO_ANSWER, ValueError):
-            return Scrape()
-
-    async def _counting(self, card: Card) -> Finding:
+    async def _counting(self, card: ModelCard) -> Finding:
         own = self.config.for_model(card.name)
         try:
             tokenizer = await self.tokenizers.load(own.tokenizer or card.root, own)
@@ -78,7 +71,7 @@ class WorkerCheck:
             "it, or the workers do the counting, which is slower"
         )
 
-    async def _caching(self, card: Card, scrape: Scrape) -> Finding:
+    async def _caching(self, card: ModelCard, scrape: Scrape) -> Finding:
         words = max(MIN_PROMPT_WORDS, 2 * scrape.capacity.block_tokens)  # only whole blocks hit
         text = " a" * min(words, card.window // 2 if card.window else words)
         await self._generate(card, text)
@@ -90,7 +83,7 @@ class WorkerCheck:
             return failed("a repeated prompt is not cached; give it --enable-prefix-caching")
         return warning("does not confirm cache hits; give it --enable-prompt-tokens-details")
 
-    async def _tools(self, card: Card) -> Finding:
+    async def _tools(self, card: ModelCard) -> Finding:
         try:
             await self._generate(card, "Hello", tools=[_TOOL])
         except aiohttp.ClientResponseError as error:
@@ -107,7 +100,7 @@ class WorkerCheck:
                 return ok("has a source of KV events")
         return warning("no KV events in reach, so its cache is estimated; see --kv-events-config")
 
-    async def _generate(self, card: Card, text: str, **fields: object) -> Usage:
+    async def _generate(self, card: ModelCard, text: str, **fields: object) -> Usage:
         messages = [{"role": "user", "content": text}]
         body = {"model": card.name, "messages": messages, "max_tokens": 1, **fields}
         # Each data-parallel rank has a cache of its own.
@@ -126,7 +119,3 @@ def _metrics(scrape: Scrape) -> Finding:
     if scrape.load is None or scrape.capacity.cache_tokens is None:
         return warning("/metrics lacks its load or cache size; leave out --disable-log-stats")
     return ok(f"reports its load, and a cache of {scrape.capacity.cache_tokens} tokens")
-
-
-def _status(error: Exception) -> int | None:
-    return error.status if isinstance(error, aiohttp.ClientResponseError) else None

@@ -1,1 +1,1 @@
-"""This package finds workers as they come and go, through Kubernetes or DNS."""
+"""Discovery finds workers as they come and go, through Kubernetes or DNS."""

@@ -1,4 +1,4 @@
-"""This module finds workers in DNS, as with a headless Service, Consul or Compose."""
+"""A DNS name can list workers, as with a headless Service, Consul or Compose."""
 
 import asyncio
 import socket
@@ -12,8 +12,6 @@ _NO_ADDRESS = (socket.EAI_NONAME, socket.EAI_NODATA)
 
 
 class DnsName:
-    """This source resolves one host name repeatedly. Each address is a worker."""
-
     def __init__(self, url: str, refresh_seconds: float) -> None:
         self.name = url
         self._url = URL(url)

@@ -1,4 +1,4 @@
-"""This module merges all discovery sources into one set of workers, and retries failed ones."""
+"""All discovery sources merge into one set of workers, and failed ones are retried."""
 
 import asyncio
 from collections.abc import Callable
@@ -8,25 +8,28 @@ from gateway.base.log import log
 from gateway.config.discovery import DiscoveryConfig
 from gateway.workers.discovery.dns import DnsName
 from gateway.workers.discovery.kubernetes import EndpointSlices
-from gateway.workers.discovery.source import DiscoveryError, Source, Urls
+from gateway.workers.discovery.source import DiscoveryError, Urls
+
+DiscoverySource = DnsName | EndpointSlices
+"""A source has a `name`. Its `follow` yields all its URLs at once, and after each change."""
 
 
-def sources(config: DiscoveryConfig) -> list[Source]:
-    names: list[Source] = [DnsName(url, config.refresh_seconds) for url in config.dns]
+def sources(config: DiscoveryConfig) -> list[DiscoverySource]:
+    names: list[DiscoverySource] = [DnsName(url, config.refresh_seconds) for url in config.dns]
     return [EndpointSlices(config.kubernetes), *names] if config.kubernetes else names
 
 
 async def discover(config: DiscoveryConfig, on_change: Callable[[Urls], None]) -> None:
-    """Calls back with all worker URLs whenever they change, until it is cancelled.
+    """Call back with all worker URLs whenever they change, until it is cancelled.
 
     A source that fails keeps its last answer. The first call waits until each source has been
     tried, so that a restart of this function does not drop the workers of the slower one.
     """
     followed = sources(config)
-    answers: dict[Source, Urls | None] = {}
+    answers: dict[DiscoverySource, Urls | None] = {}
     last: Urls | None = None
 
-    def report(source: Source, urls: Urls | None) -> None:
+    def report(source: DiscoverySource, urls: Urls | None) -> None:
         nonlocal last
         answers[source] = answers.get(source) if urls is None else urls
         known = [urls for urls in answers.values() if urls is not None]
@@ -43,7 +46,9 @@ async def discover(config: DiscoveryConfig, on_change: Callable[[Urls], None]) -
 
 
 async def _keep_following(
-    source: Source, report: Callable[[Source, Urls | None], None], retry_seconds: float
+    source: DiscoverySource,
+    report: Callable[[DiscoverySource, Urls | None], None],
+    retry_seconds: float,
 ) -> None:
     problem = None
     while True:

@@ -1,9 +1,9 @@
-"""This module finds workers through the Kubernetes API."""
+"""The Kubernetes API lists and watches the pods behind a Service."""
 
 import asyncio
 import os
 import ssl
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterable
 
 import aiohttp
 import msgspec
@@ -11,7 +11,6 @@ from aiohttp.http_exceptions import LineTooLong
 from yarl import URL
 
 from gateway.config.discovery import KubernetesConfig
-from gateway.workers.discovery.slices import Slice, SliceList, worker_urls
 from gateway.workers.discovery.source import DiscoveryError, Urls
 
 # Every watch ends after this long and a fresh list follows, so nothing stays missed for longer.
@@ -27,13 +26,69 @@ _HINTS = {
 }
 
 
+class _Metadata(msgspec.Struct, rename="camel"):
+    name: str = ""
+    resource_version: str = ""
+
+
+class _Conditions(msgspec.Struct):
+    ready: bool | None = None
+    serving: bool | None = None
+    terminating: bool | None = None
+
+    @property
+    def usable(self) -> bool:
+        # Unknown means ready. With `publishNotReadyAddresses`, only the other two tell the truth.
+        return self.ready is not False and self.serving is not False and not self.terminating
+
+
+class _Endpoint(msgspec.Struct, rename="camel"):
+    addresses: list[str]
+    conditions: _Conditions = msgspec.field(default_factory=_Conditions)
+    target_ref: _Metadata = msgspec.field(default_factory=_Metadata)
+
+
+class _Port(msgspec.Struct):
+    name: str | None = None
+    port: int | None = None
+
+
+class Slice(msgspec.Struct, rename="camel"):
+    metadata: _Metadata
+    address_type: str = ""
+    endpoints: list[_Endpoint] | None = None
+    ports: list[_Port] | None = None
+
+    def port(self, name: str) -> int | None:
+        ports = self.ports or []
+        return next((port.port for port in ports if len(ports) == 1 or port.name == name), None)
+
+
+class SliceList(msgspec.Struct):
+    metadata: _Metadata
+    items: list[Slice]
+
+
+def worker_urls(slices: Iterable[Slice], config: KubernetesConfig) -> Urls:
+    """Return a URL for each ready pod. A dual-stack pod is in two slices; IPv4 wins."""
+    by_pod: dict[tuple[str, int], str] = {}
+    for part in sorted(slices, key=lambda part: part.address_type):
+        port = part.port(config.port_name)
+        for endpoint in part.endpoints or []:
+            if port and endpoint.conditions.usable:
+                host = endpoint.addresses[0]
+                url = URL.build(scheme=config.scheme, host=host, port=port)
+                by_pod.setdefault((endpoint.target_ref.name or host, port), str(url))
+    return frozenset(by_pod.values())
+
+
 class _Event(msgspec.Struct):
     type: str
     object: Slice  # a bookmark and an error have `metadata` too
 
 
 class EndpointSlices:
-    """This source lists the EndpointSlices of some Services, then watches them for changes."""
+    """The source lists the EndpointSlices of some Services, then watches them for changes."""
 
     def __init__(self, config: KubernetesConfig) -> None:
         self.name = f"kubernetes:{','.join(config.services)}"
@@ -63,7 +118,7 @@ class EndpointSlices:
             raise DiscoveryError(_describe(error)) from None
 
     def _connect(self) -> tuple[URL, aiohttp.ClientSession]:
-        """Opens a session. It rereads the files, because the kubelet rotates the token."""
+        """Open a session. It rereads the files, because the kubelet rotates the token."""
         config, folder = self._config, self._config.service_account
         server = URL(str(config.api_url)) if config.api_url else _own_cluster()
         token = (folder / "token").read_text().strip()
@@ -80,7 +135,7 @@ class EndpointSlices:
 
 
 def _apply(event: _Event, slices: dict[str, Slice]) -> bool:
-    """Applies a watch event. Returns False on an error, such as 410, which needs a new list."""
+    """Apply a watch event. Return False on an error, such as 410, which needs a new list."""
     if event.type in ("ADDED", "MODIFIED"):
         slices[event.object.metadata.name] = event.object
     elif event.type == "DELETED":
@@ -96,7 +151,7 @@ def _own_cluster() -> URL:
 
 
 def _describe(error: Exception) -> str:
-    """Describes a failure safely. aiohttp's own messages can quote headers, and so the token."""
+    """Describe a failure safely. aiohttp's own messages can quote headers, and so the token."""
     if isinstance(error, aiohttp.ClientResponseError):
         return f"the API server answered {error.status}{_HINTS.get(error.status, '')}"
     if isinstance(error, ssl.SSLError | aiohttp.ClientSSLError):

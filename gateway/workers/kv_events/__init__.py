@@ -1,1 +1,1 @@
-"""This package subscribes to workers' KV events, which tell the router what each has cached."""
+"""KV events tell the router what each worker has cached."""

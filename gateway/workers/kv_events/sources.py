@@ -1,4 +1,4 @@
-"""This module finds the endpoints at which a worker publishes KV events."""
+"""A source is the endpoint at which one engine publishes KV events."""
 
 import ipaddress
 
@@ -20,7 +20,7 @@ class _Listed(msgspec.Struct):
 async def find_sources(
     url: str, config: KvEventsConfig, connections: Connections
 ) -> list[Source | None]:
-    """Returns one source per rank. Raises aiohttp.ClientError or TimeoutError if worth a retry."""
+    """Return one source per rank. Raise aiohttp.ClientError or TimeoutError if worth a retry."""
     if not config.enabled:
         return []
     if url in config.sources:
@@ -45,7 +45,7 @@ def _source(listed: _Listed, worker: URL) -> Source | None:
 
 
 def _reachable(endpoint: str | None, worker: URL) -> str | None:
-    """Turns a bind address, often a wildcard, into one on the worker's host and no other."""
+    """Turn a bind address, often a wildcard, into one on the worker's host and no other."""
     scheme, _, address = (endpoint or "").partition("://")
     if scheme == "tcp":
         return f"tcp://{worker.host_subcomponent}:{address.rpartition(':')[2]}"

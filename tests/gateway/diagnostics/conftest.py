@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pytest
 
 from gateway.cli.main import main
-from gateway.offline import staging
+from gateway.offline import setups
 from tests.support.models import model_folder
 
 
@@ -22,7 +22,7 @@ class Result:
 
 @pytest.fixture(scope="session")
 def load_once():
-    loaded, load = {}, staging.load_tokenizer
+    loaded, load = {}, setups.load_tokenizer
 
     def once(source, config):
         key = source, config.chat_template
@@ -34,7 +34,7 @@ def load_once():
 @pytest.fixture
 def warmgate(monkeypatch, capsys, load_once):
     """Runs a command in this process, which saves loading the tokenizer each time."""
-    monkeypatch.setattr(staging, "load_tokenizer", load_once)
+    monkeypatch.setattr(setups, "load_tokenizer", load_once)
     monkeypatch.setenv("COLUMNS", "200")
 
     def run(command, file, *flags):

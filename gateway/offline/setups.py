@@ -1,4 +1,4 @@
-"""Sets a model up as the gateway would, from a config and with no worker to ask."""
+"""A setup is a model as the gateway would prepare it from a config, with no worker to ask."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,17 +16,17 @@ from gateway.request.context import RequestContext
 
 
 @dataclass(frozen=True)
-class Stage:
+class Setup:
     name: str
     config: ModelConfig
     context: RequestContext
 
 
-def stages(paths: list[Path], source: str, window: int | None) -> list[Stage]:
+def load_setups(paths: list[Path], source: str, window: int | None) -> list[Setup]:
     """One for each config file, or one with the defaults. Every file is checked first."""
     configs = [(printable(str(path)), _for_model(path, source)) for path in paths]
     tokenizers: dict[str, ChatTokenizer] = {}
-    staged = []
+    setups = []
     for name, config in configs or [("defaults", ModelConfig())]:
         key = tokenizer_key(source, config)
         if key not in tokenizers:
@@ -40,8 +40,8 @@ def stages(paths: list[Path], source: str, window: int | None) -> list[Stage]:
         except ValueError as error:
             raise UsageError(f"{name}: {error}") from None
         context = RequestContext(tokenizer, fitter, budget.mode, repairs=config.repairs)
-        staged.append(Stage(name, config, context))
-    return staged
+        setups.append(Setup(name, config, context))
+    return setups
 
 
 def body_of(request: ChatRequest) -> Body:
