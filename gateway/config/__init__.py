@@ -1,6 +1,8 @@
 """The top level of the config file, and its small sections. `budget` and `router` add theirs."""
 
 import re
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -16,7 +18,6 @@ from pydantic import (
 from budget.serving import BudgetConfig
 from gateway.config.discovery import DiscoveryConfig
 from gateway.config.kv_events import KvEventsConfig
-from gateway.config.recording import RecordingConfig
 from gateway.config.section import Secret, Section, WorkerUrl, overlay
 from gateway.config.summary_store import StoreConfig
 from gateway.config.tls import Tls, WorkerTls
@@ -67,6 +68,17 @@ class Prices(Section):
     """Prompt tokens that a worker finds in its cache."""
     output: Price = 0
     """Generated tokens."""
+
+
+class RecordingConfig(Section):
+    """These settings record chat requests, with their prompts, for `warmgate replay`."""
+
+    path: Path
+    """The JSON Lines file to append to."""
+    sample: Annotated[float, Field(gt=0, le=1)] = 0.1
+    """The share of conversations to record. Each is recorded whole or not at all."""
+    max_bytes: PositiveInt = 256 * 2**20
+    """Recording stops when the file would grow past this size."""
 
 
 class RepairsConfig(Section):
@@ -189,3 +201,10 @@ class Config(ModelConfig):
                 if (owner := owners.setdefault(key.value, name)) != name:
                     raise ValueError(f"the tenants {owner!r} and {name!r} have the same key")
         return self
+
+
+@dataclass(slots=True)
+class LiveConfig:
+    """A reload replaces `current`, so read it at each use."""
+
+    current: Config

@@ -12,7 +12,7 @@ from xxhash import xxh3_64_intdigest
 from budget.serving import ChatRequest, text_of
 from gateway.base.errors import UsageError
 from gateway.base.log import log
-from gateway.config.recording import RecordingConfig
+from gateway.config import RecordingConfig
 
 VERSION = 1
 _MAX_QUEUED = 64

@@ -3,8 +3,8 @@
 import asyncio
 
 from gateway.base.tasks import Tasks
+from gateway.config import LiveConfig
 from gateway.config.discovery import DiscoveryConfig
-from gateway.config.live import LiveConfig
 from gateway.models.health import check_health
 from gateway.models.kv_events import follow_events
 from gateway.models.registry import Registry

@@ -6,8 +6,7 @@ from collections import deque
 from gateway.base.errors import ApiError, invalid, unavailable
 from gateway.base.log import log
 from gateway.base.tasks import Tasks
-from gateway.config import Config
-from gateway.config.live import LiveConfig
+from gateway.config import Config, LiveConfig
 from gateway.models.model import Model
 from gateway.models.resources import Resources
 from gateway.models.tokenizers import Tokenizers

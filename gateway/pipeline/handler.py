@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from gateway.base.errors import ApiError, unavailable
-from gateway.config.live import LiveConfig
+from gateway.config import LiveConfig
 from gateway.models.registry import Registry
 from gateway.pipeline.account import RecordBuilder, Subscriber, account
 from gateway.pipeline.client import IncomingRequest, ResponseSink

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 from budget import QuestionForUser
 from budget.serving import Mode
 from gateway.base.errors import invalid
-from gateway.config.live import LiveConfig
+from gateway.config import LiveConfig
 from gateway.models.counting import WorkerCounter
 from gateway.pipeline.parse import ParsedRequest
 from gateway.pipeline.stored import StoredResponses

@@ -11,7 +11,7 @@ import aiohttp
 import msgspec
 
 from gateway.base.errors import ApiError, invalid, unavailable
-from gateway.config.live import LiveConfig
+from gateway.config import LiveConfig
 from gateway.models.registry import Registry
 from gateway.pipeline.client import ResponseSink
 from gateway.pipeline.parse import ParsedRequest

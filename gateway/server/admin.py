@@ -7,7 +7,7 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from gateway.base.errors import ApiError, invalid
-from gateway.config.live import LiveConfig
+from gateway.config import LiveConfig
 from gateway.dashboard.live import Dashboard
 from gateway.dashboard.status import status
 from gateway.metrics.series import Metrics

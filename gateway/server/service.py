@@ -11,8 +11,7 @@ from yarl import URL
 
 from gateway.base.errors import UsageError
 from gateway.base.tasks import Tasks, expire
-from gateway.config import Config
-from gateway.config.live import LiveConfig
+from gateway.config import Config, LiveConfig
 from gateway.config.tls import Listener, server_context
 from gateway.dashboard.gauges import StateGauges
 from gateway.dashboard.live import Dashboard
