@@ -18,15 +18,14 @@ _MEDIA_FIELDS = frozenset(
 _PART_FIELDS = _MEDIA_FIELDS.union(
     TEXT_FIELDS.values(), ("type", "uuid", "name", "data", "file", "closed")
 )
-_RARE_FIELDS = frozenset({"name", "task", "refusal", "reasoning", "reasoning_content"})
 
 
 def template_messages(messages: object, media: MediaParts, *, as_parts: bool) -> list[Json]:
     """Returns the rebuilt messages. `as_parts` keeps content as a list, for templates that loop."""
     if not isinstance(messages, list) or not messages:
         raise must_be("messages", "an array of at least one message")
-    objects = [message for message in messages[:MAX_ITEMS] if isinstance(message, dict)]
-    lengths = [len(value) for m in objects for value in m.values() if isinstance(value, list)]
+    objects = (message for message in messages[:MAX_ITEMS] if type(message) is dict)
+    lengths = [len(value) for m in objects for value in m.values() if type(value) is list]
     if len(messages) + sum(lengths) > MAX_ITEMS:
         raise must_be("messages", f"within the limit of {MAX_ITEMS} messages, parts and tool calls")
     return rebuild_each(messages, lambda message: _message(message, media, as_parts), "messages")
@@ -51,28 +50,7 @@ def _joined(content: str | list[Json]) -> str:
     return "\n".join([part["text"] for part in content if "text" in part])
 
 
-def _common_message(message: Json, as_parts: bool) -> Json | None:
-    """Rebuilds the most common shapes with fewer checks, and returns None for any other."""
-    role, content = message.get("role"), message.get("content")
-    if type(content) is not str or not _RARE_FIELDS.isdisjoint(message):
-        return None
-    call_id, calls = message.get("tool_call_id"), message.get("tool_calls")
-    if role == "tool" and type(call_id) is str and calls is None:
-        return {"role": role, "content": content, "tool_call_id": call_id}
-    if call_id is not None or role not in ("user", "assistant"):
-        return None
-    rebuilt_content = [{"type": "text", "text": content}] if as_parts else content
-    if calls is None:
-        return {"role": role, "content": rebuilt_content}
-    if role == "assistant" and type(calls) is list and calls:
-        calls = rebuild_each(calls, _tool_call, ".tool_calls")
-        return {"role": role, "content": rebuilt_content, "tool_calls": calls}
-    return None
-
-
 def _message(given: object, media: MediaParts, as_parts: bool) -> Json:
-    if type(given) is dict and (common := _common_message(given, as_parts)):
-        return common
     message = required(given, dict, "")
     role, content = required(message.get("role"), str, ".role"), message.get("content")
     if role == "assistant" and content in (None, "", []):

@@ -9,7 +9,7 @@ from gateway.dashboard.status import worker_status
 from gateway.models.model import Model
 from gateway.models.registry import Registry
 
-# Each of these is named after its key in `/status`.
+# Each of these is named after its key in `worker_status`, which supplies the value.
 WORKER_GAUGES = {
     "healthy": "1 if the worker answers and makes progress.",
     "cordoned": "1 if the worker has been taken out of service.",

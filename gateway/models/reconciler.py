@@ -2,25 +2,18 @@
 
 import asyncio
 
-from gateway.base.tasks import Tasks
-from gateway.config import LiveConfig
 from gateway.config.discovery import DiscoveryConfig
 from gateway.models.health import check_health
 from gateway.models.kv_events import follow_events
 from gateway.models.registry import Registry
 from gateway.models.stall import detect_stalls
-from gateway.workers.connections import Connections
 from gateway.workers.discovery.follow import discover
 
 
 class Reconciler:
-    def __init__(
-        self, registry: Registry, connections: Connections, tasks: Tasks, config: LiveConfig
-    ) -> None:
-        self._registry = registry
-        self._connections = connections
-        self._tasks = tasks
-        self._config = config
+    def __init__(self, registry: Registry) -> None:
+        self._registry, self._config = registry, registry.config
+        self._connections, self._tasks = registry.resources.connections, registry.resources.tasks
         self._discovery_config = DiscoveryConfig()
         self._found: frozenset[str] = frozenset()
         self._discovery: asyncio.Task[None] | None = None

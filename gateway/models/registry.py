@@ -31,7 +31,7 @@ class Registry:
         self.names: dict[str, Model] = {}
         """A client may ask for any of these names, LoRA adapters included."""
         self._removed_while_cordoned: deque[str] = deque(maxlen=_KEPT_CORDONS)
-        self._resources = Resources(tokenizers, connections, tasks)
+        self.resources = Resources(tokenizers, connections, tasks)
 
     @property
     def ready(self) -> bool:
@@ -39,7 +39,7 @@ class Registry:
 
     async def check(self, config: Config) -> None:
         """Raise UsageError or TokenizerError, so that a mistake shows before it is in force."""
-        await self._resources.tokenizers.load_named(config)
+        await self.resources.tokenizers.load_named(config)
         for model in [model for model in self.models.values() if model.pool.workers]:
             await model.prompts.check(config)
 
@@ -89,7 +89,7 @@ class Registry:
             log("worker_up", worker=worker.url, model=card.name)
         worker.fault, worker.card, worker.scrape = None, card, scrape
         if card.name not in self.models:
-            self.models[card.name] = Model(card, self.config.current, self._resources)
+            self.models[card.name] = Model(card, self.config.current, self.resources)
         model = self.models[card.name]
         if before and before is not model:
             before.remove(worker)

@@ -1,4 +1,4 @@
-"""The base of the APIs whose requests are translated to a chat request, fitted, and back."""
+"""Some APIs are translated to a chat request to be fitted. The worker gets the original API."""
 
 from abc import abstractmethod
 from dataclasses import replace

@@ -66,7 +66,7 @@ def _check_depth(fields: dict[str, Any]) -> None:
             child
             for parent in level
             for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) in (dict, list)
+            if type(child) is dict or type(child) is list
         ]
         if not level:
             return

@@ -51,7 +51,7 @@ class Gateway:
         stack.push_async_callback(connections.close)
         stack.push_async_callback(self._tasks.close)
         self._registry = registry = Registry(live, self._tasks, tokenizers, connections)
-        self._reconciler = Reconciler(registry, connections, self._tasks, live)
+        self._reconciler = Reconciler(registry)
         self._dashboard = stack.enter_context(closing(Dashboard(registry, self._metrics)))
         self._metrics.registry.register(StateGauges(registry))
 
