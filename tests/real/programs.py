@@ -1,10 +1,11 @@
-"""Install the servers and tools that the tests need, from conda-forge or Debian, and run them."""
+"""Install the servers and tools that the tests need, each from its registry, and run them."""
 
 import fcntl
 import os
 import shutil
 import socket
 import subprocess
+import sys
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -15,18 +16,39 @@ from tests.support.models import CACHE
 START_SECONDS = 180
 
 
-def from_conda(*packages):
-    """The `bin` folder of an environment that has these packages. Needs `micromamba`."""
-    home = CACHE / "conda" / "+".join(packages)
+def _installed(home, *commands):
+    """Runs the commands that fill `home`, unless they have already succeeded."""
     home.parent.mkdir(parents=True, exist_ok=True)
     with Path(f"{home}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (home / "complete").exists():
             shutil.rmtree(home, ignore_errors=True)
-            create = ["micromamba", "create", "-qy", "-p", home, "-c", "conda-forge", *packages]
-            subprocess.run(create, check=True)
+            for command in commands:
+                subprocess.run(command, check=True)
             (home / "complete").touch()
-    return home / "bin"
+    return home
+
+
+def from_conda(*packages):
+    """The `bin` folder of an environment that has these packages. Needs `micromamba`."""
+    home = CACHE / "conda" / "+".join(packages)
+    create = ["micromamba", "create", "-qy", "-p", home, "-c", "conda-forge", *packages]
+    return _installed(home, create) / "bin"
+
+
+def from_npm(package):
+    """The folder with the programs of a `name@version`. Needs `npm`."""
+    home = CACHE / "npm" / package.replace("/", "+")
+    quiet = ["--no-audit", "--no-fund", "--no-update-notifier", "--no-package-lock"]
+    install = ["npm", "install", *quiet, "--prefix", home, package]
+    return _installed(home, install) / "node_modules" / ".bin"
+
+
+def from_pypi(package):
+    """The `bin` folder of a virtual environment that has a `name==version`."""
+    home = CACHE / "pypi" / package.replace("==", "-")
+    create, pip = [sys.executable, "-m", "venv", home], [home / "bin/pip", "install", "-q"]
+    return _installed(home, create, [*pip, package]) / "bin"
 
 
 def from_debian(package, program):
