@@ -18,7 +18,6 @@ from budget.counting.probes import PROBE_REQUESTS
 from budget.counting.shapes import Json, must_be, optional, required, under_path
 from budget.counting.text_only import without_media
 from budget.counting.variables import check_template_kwargs
-from budget.cutting.identifiers import identifiers
 from budget.errors import TemplateError
 from budget.fit import Fitter
 from budget.memo import Memo

@@ -8,7 +8,7 @@ from random import Random
 from typing import Any
 
 from budget import ContextOverflowError, InvalidRequestError
-from budget.serving import ChatRequest, Message, TemplateError, identifiers
+from budget.serving import TemplateError
 from gateway import simulator
 from gateway.base.errors import ApiError, UsageError
 from gateway.dashboard.totals import Totals, ratio
@@ -17,6 +17,7 @@ from gateway.diagnostics.messages import all_text
 from gateway.diagnostics.observer import Observer, uncached_counter
 from gateway.diagnostics.timeline import Plot, Timeline
 from gateway.metrics.series import Metrics
+from gateway.offline.facts import count_kept, names_needed
 from gateway.offline.setups import Setup, body_of
 from gateway.offline.traffic import Traffic, TrafficRequest
 from gateway.protocols.chat import CHAT
@@ -27,7 +28,6 @@ from router import Usage
 _PAUSE_SECONDS = 1.0
 _UNKNOWN_REPLY_TOKENS = 128
 _BUCKET_SECONDS, _POINTS = 1, 60
-_MAX_NAMES = 256
 _MODEL = "replay"
 
 
@@ -124,9 +124,10 @@ class Replay:
         """Of every request, so that all configs answer for the same names. A refusal keeps none."""
         if turn.reply:
             chat = prepared.chat if prepared else None
-            forwarded = chat.fitted.request if chat else {"messages": []}
-            kept, used = _facts_kept(turn.request, forwarded, turn.reply)
-            self._counts.update(kept=kept, used=used)
+            count = self._setup.context.counter.count
+            names = names_needed(turn.request["messages"], turn.reply, count)
+            kept = count_kept(names, chat.fitted.request["messages"]) if chat else 0
+            self._counts.update(kept=kept, used=len(names))
 
     def _reply_tokens(self, turn: TrafficRequest, prepared: PreparedRequest) -> int:
         tokens = turn.output_tokens or _UNKNOWN_REPLY_TOKENS
@@ -176,19 +177,3 @@ class Replay:
             "facts": {"used": counts["used"], "kept": counts["kept"]},
             **self._observer.summary(self._setup.config),
         }
-
-
-def _facts_kept(original: ChatRequest, forwarded: ChatRequest, reply: Message) -> tuple[int, int]:
-    """Return (kept, needed) for the identifiers that the reply uses and only the history has.
-
-    The ratio estimates answer quality. The history lies between the first reply and the newest.
-    """
-    texts = list(map(all_text, original["messages"]))
-    replies = [i for i, m in enumerate(original["messages"]) if m["role"] == "assistant"] or [0]
-    history = "\n".join(texts[replies[0] : replies[-1]])
-    rest = "\n".join(texts[: replies[0]] + texts[replies[-1] :])
-    # Identifiers of lower weight are plain words and small numbers, which any text may hold.
-    names = [name for name, weight in identifiers(all_text(reply)).items() if weight >= 1]
-    needed = [name for name in names[:_MAX_NAMES] if name not in rest and name in history]
-    left = "\n".join(map(all_text, forwarded["messages"])) if needed else ""
-    return sum(name in left for name in needed), len(needed)

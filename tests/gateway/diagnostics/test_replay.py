@@ -86,6 +86,17 @@ def test_a_name_that_the_cut_lost_is_counted(replay):
     assert 0 < tight["facts"]["kept"] < tight["facts"]["used"] == 200
 
 
+def test_a_name_is_judged_by_its_use_and_must_stand_whole(replay):
+    found = one_call("find", '{"name": "Mary", "note": "ask\\nSzczepanski about order_123"}')
+    call = {"function": {"name": "greet", "arguments": '{"who": ["Mary"]}'}}
+    said = "I will ask Szczepanski about order_12."
+    reply = {"role": "assistant", "content": said, "tool_calls": [call]}
+    (run,) = replay(
+        [{"messages": [*found["messages"], *one_call("wait", "")["messages"][1:], reply]}]
+    )
+    assert run["facts"] == {"used": 2, "kept": 2}
+
+
 def test_a_recording_keeps_its_times(replay):
     def recorded(gap):
         requests = (ask(f"{number} " * 2000) for number in range(8))
