@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 from weakref import WeakValueDictionary
@@ -19,12 +20,12 @@ from gateway.protocols.protocol import ApiProtocol
 from gateway.request.body import Body
 from gateway.request.context import RequestContext, StoredResponse, body_overrides
 from gateway.request.prepared import LocalReply, PreparedRequest
+from gateway.request.session import read_session
 from gateway.summaries.service import ScopedStore, Summaries
 from gateway.summaries.writer import SummaryScope
 
 MODE_HEADER = "x-warmgate-mode"
 GROUPS_HEADER = "x-warmgate-tool-groups"
-SESSION_HEADER = "x-session-id"
 INLINE_BYTES = 128 * 1024
 """For a body up to this size, a thread costs more than the work."""
 COUNTING_THREADS = 2
@@ -108,7 +109,7 @@ class Preparer:
             model_name=parsed.model_name,
             lora_adapter=parsed.model_name if model.is_lora_adapter(parsed.model_name) else "",
             salt=salt,
-            session_id=headers.get(SESSION_HEADER, "").encode(errors="replace") or None,
+            session=read_session(headers, parsed.body.fields),
             tool_groups=frozenset(headers.get(GROUPS_HEADER, "").replace(",", " ").split()),
             may_block=fitter.may_block or isinstance(counter, WorkerCounter),
             tenant=tenant,
@@ -127,7 +128,7 @@ def _prepare(protocol: ApiProtocol, body: Body, context: RequestContext) -> Prep
     prepared = protocol.prepare(body, context)
     if _needs_thread(body, context):
         prepared.pools()  # in this thread, so that the account phase does not block the loop
-    return prepared
+    return replace(prepared, session=context.session) if context.session else prepared
 
 
 def _mode(headers: Mapping[str, str], default: Mode, may_choose: bool) -> Mode:

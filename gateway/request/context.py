@@ -10,6 +10,7 @@ from budget.serving import Fitter, Mode, SummaryStore, TokenCounter
 from gateway.config import RepairsConfig
 from gateway.request.body import Body
 from gateway.request.repairs import RepairedRequest
+from gateway.request.session import Session
 from gateway.tenants.tenant import ANONYMOUS, Tenant
 from router import Prefix, cache_scope
 
@@ -53,7 +54,7 @@ class RequestContext:
     lora_adapter: str = ""
     salt: str = ""
     """The salt keeps tenants apart in every cache and store, on the workers and here."""
-    session_id: bytes | None = None
+    session: Session | None = None
     tool_groups: frozenset[str] = frozenset()
     may_block: bool = False
     """Whether preparing may wait for a worker or a store, and so needs a thread."""
@@ -83,9 +84,10 @@ class RequestContext:
             raise
 
     def prefix(self, ids: "array[int]", opening: bytes) -> Prefix:
-        """Hash the forwarded ids. Without a session id, `opening` identifies the conversation."""
+        """Hash the forwarded ids. Without a session, `opening` identifies the conversation."""
         scope = cache_scope(self.lora_adapter, self.salt)
-        return Prefix.of(ids, scope=scope, session_id=self.session_id, opening=opening)
+        session_id = self.session.key(opening) if self.session else None
+        return Prefix.of(ids, scope=scope, session_id=session_id, opening=opening)
 
     def overrides(self, body: Body) -> dict[str, Any]:
         return body_overrides(body, self.model_name, self.tenant)

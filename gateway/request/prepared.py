@@ -9,6 +9,7 @@ from budget import Cut, Fitted, Pool, PoolUse
 from budget.serving import ChatRequest
 from gateway.request.body import Body
 from gateway.request.repairs import RepairedRequest
+from gateway.request.session import Session
 from router import Prefix
 
 NO_PREFIX = Prefix.of(array("I"), scope="")
@@ -52,6 +53,14 @@ class PreparedRequest:
     """Whether the gateway asked for a usage event that the client did not."""
     clamped_max_tokens: int | None = None
     required_worker: str | None = None
+    session: Session | None = None
+
+    @property
+    def conversation_id(self) -> str | None:
+        """Return the client's name for the conversation, or else one made from its opening."""
+        if self.session:
+            return self.session.id
+        return f"{self.prefix.conversation_key:016x}" if self.prefix.tokens else None
 
     def encode(self) -> bytes:
         return self.body.encode(self.fields)
