@@ -13,7 +13,7 @@ from gateway.diagnostics.recording import Recorder
 from gateway.diagnostics.timeline import Timeline
 from gateway.metrics.series import Metrics
 from gateway.models.registry import Registry
-from gateway.request.record import RequestRecord
+from gateway.request.record import CacheMiss, RequestRecord
 from router import Capacity
 
 _ADVICE_REQUESTS = 10_000
@@ -45,18 +45,19 @@ class Dashboard:
         self._recorder = None
 
     def observe(self, record: RequestRecord) -> None:
-        model = self._registry.models.get(record.model)
         prepared, result = record.prepared, record.result
-        if not (model and prepared and prepared.count):
-            return
-        if self._recorder and prepared.chat:
+        if self._recorder and prepared and prepared.chat:
             request, scope_hash = prepared.chat.original, prepared.prefix.scope_hash
             output_tokens = result.usage.output_tokens if result.usage else None
             age_seconds = record.ended_at - record.started_at
             self._recorder.record(request, scope_hash, age_seconds, output_tokens)
-        worker = model.pool.workers.get(result.worker)
+
+    def diagnose(self, record: RequestRecord) -> CacheMiss | None:
+        if not (model := self._registry.models.get(record.model)):
+            return None
+        worker = model.pool.workers.get(record.result.worker)
         block_tokens = (worker.scrape.capacity if worker else Capacity()).block_tokens
-        self._observers[model.name].observe(record, record.ended_at, block_tokens)
+        return self._observers[model.name].observe(record, record.ended_at, block_tokens)
 
     async def sample_workers(self) -> None:
         while True:

@@ -14,7 +14,7 @@ from gateway.diagnostics.causes.diagnosis import Diagnoser, ServedPrompt
 from gateway.diagnostics.findings import Findings
 from gateway.diagnostics.timeline import HIT_RATE, WORKERS_BUSIEST, WORKERS_MEAN, Timeline
 from gateway.metrics.series import Metrics
-from gateway.request.record import RequestRecord
+from gateway.request.record import CacheMiss, RequestRecord
 
 _SHOWN_CHANGES = 10
 
@@ -32,11 +32,11 @@ class Observer:
         self._findings = findings
         self._diagnoser = Diagnoser()
 
-    def observe(self, record: RequestRecord, now: float, block_tokens: int) -> None:
-        """Take in one request. `block_tokens` is the size of its worker's cache blocks."""
+    def observe(self, record: RequestRecord, now: float, block_tokens: int) -> CacheMiss | None:
+        """Diagnose one request. `block_tokens` is the size of its worker's cache blocks."""
         count, chat, result = record.count, record.chat, record.result
         if not record.prepared or count is None or result.first_token_at is None:
-            return  # as in the metrics, only served requests count
+            return None  # as in the metrics, only served requests count
         usage, pools = result.usage, record.pools
         predicted, best = result.predicted_cached_tokens, result.best_cached_tokens
         cached = predicted if not usage or usage.cached_tokens is None else usage.cached_tokens
@@ -53,15 +53,16 @@ class Observer:
             block_tokens=block_tokens,
         )
         diagnosis = self._diagnoser.diagnose(sent)
-        for cause, tokens in diagnosis.causes.items():
-            if tokens:
-                self._uncached(record.model, cause).inc(tokens)
+        causes = {cause.value: tokens for cause, tokens in diagnosis.causes.items() if tokens}
+        for cause, tokens in causes.items():
+            self._uncached(record.model, cause).inc(tokens)
         at_reserve = bool(chat and usage and usage.output_tokens >= count.reserve_tokens)
         self._findings.add_reply(count.prompt_tokens, diagnosis, at_reserve=at_reserve)
         ratios = [(pool, u.tokens, u.quota or count.budget_tokens) for pool, u in pools.items()]
         self.timeline.add(now, [(HIT_RATE, cached, count.prompt_tokens), *ratios])
         if chat and self._findings.wants_prompt():
             self._findings.add_prompt(chat.fitted.request, pools)
+        return CacheMiss(causes, tuple(change.where for change in diagnosis.changes))
 
     def observe_workers(self, now: float, kv_usages: Sequence[float]) -> None:
         mean = WORKERS_MEAN, sum(kv_usages), len(kv_usages)

@@ -9,6 +9,8 @@ from gateway.request.record import RequestRecord
 def log_request(record: RequestRecord) -> None:
     result = record.result
     fields: dict[str, Any] = {
+        "request_id": record.request_id,
+        "conversation": record.conversation,
         "route": record.route,
         "model": record.model,
         "status": record.status,
@@ -17,6 +19,12 @@ def log_request(record: RequestRecord) -> None:
         "attempts": len(record.attempts),
         "seconds": round(record.ended_at - record.started_at, 4),
     }
+    if record.trace_id:
+        fields["trace_id"] = record.trace_id
+    if result.reason:
+        fields["route_reason"] = result.reason
+    if record.miss:
+        fields["miss_cause"] = record.miss.main_cause
     if record.tenant.name:
         fields["tenant"] = record.tenant.label
     if result.first_token_at is not None:

@@ -1,18 +1,30 @@
 """The account phase ends every request: it gives the request's record to each subscriber."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from gateway.base.errors import ApiError
 from gateway.base.log import log
-from gateway.models.model import Model
+from gateway.metrics.tracing import RequestTrace
+from gateway.pipeline.parse import ParsedRequest
+from gateway.request.ids import read_trace_id
 from gateway.request.prepared import PreparedRequest
-from gateway.request.record import CLIENT_LEFT, Phase, PhaseName, RelayResult, RequestRecord
+from gateway.request.record import (
+    CLIENT_LEFT,
+    CacheMiss,
+    Phase,
+    PhaseName,
+    RelayResult,
+    RequestRecord,
+)
+from gateway.request.session import read_session
 from gateway.tenants.tenant import ANONYMOUS, Tenant
 
 Subscriber = Callable[[RequestRecord], None]
 """`server/service.py` lists the subscribers."""
+Diagnose = Callable[[RequestRecord], CacheMiss | None]
 
 
 @dataclass(slots=True)
@@ -20,11 +32,15 @@ class RecordBuilder:
     """The handler alone writes this, as each phase returns its value."""
 
     route: str
+    request_id: str
+    headers: Mapping[str, str]
+    trace: RequestTrace | None = None
     started_at: float = field(default_factory=time.monotonic)
     status: int | None = None
     error_code: str | None = None
+    error_details: Mapping[str, int] | None = None
     tenant: Tenant = ANONYMOUS
-    model: Model | None = None
+    parsed: ParsedRequest | None = None
     prepared: PreparedRequest | None = None
     phases: list[Phase] = field(default_factory=list)
     attempts: list[RelayResult] = field(default_factory=list)
@@ -37,7 +53,11 @@ class RecordBuilder:
         finally:
             self.phases.append(Phase(name, started_at, time.monotonic()))
 
+    def refuse(self, error: ApiError) -> None:
+        self.status, self.error_code, self.error_details = error.status, error.code, error.details
+
     def build(self) -> RequestRecord:
+        model = self.parsed.model if self.parsed else None
         relayed_status = self.attempts[-1].status if self.attempts else None
         return RequestRecord(
             route=self.route,
@@ -45,17 +65,34 @@ class RecordBuilder:
             ended_at=time.monotonic(),
             status=self.status or relayed_status or CLIENT_LEFT,
             error_code=self.error_code,
-            model=self.model.name if self.model else "",
+            model=model.name if model else "",
             tenant=self.tenant,
-            prices=self.model.config.prices if self.model else None,
+            prices=model.config.prices if model else None,
             prepared=self.prepared,
             phases=tuple(self.phases),
             attempts=tuple(self.attempts),
+            request_id=self.request_id,
+            conversation=self._conversation(),
+            trace_id=self.trace.trace_id if self.trace else read_trace_id(self.headers),
+            error_details=self.error_details,
         )
 
+    def _conversation(self) -> str | None:
+        """A refused request belongs to a conversation only if its client named one."""
+        if self.prepared:
+            return self.prepared.conversation_id
+        session = read_session(self.headers, self.parsed.body.fields if self.parsed else {})
+        return session.id if session else None
 
-def account(record: RequestRecord, subscribers: Sequence[Subscriber]) -> None:
-    for subscriber in subscribers:
+
+def account(builder: RecordBuilder, diagnose: Diagnose, subscribers: Sequence[Subscriber]) -> None:
+    record = builder.build()
+    try:
+        if miss := diagnose(record):
+            record = replace(record, miss=miss)
+    except Exception as error:  # noqa: BLE001 (the request must be accounted for all the same)
+        log("internal_error", level="error", error=error)
+    for subscriber in (*subscribers, builder.trace.end) if builder.trace else subscribers:
         try:
             subscriber(record)
         except Exception as error:  # noqa: BLE001 (one subscriber's fault must not stop the rest)

@@ -3,12 +3,13 @@
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gateway.base.errors import ApiError, unavailable
 from gateway.config import LiveConfig
+from gateway.metrics.tracing import Tracer
 from gateway.models.registry import Registry
-from gateway.pipeline.account import RecordBuilder, Subscriber, account
+from gateway.pipeline.account import Diagnose, RecordBuilder, Subscriber, account
 from gateway.pipeline.client import IncomingRequest, ResponseSink
 from gateway.pipeline.parse import ParsedRequest, parse
 from gateway.pipeline.prepare import Preparer
@@ -19,6 +20,7 @@ from gateway.protocols.errors import as_api_error
 from gateway.protocols.protocol import ApiProtocol, json_reply
 from gateway.request.body import Body
 from gateway.request.context import RequestContext
+from gateway.request.ids import REQUEST_ID_HEADER
 from gateway.request.prepared import LocalReply, PreparedRequest
 from gateway.request.record import HttpReply, RelayResult
 from gateway.tenants.auth import Authenticator
@@ -33,13 +35,16 @@ class Handler:
     preparer: Preparer
     connections: Connections
     stored: StoredResponses
+    diagnose: Diagnose
     subscribers: Sequence[Subscriber]
+    tracer: Tracer | None
 
     async def generate(
-        self, protocol: ApiProtocol, request: IncomingRequest, sink: ResponseSink
+        self, protocol: ApiProtocol, request: IncomingRequest, sink: ResponseSink, request_id: str
     ) -> None:
         """Serve a request that a worker answers."""
-        async with self._accounted(protocol.path, sink) as record, AsyncExitStack() as opened:
+        record = RecordBuilder(protocol.path, request_id, request.headers)
+        async with self._accounted(record, sink), AsyncExitStack() as opened:
             with record.phase("parse"):
                 parsed = await self._parse(request, record, opened)
             heartbeat_seconds = self.config.current.heartbeat_seconds
@@ -64,15 +69,21 @@ class Handler:
     ) -> HttpReply:
         """Serve a route that counts or fits a request. Such a request is not accounted for."""
         async with AsyncExitStack() as opened:
-            parsed = await self._parse(request, RecordBuilder(""), opened)
+            parsed = await self._parse(request, RecordBuilder("", "", {}), opened)
             async with parsed.model.pool.admission.slot(parsed.tenant):
                 return json_reply(await self.preparer.dry_run(parsed, report))
 
     async def stored_response(
-        self, route: str, call: StoredCall, request: IncomingRequest, sink: ResponseSink
+        self,
+        route: str,
+        call: StoredCall,
+        request: IncomingRequest,
+        sink: ResponseSink,
+        request_id: str,
     ) -> None:
         """Retrieve or cancel a stored response. That runs no prompt, so it does not queue."""
-        async with self._accounted(route, sink) as record:
+        record = RecordBuilder(route, request_id, request.headers)
+        async with self._accounted(record, sink):
             record.tenant = self.tenants.identify(request.headers)
             async with request.read():
                 with record.phase("relay"):
@@ -81,16 +92,17 @@ class Handler:
                 await sink.finish(result.reply)
 
     @asynccontextmanager
-    async def _accounted(self, route: str, sink: ResponseSink) -> AsyncIterator[RecordBuilder]:
-        record = RecordBuilder(route)
+    async def _accounted(self, record: RecordBuilder, sink: ResponseSink) -> AsyncIterator[None]:
+        if self.tracer:
+            record.trace = self.tracer.start(record.route, record.headers)
         try:
-            yield record
+            yield
         except Exception as cause:  # noqa: BLE001 (the edge of a request)
             error = as_api_error(cause)
-            record.status, record.error_code = error.status, error.code
+            record.refuse(error)
             await sink.fail(error)
         finally:
-            account(record.build(), self.subscribers)
+            account(record, self.diagnose, self.subscribers)
 
     async def _parse(
         self, request: IncomingRequest, record: RecordBuilder, opened: AsyncExitStack
@@ -98,9 +110,8 @@ class Handler:
         record.tenant = self.tenants.identify(request.headers)
         record.tenant.check_rate(time.monotonic())
         raw = await opened.enter_async_context(request.read())
-        parsed = parse(request.headers, raw, record.tenant, self.registry)
-        record.model = parsed.model
-        return parsed
+        record.parsed = parse(request.headers, raw, record.tenant, self.registry)
+        return record.parsed
 
     async def _schedule_and_relay(
         self,
@@ -113,6 +124,9 @@ class Handler:
         """Try workers until one has answered. Return the reply, unless it was streamed."""
         config, pool = self.config.current, parsed.model.pool
         headers, sink.headers = forwarded_headers(parsed.headers, config), prepared.reply_headers()
+        # vLLM names its reply and its log lines after the header, and else after this field.
+        if REQUEST_ID_HEADER in headers or "request_id" not in parsed.body.fields:
+            headers[REQUEST_ID_HEADER] = record.request_id
         while True:
             with record.phase("schedule"):
                 placement = await schedule(prepared, pool, parsed.model_name, record.attempts)
@@ -123,9 +137,13 @@ class Handler:
             relay = Relay(placement, protocol, sink, config.timeouts)
             try:
                 with record.phase("relay"):
+                    if record.trace:
+                        headers |= record.trace.start_attempt()
                     await relay.run(self.connections, headers)
             finally:
-                record.attempts.append(result := relay.result())
+                record.attempts.append(
+                    result := replace(relay.result(), reason=placement.lease.reason)
+                )
                 placement.finish(result)
             if result.failure is None:
                 self.stored.remember(result.response_id, parsed.tenant, result.worker)

@@ -1,5 +1,6 @@
 """What happened to one request, as metrics, billing and diagnostics receive it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -7,7 +8,7 @@ from budget import Pool, PoolUse
 from gateway.config import Prices
 from gateway.request.prepared import Chat, Count, PreparedRequest
 from gateway.tenants.tenant import ANONYMOUS, Tenant
-from router import Usage
+from router import BLOCK_TOKENS, Usage
 
 CLIENT_LEFT = 499
 
@@ -59,6 +60,27 @@ class RelayResult:
     reply: HttpReply | None = None
     """The worker's reply or refusal is kept, unless it was streamed."""
     failure: Failure | None = None
+    reason: str = ""
+    """The reason is the router's word for why it chose this worker."""
+
+
+@dataclass(frozen=True, slots=True)
+class CacheMiss:
+    """A cache miss divides a served prompt's uncached tokens among their causes."""
+
+    tokens_by_cause: Mapping[str, int]
+    changes: tuple[str, ...] = ()
+    """These say where the client changed its prefix, without quoting it."""
+
+    @property
+    def main_cause(self) -> str:
+        """Every turn has new text, so another cause comes first if it lost a block or more."""
+        losses = [
+            (tokens, cause)
+            for cause, tokens in self.tokens_by_cause.items()
+            if cause != "new_text" and tokens >= BLOCK_TOKENS
+        ]
+        return max(losses)[1] if losses else "new_text"
 
 
 _NO_ATTEMPT = RelayResult()
@@ -78,6 +100,12 @@ class RequestRecord:
     phases: tuple[Phase, ...] = ()
     """Phases are in order. Each attempt has a `schedule` and a `relay` phase of its own."""
     attempts: tuple[RelayResult, ...] = ()
+    request_id: str = ""
+    conversation: str | None = None
+    trace_id: str | None = None
+    error_details: Mapping[str, int] | None = None
+    """An error's message can quote the request, so only its figures are kept."""
+    miss: CacheMiss | None = None
 
     @property
     def count(self) -> Count | None:

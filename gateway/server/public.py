@@ -16,6 +16,7 @@ from gateway.protocols.protocol import ApiProtocol
 from gateway.protocols.responses.protocol import RESPONSES
 from gateway.request.body import Body
 from gateway.request.context import RequestContext
+from gateway.request.ids import REQUEST_ID_HEADER, choose_request_id
 from gateway.server.drain import Drain
 from gateway.server.incoming import BodyMemory, HttpRequest
 from gateway.server.replies import errors_as_json, json_response, response
@@ -24,6 +25,7 @@ from gateway.server.sink import HttpSink
 PROTOCOLS = (CHAT, COMPLETIONS, MESSAGES, RESPONSES, *BY_LOAD)
 DRY_RUNS = {"/v1/budget": budget_report, "/v1/messages/count_tokens": MESSAGES.count_tokens}
 STORED_RESPONSE_ROUTES = {"/v1/responses/{id}": "GET", "/v1/responses/{id}/cancel": "POST"}
+_REQUEST_ID = web.RequestKey("request_id", str)
 
 
 class PublicApi:
@@ -34,7 +36,7 @@ class PublicApi:
 
     def app(self) -> web.Application:
         app = web.Application(middlewares=[errors_as_json])
-        app.on_response_prepare.append(self._drain.close_connection)
+        app.on_response_prepare.extend((self._drain.close_connection, _send_request_id))
         for protocol in PROTOCOLS:
             app.router.add_post(protocol.path, partial(self._generate, protocol))
         for route, method in STORED_RESPONSE_ROUTES.items():
@@ -47,7 +49,7 @@ class PublicApi:
     async def _generate(self, protocol: ApiProtocol, request: web.Request) -> web.StreamResponse:
         sink = HttpSink(request, protocol)
         try:
-            await self._handler.generate(protocol, self._incoming(request), sink)
+            await self._handler.generate(protocol, self._incoming(request), sink, _id(request))
         finally:
             sink.stop_heartbeat()
         return sink.response
@@ -55,7 +57,9 @@ class PublicApi:
     async def _stored_response(self, route: str, request: web.Request) -> web.StreamResponse:
         call = StoredCall(request.match_info["id"], request.method, request.path_qs)
         sink = HttpSink(request, RESPONSES)
-        await self._handler.stored_response(route, call, self._incoming(request), sink)
+        await self._handler.stored_response(
+            route, call, self._incoming(request), sink, _id(request)
+        )
         return sink.response
 
     async def _dry_run(
@@ -84,3 +88,13 @@ class PublicApi:
 
     def _incoming(self, request: web.Request) -> HttpRequest:
         return HttpRequest(request, self._handler.config.current.limits, self._memory, self._drain)
+
+
+def _id(request: web.Request) -> str:
+    if (request_id := request.get(_REQUEST_ID)) is None:
+        request_id = request[_REQUEST_ID] = choose_request_id(request.headers)
+    return request_id
+
+
+async def _send_request_id(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers[REQUEST_ID_HEADER] = _id(request)

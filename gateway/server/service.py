@@ -18,6 +18,7 @@ from gateway.dashboard.live import Dashboard
 from gateway.metrics.access_log import log_request
 from gateway.metrics.billing import Billing
 from gateway.metrics.series import Metrics
+from gateway.metrics.tracing import tracer_from_environment
 from gateway.metrics.warnings import BudgetWarnings
 from gateway.models.reconciler import Reconciler
 from gateway.models.registry import Registry
@@ -68,8 +69,18 @@ class Gateway:
             Billing(self._metrics).observe,
             log_request,
         )
+        if tracer := tracer_from_environment():
+            stack.push_async_callback(tracer.close)
         self._handler = Handler(
-            live, self._tenants, registry, preparer, connections, stored, subscribers
+            config=live,
+            tenants=self._tenants,
+            registry=registry,
+            preparer=preparer,
+            connections=connections,
+            stored=stored,
+            diagnose=self._dashboard.diagnose,
+            subscribers=subscribers,
+            tracer=tracer,
         )
 
     async def start(self, source: ConfigSource | None) -> None:
