@@ -2,6 +2,7 @@
 
 from router.conversations.tracker import ConversationTracker
 from router.policies.base import Choice, RoutingContext
+from router.policies.prefill import SplitMode, prefill_limit
 from router.reports import Usage
 
 _MIN_TIMED_TOKENS = 1024
@@ -29,7 +30,7 @@ class Lease:
         self._prefill_tokens = context.prefix.tokens - self.predicted_cached_tokens
         self._was_queued = bool(engine.queue_seconds(context.now))
         self._first_byte_at: float | None = None
-        self._released = False
+        self._is_split = self._released = False
 
     def book(self, context: RoutingContext) -> None:
         """Add the request to its engine's load, index and reservations. Only the router does so."""
@@ -42,6 +43,16 @@ class Lease:
             self._cache.start(self, prefix)
             known, arrived_at = context.conversation, self._sent_at - self.waited_seconds
             self._conversation = self._tracker.start_turn(known, prefix, engine, arrived_at)
+
+    def prefill_limit(self, mode: SplitMode) -> float:
+        """Return how much a prefiller may need to compute, if it is to take this prompt over."""
+        limit = prefill_limit(mode, self._prefill_tokens, self._engine.requests)
+        return limit if self._prefix.tokens else 0
+
+    def split(self) -> None:
+        """Record that another engine prefills. The reply's hits and timing are then that one's."""
+        self._engine.prefill_tokens -= self._prefill_tokens
+        self._prefill_tokens, self._is_split = 0, True
 
     def end_prefill(self, now: float) -> None:
         """Record that the reply's first byte has come."""
@@ -64,6 +75,7 @@ class Lease:
             self._tracker.abort_turn(self._conversation)
             return
         cached, output = (usage.cached_tokens, usage.output_tokens) if usage else (None, 0)
+        cached = None if self._is_split else cached
         self._cache.finish(self, self.predicted_cached_tokens, cached, now)
         self._tracker.finish_turn(self._conversation, self._prefix, output, now)
         self._tracker.return_model.record_reply(now - self._sent_at)

@@ -10,8 +10,9 @@ from router.hashing import Prefix
 from router.kv.events import KvEventHandler
 from router.lease import Lease
 from router.policies import POLICIES
-from router.policies.base import RoutingContext
+from router.policies.base import Policy, RoutingContext
 from router.policies.baselines import LeastLoaded
+from router.policies.prefill import SoonestPrefill, SplitMode
 from router.reports import Capacity, WorkerLoad, WorkerStats
 
 RETRY_SECONDS = 0.05
@@ -139,13 +140,38 @@ class Router:
         last_ask_seconds = self._config.max_wait_seconds - RETRY_SECONDS
         return self._lease(prefix, now, exclude, waited_seconds, last_ask_seconds)
 
+    def route_prefill(
+        self,
+        prefix: Prefix,
+        decode: Lease,
+        mode: SplitMode,
+        now: float,
+        exclude: Container[str] = (),
+    ) -> Lease | None:
+        """Take a prompt's prefill over from `decode`, another router's lease, if that pays."""
+        if not (limit_tokens := decode.prefill_limit(mode)):
+            return None
+        try:
+            lease = self._lease(prefix, now, exclude, 0.0, 0.0, SoonestPrefill(limit_tokens))
+        except NoWorkerError:
+            return None
+        if lease:
+            decode.split()
+        return lease
+
     def stats(self, now: float | None = None) -> Mapping[str, WorkerStats]:
         if now is not None:
             self._tick(now)
         return {name: _stats(worker.engines, self._now) for name, worker in self._workers.items()}
 
     def _lease(
-        self, prefix: Prefix, now: float, exclude: Container[str], waited: float, max_wait: float
+        self,
+        prefix: Prefix,
+        now: float,
+        exclude: Container[str],
+        waited: float,
+        max_wait: float,
+        policy: Policy | None = None,
     ) -> Lease | None:
         engines = [e for e in self._engines if e.available and e.worker not in exclude]
         if not engines:
@@ -156,7 +182,7 @@ class Router:
         context = RoutingContext(
             prefix, conversation, engines, self._tracker.return_model, share, now, waited, max_wait
         )
-        policy = self._policy if prefix.tokens else self._policy_without_ids
+        policy = policy or (self._policy if prefix.tokens else self._policy_without_ids)
         if (choice := policy.choose(context)) is None:
             return None
         lease = Lease(choice, context, self._tracker)

@@ -9,6 +9,10 @@ ConfigFile = Annotated[Path | None, Option("--config", metavar="FILE", help="A Y
 Workers = Annotated[
     list[str] | None, Option("--worker", metavar="URL", help="A vLLM worker. Repeat for each.")
 ]
+PrefillWorkers = Annotated[
+    list[str] | None,
+    Option("--prefill-worker", metavar="URL", help="A worker that only prefills. Repeat for each."),
+]
 Tokenizer = Annotated[
     str | None,
     Option(metavar="NAME", help="A hub model or folder, in place of the worker's root."),

@@ -21,7 +21,7 @@ from gateway.config.kv_events import KvEventsConfig
 from gateway.config.section import Secret, Section, WorkerUrl, overlay
 from gateway.config.summary_store import StoreConfig
 from gateway.config.tls import Tls, WorkerTls
-from router import RoutingConfig
+from router import RoutingConfig, SplitMode
 
 Port = Annotated[int, Field(ge=0, le=65535)]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
@@ -118,6 +118,8 @@ class ModelConfig(Section):
     """The tokens counted for one image, audio or video part."""
     context_budget: BudgetConfig = BudgetConfig()
     routing: RoutingConfig = RoutingConfig()
+    split: SplitMode = "auto"
+    """When a prefill worker computes the prompt, if the model has one. `auto` is when it pays."""
     repairs: RepairsConfig = RepairsConfig()
     prices: Prices = Prices()
 
@@ -127,6 +129,8 @@ class Config(ModelConfig):
 
     workers: list[WorkerUrl] = []
     """The base URLs of the vLLM workers."""
+    prefill_workers: list[WorkerUrl] = []
+    """The base URLs of workers that only prefill, and hand the KV cache to the others."""
     discovery: DiscoveryConfig = DiscoveryConfig()
     """Where to find more workers."""
     worker_key: Secret | None = None
@@ -169,6 +173,10 @@ class Config(ModelConfig):
     @property
     def has_tenants(self) -> bool:
         return bool(self.tenants or self.tenant_header)
+
+    @property
+    def has_roles(self) -> bool:
+        return bool(self.prefill_workers) or self.discovery.prefill().enabled
 
     @property
     def requests_per_worker(self) -> int:

@@ -16,6 +16,8 @@ class KubernetesConfig(Section):
 
     services: list[Name] = Field(min_length=1)
     """The Services whose ready endpoints are workers."""
+    prefill_services: list[Name] = []
+    """The Services whose ready endpoints are prefill workers."""
     namespace: Name | None = None
     """Where the Services are. The default is the gateway's own namespace."""
     port_name: Name = "http"
@@ -35,9 +37,18 @@ class DiscoveryConfig(Section):
     """Follows the EndpointSlices of Services."""
     dns: list[WorkerUrl] = []
     """URLs whose host name has an address for each worker."""
+    prefill_dns: list[WorkerUrl] = []
+    """URLs whose host name has an address for each prefill worker."""
     refresh_seconds: PositiveFloat = 5
     """The pause between two look-ups in DNS, and after a failure."""
 
     @property
     def enabled(self) -> bool:
         return bool(self.kubernetes or self.dns)
+
+    def prefill(self) -> "DiscoveryConfig":
+        """Return the settings that find the prefill workers in place of the others."""
+        kubernetes = None
+        if self.kubernetes and (services := self.kubernetes.prefill_services):
+            kubernetes = self.kubernetes.model_copy(update={"services": services})
+        return self.model_copy(update={"kubernetes": kubernetes, "dns": self.prefill_dns})

@@ -39,4 +39,4 @@ async def follow_events(worker: Worker, registry: Registry, connections: Connect
 
 def _handlers(worker: Worker, registry: Registry) -> list[kv_events.KvEventHandler]:
     model = registry.models.get(worker.card.name) if worker.card else None
-    return model.pool.router.kv_event_handlers(worker.url) if model else []
+    return model.pools[worker.role].router.kv_event_handlers(worker.url) if model else []

@@ -1,11 +1,13 @@
-"""One served model: its pool of workers and its prompt processor."""
+"""One served model: its pools of workers and its prompt processor."""
+
+from collections import ChainMap
 
 from gateway.config import Config
 from gateway.models.pool import WorkerPool
 from gateway.models.prompts import PromptProcessor
 from gateway.models.resources import Resources
 from gateway.workers.card import ModelCard
-from gateway.workers.worker import Worker
+from gateway.workers.worker import Role, Worker
 
 
 class Model:
@@ -13,7 +15,10 @@ class Model:
         self.name = card.name
         self.config = config.for_model(self.name)
         self.pool = WorkerPool(config, self.config.routing)
-        self.prompts = PromptProcessor(card, config, self.pool.workers, resources)
+        self.prefill_pool = WorkerPool(config, self.config.routing)
+        self.pools = {Role.DECODE: self.pool, Role.PREFILL: self.prefill_pool}
+        self.workers = ChainMap(self.pool.workers, self.prefill_pool.workers)
+        self.prompts = PromptProcessor(card, config, self.workers, resources)
 
     @property
     def ready(self) -> bool:
@@ -26,13 +31,14 @@ class Model:
 
     def configure(self, config: Config) -> None:
         self.config = config.for_model(self.name)
-        self.pool.configure(config, self.config.routing)
+        for pool in self.pools.values():
+            pool.configure(config, self.config.routing)
         self.prompts.configure(config)
 
     def add(self, worker: Worker) -> None:
-        self.pool.add(worker)
+        self.pools[worker.role].add(worker)
         self.prompts.workers_changed()
 
     def remove(self, worker: Worker) -> None:
-        self.pool.remove(worker)
+        self.pools[worker.role].remove(worker)
         self.prompts.workers_changed()

@@ -14,7 +14,7 @@ from gateway.request.record import Failure, RequestRecord
 from gateway.workers.card import ModelCard
 from gateway.workers.connections import Connections
 from gateway.workers.scrape import Scrape
-from gateway.workers.worker import BUSY_STATUSES, Worker
+from gateway.workers.worker import BUSY_STATUSES, Role, Worker
 
 RETIRE_SECONDS = 600
 _KEPT_CORDONS = 1024
@@ -64,10 +64,10 @@ class Registry:
         model, *_ = active or self.models.values()
         return model.name, model
 
-    def add(self, url: str) -> Worker:
+    def add(self, url: str, role: Role) -> Worker:
         if cordoned := url in self._removed_while_cordoned:
             self._removed_while_cordoned.remove(url)
-        self.workers[url] = Worker(url, cordoned=cordoned)
+        self.workers[url] = Worker(url, role, cordoned=cordoned)
         return self.workers[url]
 
     def remove(self, url: str) -> None:
@@ -96,10 +96,11 @@ class Registry:
         if changed:
             model.add(worker)
             self._index_names()
+        router = model.pools[worker.role].router
         if restarted:
-            model.pool.router.reset_cache(worker.url)
+            router.reset_cache(worker.url)
         if scrape.load:
-            model.pool.router.observe(worker.url, scrape.load, time.monotonic())
+            router.observe(worker.url, scrape.load, time.monotonic())
         self._retire_models()
 
     def mark_down(self, worker: Worker, problem: str) -> None:
@@ -135,7 +136,7 @@ class Registry:
 
     def _update_availability(self, worker: Worker) -> None:
         if model := self._model_of(worker):
-            model.pool.update_availability(worker)
+            model.pools[worker.role].update_availability(worker)
 
     def _model_of(self, worker: Worker) -> Model | None:
         """A worker that has been removed has no model, even if another took its address."""
@@ -150,7 +151,7 @@ class Registry:
         """Forget the models whose workers are long gone, unless the config still expects them."""
         for name, model in list(self.models.items()):
             expired = time.monotonic() - model.pool.last_removal_at > RETIRE_SECONDS
-            if expired and not model.pool.workers and not self._is_configured(name):
+            if expired and not model.workers and not self._is_configured(name):
                 self.models.pop(name).prompts.close()
                 self._index_names()
                 log("model_retired", model=name)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from gateway.base.errors import invalid
 from gateway.models.model import Model
 from gateway.models.registry import Registry
 from gateway.protocols.fields import with_salted_media
@@ -25,5 +26,8 @@ def parse(
 ) -> ParsedRequest:
     # The JSON parser holds the GIL, so a thread would spare the other streams nothing.
     body = parse_body(raw)
+    if body.fields.get("kv_transfer_params") and registry.config.current.has_roles:
+        message = "kv_transfer_params is not allowed: the gateway arranges KV transfers itself."
+        raise invalid(message, "kv_transfer_params")
     model_name, model = registry.resolve(body.get("model", str))
     return ParsedRequest(headers, with_salted_media(body, tenant), tenant, model, model_name)

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from enum import StrEnum
 
 from gateway.workers.card import ModelCard
 from gateway.workers.scrape import Scrape
@@ -9,9 +10,16 @@ from gateway.workers.scrape import Scrape
 BUSY_STATUSES = (429, 503)
 
 
+class Role(StrEnum):
+    DECODE = "decode"
+    """The worker answers requests. It also prefills those that are not split."""
+    PREFILL = "prefill"
+
+
 @dataclass(eq=False)
 class Worker:
     url: str
+    role: Role = Role.DECODE
     fault: str | None = "not checked yet"
     """A fault says why its last health check or connection failed."""
     stalled: bool = False
