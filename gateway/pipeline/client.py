@@ -28,6 +28,12 @@ class ResponseSink(Protocol):
     async def write(self, events: bytes) -> None:
         """Send events of a stream. This raises ConnectionError if the client has left."""
 
+    def send(self, events: bytes) -> bool:
+        """Add events to a stream that `write` has opened. Return true if `drain` is due."""
+
+    async def drain(self) -> None:
+        """Wait for a slow client. This raises ConnectionError if the client has left."""
+
     async def finish(self, reply: HttpReply | None) -> None:
         """Send a whole reply, or with None end the stream."""
 

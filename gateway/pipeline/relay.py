@@ -3,9 +3,11 @@
 import asyncio
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from math import inf
 
 import aiohttp
+from yarl import URL
 
 from gateway.config import Config, Timeouts
 from gateway.pipeline.client import ResponseSink
@@ -14,11 +16,15 @@ from gateway.protocols.events import EventStream
 from gateway.protocols.protocol import ApiProtocol, ParsedEvent
 from gateway.request.record import Failure, HttpReply, RelayResult
 from gateway.tenants.auth import given_key
-from gateway.workers.connections import CONNECT_ERRORS, Connections, describe_failure
+from gateway.workers.connections import Connections, describe_failure
+from gateway.workers.http import Connection, TransportError
 
 REQUEST_HEADERS = ("x-request-id", "x-session-id", "traceparent", "tracestate")
 REPLY_HEADERS = ("content-type", "retry-after", "x-request-id")
+OPENING_SECONDS = 0.05
+"""An opening event waits this long for a token, or for an abort, which can then be retried."""
 _DEADLINE_PRECISION = 0.01
+_ABORTED = "it aborted the generation"
 
 
 class Relay:
@@ -35,7 +41,7 @@ class Relay:
         self._deadline = asyncio.timeout(timeouts.first_byte_seconds)
         self._extend_deadline_at = 0.0
         self._stream = EventStream(protocol, hide_usage=placement.prepared.hide_usage)
-        self._events = 0
+        self._first_bytes = b""
         self._relaying = False
         self._first_token_at: float | None = None
         self._reply: HttpReply | None = None
@@ -45,23 +51,28 @@ class Relay:
     async def run(self, connections: Connections, headers: Mapping[str, str]) -> None:
         """However this ends, an unfinished reply's socket closes, which stops the generation."""
         placement = self._placement
-        url, body = self._worker.url + self._protocol.path, placement.prepared.encode()
-        headers, fresh = {**headers, **placement.headers}, placement.fresh_connection
+        url = URL(self._worker.url + self._protocol.path)
+        headers = connections.headers({**headers, **placement.headers})
         try:
             async with self._deadline:
                 self._worker.attempts.add(self._deadline)
-                async with await connections.send(url, body, headers, fresh=fresh) as reply:
-                    if reply.status == 200 and reply.content_type == "text/event-stream":
-                        self._failure = await self._relay_stream(reply)
+                with await connections.connect(url, fresh=placement.fresh_connection) as reply:
+                    await reply.post(url, headers, placement.prepared.encode())
+                    content_type = reply.headers.get("content-type", "").lower()
+                    if reply.status == 200 and content_type.startswith("text/event-stream"):
+                        with suppress(ConnectionError):  # the client has left
+                            self._failure = await self._relay_stream(reply)
                     else:
                         self._failure = await self._read_whole(reply)
-        except (aiohttp.ClientError, TimeoutError) as error:
+        except (TransportError, TimeoutError) as error:
             if self._relaying:
                 self._failure = self._unfinished(describe_failure(error))
+            elif isinstance(error, TransportError):
+                # A paused vLLM fails to write its 503 into a Responses stream, and drops it.
+                declined = self._stream.in_preamble and await self._is_alive(connections)
+                self._failure = Failure(str(error), sent=error.sent, declined=declined)
             else:
-                status = 504 if isinstance(error, TimeoutError) else 502
-                sent = not isinstance(error, CONNECT_ERRORS)
-                self._failure = Failure(describe_failure(error), status, sent)
+                self._failure = Failure(describe_failure(error), 504)
         finally:
             self._worker.attempts.discard(self._deadline)
 
@@ -76,46 +87,86 @@ class Relay:
             status=None if self._failure else status,
             first_token_at=self._first_token_at,
             usage=seen.usage,
-            events=self._events,
+            events=stream.events if self._relaying else 0,
             response_id=seen.response_id,
             reply=self._reply,
             failure=self._failure,
         )
 
-    async def _read_whole(self, reply: aiohttp.ClientResponse) -> Failure | None:
-        self._reply = HttpReply(reply.status, self._reply_headers(reply), await reply.read())
+    async def _read_whole(self, reply: Connection) -> Failure | None:
+        body = await reply.read()
+        parsed = self._protocol.parse_event(body)
+        if parsed.aborted:
+            return Failure(_ABORTED)
+        self._reply = HttpReply(reply.status, self._reply_headers(reply), body)
         if _is_workers_fault(reply.status):
-            return Failure(f"it answered {reply.status}", reply.status)
+            # A 503 in another form is a proxy's, and may mean that the worker died of the request.
+            declined = reply.status == 503 and parsed.error_status is not None
+            return Failure(f"it answered {reply.status}", reply.status, declined=declined)
         if reply.status == 200:
             self._note_first_token()
-            self._parsed_reply = self._protocol.parse_event(self._reply.body)
+            self._parsed_reply = parsed
             # Only a generation shows progress: a worker whose engine hangs can still tokenize.
-            self._worker.chunks += bool(self._parsed_reply.usage or self._placement.prepared.count)
+            self._worker.chunks += bool(parsed.usage or self._placement.prepared.count)
         return None
 
-    async def _relay_stream(self, reply: aiohttp.ClientResponse) -> Failure | None:
+    async def _relay_stream(self, reply: Connection) -> Failure | None:
+        stream, sink = self._stream, self._sink
+        if failure := await self._wait_for_output(reply):
+            return failure
+        self._relaying = True
+        sink.headers = self._reply_headers(reply)
+        self._note_progress()
+        if not stream.error_status:
+            self._note_first_token()
+        first_bytes, self._first_bytes = self._first_bytes, b""
+        await sink.write(first_bytes)
+        while await reply.consume(self._pass_on) and not stream.aborted:
+            await sink.drain()
+        return self._unfinished(_ABORTED if stream.aborted else "its stream ended early")
+
+    async def _wait_for_output(self, reply: Connection) -> Failure | None:
+        """Until the client has an event, another worker can take over."""
         stream = self._stream
-        while chunk := await reply.content.readany():
-            events = stream.feed(chunk)
-            if stream.began and not self._deadline.expired():
-                self._note_progress()
-            if not events:
-                continue
-            if not self._relaying:  # until the client has an event, another worker can take over
-                if stream.error_status and _is_workers_fault(stream.error_status):
-                    return Failure(f"its stream opened with an error {stream.error_status}")
+        while not stream.began and not stream.aborted:
+            if self._first_bytes:  # keep-alive comments, which a proxy on the way may need
+                comments, self._first_bytes = self._first_bytes, b""
                 self._sink.headers = self._reply_headers(reply)
-                self._relaying = True
-            if self._first_token_at is None and stream.began and not stream.error_status:
-                self._note_first_token()
-            self._events += events.count(b"\n\n")
-            try:
-                await self._sink.write(events)
-            except ConnectionError:
-                return None
-        if not self._relaying:
-            return Failure("its stream ended before the first event")
-        return self._unfinished("its stream ended early")
+                await self._sink.write(comments)
+            if not await reply.consume(self._collect):
+                return Failure("its stream ended before the first event")
+        if not stream.events and not stream.aborted:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(OPENING_SECONDS):
+                    await reply.consume(self._collect)
+        if stream.aborted:
+            return Failure(_ABORTED)
+        if stream.error_status == 503:
+            return Failure("its stream opened with an error 503", 503, declined=True)
+        if stream.error_status and _is_workers_fault(stream.error_status):
+            return Failure(f"its stream opened with an error {stream.error_status}")
+        if not stream.events:
+            self._first_bytes += stream.release()
+        return None
+
+    def _collect(self, chunk: bytes) -> bool:
+        self._first_bytes += self._stream.feed(chunk)
+        return True
+
+    def _pass_on(self, chunk: bytes) -> bool:
+        """This runs in the socket's callback, for every token. Return true to wake the task."""
+        stream = self._stream
+        events = stream.events
+        backed_up = self._sink.send(stream.feed(chunk))
+        if stream.events > events:
+            self._note_progress()
+        return backed_up or stream.aborted
+
+    async def _is_alive(self, connections: Connections) -> bool:
+        with suppress(aiohttp.ClientError, TimeoutError):
+            await connections.probe(f"{self._worker.url}/health")
+            return True
+        return False
 
     def _unfinished(self, cause: str) -> Failure | None:
         """A stream that the worker did not finish must not look like an answer."""
@@ -126,7 +177,7 @@ class Relay:
     def _note_progress(self) -> None:
         """The deadline moves only now and then, since a new timer for each token is costly."""
         self._worker.chunks += 1
-        if (now := time.monotonic()) >= self._extend_deadline_at:
+        if (now := time.monotonic()) >= self._extend_deadline_at and not self._deadline.expired():
             gap = self._chunk_seconds
             self._extend_deadline_at = now + gap * _DEADLINE_PRECISION if gap else inf
             loop_now = asyncio.get_running_loop().time()
@@ -136,7 +187,7 @@ class Relay:
         self._first_token_at = time.monotonic()
         self._placement.lease.end_prefill(self._first_token_at)
 
-    def _reply_headers(self, reply: aiohttp.ClientResponse) -> dict[str, str]:
+    def _reply_headers(self, reply: Connection) -> dict[str, str]:
         kept = {name: reply.headers[name] for name in REPLY_HEADERS if name in reply.headers}
         own = self._placement.prepared.reply_headers()
         return kept | {"x-warmgate-worker": self._worker.url} | own

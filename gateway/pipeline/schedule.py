@@ -13,7 +13,10 @@ from gateway.workers.worker import Worker
 from router import Lease, NoWorkerError
 
 MAX_SENDS = 2
-"""A request may be what kills its worker, so it is not handed round the whole pool."""
+"""A request may be what kills its worker, so it is not handed round the whole pool.
+
+A worker that cannot be reached, or that declines the request, uses up no send. It is tried once.
+"""
 LISTEN_SECONDS = 0.25
 
 
@@ -52,7 +55,7 @@ async def schedule(
         return pool.workers_without(model_name).union(others)
 
     failures = [attempt.failure for attempt in failed if attempt.failure]
-    sends = sum(failure.sent for failure in failures)
+    sends = sum(failure.sent and not failure.declined for failure in failures)
     if sends >= MAX_SENDS or any(failure.mid_reply for failure in failures):
         return None
     try:
@@ -76,7 +79,7 @@ async def _reroute(
         return pool.router.route(prepared.prefix, time.monotonic(), exclude | ineligible())
 
     tried, last = frozenset(attempt.worker for attempt in failed), failed[-1]
-    if last.reply or not (last.failure and last.failure.sent):
+    if last.reply or not last.failure or last.failure.declined or not last.failure.sent:
         return route(tried)
     for exclude in (tried | await _silent_workers(pool, tried | ineligible()), tried):
         with suppress(NoWorkerError):

@@ -1,7 +1,8 @@
 """A stream of server-sent events on its way from a worker to the client."""
 
 import re
-from itertools import pairwise
+from collections.abc import Iterator
+from itertools import chain, pairwise
 
 from gateway.protocols.protocol import ApiProtocol
 from router import Usage
@@ -13,40 +14,79 @@ _EVENT_END = re.compile(rb"\n\r?\n")
 class EventStream:
     """Only whole events pass, so that an error event can follow wherever the stream breaks.
 
-    An event past the size limit is passed on in pieces, unread.
+    The events that come before any output are held, so that another worker can still take over.
+    Comments pass, but are not events. An event past the size limit is passed on in pieces, unread.
     """
 
     def __init__(self, protocol: ApiProtocol, *, hide_usage: bool) -> None:
+        self.events = 0
+        """The client has been given this many events."""
         self.usage: Usage | None = None
         self.error_status: int | None = None
         self.finished = False
+        self.aborted = False
+        """Nothing passes from the event that reports an abort on, since it looks like an end."""
         self.began = False
         """Whether the worker has run the prompt. Some APIs open a stream before that."""
         self.response_id: str | None = None
         self._protocol = protocol
+        self._search = protocol.event_filter.search
         self._hide_usage = hide_usage
         self._pending = bytearray()
+        self._held = bytearray()
 
     @property
     def status(self) -> int | None:
         """A stream has a status once it has ended, well or with an error."""
         return self.error_status or (200 if self.finished else None)
 
+    @property
+    def in_preamble(self) -> bool:
+        """Whether the worker has opened the stream, and its engine has not answered."""
+        return bool(self._held) and not self.began
+
     def feed(self, chunk: bytes) -> bytes:
-        """Take the worker's next bytes and return the client's."""
-        whole = self._take_whole(chunk)
-        if whole and not self.began:
-            preamble = self._protocol.preamble
-            self.began = not preamble or not all(map(preamble.search, _events(whole)))
-        if not (match := self._protocol.event_filter.search(whole)):
-            return whole
-        plain = b"".join(whole[: match.start()].rpartition(b"\n\n")[:2])
-        return plain + b"".join([e for e in _events(whole[len(plain) :]) if self._read(e)])
+        """Take the worker's next bytes and return the client's. This runs for every token."""
+        if self._pending or not chunk.endswith(b"\n\n"):
+            chunk = self._take_whole(chunk)
+        if match := self._search(chunk):
+            plain = b"".join(chunk[: match.start()].rpartition(b"\n\n")[:2])
+            chunk = plain + b"".join([e for e in _events(chunk[len(plain) :]) if self._read(e)])
+        if not self.events:
+            return self._hold(chunk)
+        self.events += _count(chunk)
+        return chunk
+
+    def release(self, following: bytes = b"") -> bytes:
+        """Return the events that were held, and hold no more."""
+        released = b"".join((self._held, following))
+        self._held.clear()
+        self.events += max(1, _count(released))
+        return released
+
+    def _hold(self, whole: bytes) -> bytes:
+        preamble, opening = self._protocol.preamble, self._protocol.opening
+        comments, start = [], 0
+        for event in _events(whole):
+            if len(self._held) + len(event) > MAX_EVENT_BYTES:
+                break
+            if not _count(event):
+                comments.append(event)
+            elif preamble and preamble.search(event):
+                self._held += event
+            elif opening and opening.search(event):
+                self._held += event
+                self.began = True
+            else:
+                break
+            start += len(event)
+        else:
+            return b"".join(comments)
+        self.began = True
+        return b"".join((*comments, self.release(whole[start:])))
 
     def _take_whole(self, chunk: bytes) -> bytes:
         pending = self._pending
-        if not pending and chunk.endswith(b"\n\n"):
-            return chunk
         searched = max(0, len(pending) - 2)
         pending += chunk
         ends = [
@@ -61,17 +101,22 @@ class EventStream:
 
     def _read(self, event: bytes) -> bool:
         """Note what the event says, and return whether the client gets it."""
-        if not self._protocol.event_filter.search(event):
-            return True
+        if self.aborted or not self._search(event):
+            return not self.aborted
         lines = [line[5:].strip() for line in event.splitlines() if line.startswith(b"data:")]
         parsed = self._protocol.parse_event(b"\n".join(lines))
         self.usage = parsed.usage or self.usage
         self.error_status = parsed.error_status or self.error_status
         self.response_id = parsed.response_id or self.response_id
         self.finished |= parsed.last
-        return not (parsed.only_usage and self._hide_usage)
+        self.aborted = parsed.aborted
+        return not (parsed.aborted or (parsed.only_usage and self._hide_usage))
 
 
-def _events(data: bytes) -> list[bytes]:
-    ends = [0, *map(re.Match.end, _EVENT_END.finditer(data)), len(data)]
-    return [data[start:end] for start, end in pairwise(ends) if start < end]
+def _count(events: bytes) -> int:
+    return events.count(b"\ndata:") + events.startswith(b"data:")
+
+
+def _events(data: bytes) -> Iterator[bytes]:
+    ends = chain([0], map(re.Match.end, _EVENT_END.finditer(data)), [len(data)])
+    return (data[start:end] for start, end in pairwise(ends) if start < end)

@@ -39,14 +39,19 @@ class ReplyError(msgspec.Struct):
         return self.code if isinstance(self.code, int) and 400 <= self.code <= 599 else 500
 
 
+class _Choice(msgspec.Struct):
+    finish_reason: str | None = None
+
+
 class _Reply(msgspec.Struct):
-    choices: list[msgspec.Raw] = []
+    choices: list[_Choice] = []
     usage: _Usage | None = None
     error: ReplyError | None = None
 
 
 class OpenAiProtocol(ApiProtocol):
-    event_filter = re.compile(rb'"usage": ?\{|"error": ?\{|\[DONE\]')
+    event_filter = re.compile(rb'"usage": ?\{|"error": ?\{|"abort"|\[DONE\]')
+    opening = re.compile(rb'"delta": ?\{"role": ?"assistant", ?"content": ?""\}')
 
     def decode_event(self, data: bytes) -> ParsedEvent:
         if data == b"[DONE]":
@@ -54,13 +59,14 @@ class OpenAiProtocol(ApiProtocol):
         reply = msgspec.json.decode(data, type=_Reply)
         if reply.error:
             return ParsedEvent(error_status=reply.error.status)
+        aborted = any(choice.finish_reason == "abort" for choice in reply.choices)
         if not reply.usage:
-            return ParsedEvent()
+            return ParsedEvent(aborted=aborted)
         details = reply.usage.prompt_tokens_details or TokenDetails()
         usage = Usage(
             reply.usage.prompt_tokens, details.cached_tokens, reply.usage.completion_tokens or 0
         )
-        return ParsedEvent(usage, only_usage=not reply.choices)
+        return ParsedEvent(usage, only_usage=not reply.choices, aborted=aborted)
 
     def error_body(self, error: ApiError) -> dict[str, Any]:
         return openai_error(error)

@@ -27,6 +27,8 @@ class ParsedEvent:
     only_usage: bool = False
     error_status: int | None = None
     last: bool = False
+    aborted: bool = False
+    """Whether the worker gave the generation up, which it reports with a status of 200."""
     response_id: str | None = None
 
 
@@ -38,6 +40,8 @@ class ApiProtocol(ABC):
     """Only the events that match are parsed. The others are relayed unread."""
     preamble: re.Pattern[bytes] | None = None
     """A worker sends the events that match before it has run the prompt."""
+    opening: re.Pattern[bytes] | None = None
+    """The event that matches holds no output. The first token, or an abort, follows at once."""
 
     def prepare_uncounted(self, body: Body, overrides: Fields) -> PreparedRequest | None:
         """Prepare a request that needs no tokenizer, or return None to have `prepare` called."""

@@ -41,6 +41,8 @@ class Failure:
     """Whether the request may have reached the worker."""
     mid_reply: bool = False
     """Whether the client has had part of the reply, so that no other worker can take over."""
+    declined: bool = False
+    """Whether the worker did not run the request, as when it is asleep or its queue is full."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,6 +16,7 @@ STREAM_HEADERS = {
     "cache-control": "no-cache",
     "x-accel-buffering": "no",
 }
+MAX_UNSENT_BYTES = 2**16
 
 
 class HttpSink:
@@ -28,15 +29,15 @@ class HttpSink:
         self.headers: Mapping[str, str] = {}
         self._request = request
         self._protocol = protocol
-        self._streaming = False
+        self._transport = request.transport
+        self._streaming = self._chunked = False
         self._writes = 0
         self._between_events = True
         self._heartbeat: asyncio.Task[None] | None = None
 
     @property
     def disconnected(self) -> bool:
-        transport = self._request.transport
-        return transport is None or transport.is_closing()
+        return self._transport is None or self._transport.is_closing()
 
     def start_heartbeat(self, seconds: float) -> None:
         self._heartbeat = asyncio.create_task(self._send_heartbeats(seconds))
@@ -48,9 +49,24 @@ class HttpSink:
     async def write(self, events: bytes) -> None:
         if not self._streaming:
             await self._open_stream()
-        self._writes += 1
-        self._between_events = events.endswith((b"\n\n", b"\n\r\n"))
-        await self.response.write(events)
+        if self.send(events):
+            await self.drain()
+
+    def send(self, events: bytes) -> bool:
+        """aiohttp writes only from a task, so the chunk is framed here."""
+        transport = self._transport
+        if transport is None or transport.is_closing():
+            return True
+        if events:  # an empty chunk would end the reply
+            self._writes += 1
+            self._between_events = events.endswith((b"\n\n", b"\n\r\n"))
+            transport.write(b"%x\r\n%b\r\n" % (len(events), events) if self._chunked else events)
+        return transport.get_write_buffer_size() > MAX_UNSENT_BYTES
+
+    async def drain(self) -> None:
+        if self.disconnected:
+            raise ConnectionResetError
+        await self._request.writer.drain()
 
     async def finish(self, reply: HttpReply | None) -> None:
         """Send the rest now, so that the client does not wait for the account phase."""
@@ -80,6 +96,7 @@ class HttpSink:
         self._streaming = True
         self.response = web.StreamResponse(headers={**STREAM_HEADERS, **self.headers})
         await self.response.prepare(self._request)
+        self._chunked = "transfer-encoding" in self.response.headers  # not for HTTP/1.0
 
     async def _send_heartbeats(self, seconds: float) -> None:
         with suppress(ConnectionError):

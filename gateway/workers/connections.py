@@ -2,25 +2,22 @@
 
 import io
 from collections.abc import Mapping
-from typing import Any
 
 import aiohttp
+from yarl import URL
 
 from gateway.config import Config
 from gateway.config.tls import client_context
+from gateway.workers.http import IDLE_SECONDS, ONE_WRITE_BYTES, Connection, Pool, TransportError
 
-# vLLM closes an idle connection after 5 s. Ours must expire first, or a request meets a dead one.
-IDLE_SECONDS = 4
-ONE_WRITE_BYTES = 2**20  # a larger body goes in pieces, so that it does not hold up the loop
 PROBE_SECONDS = 5
 CONNECT_ERRORS = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 
 
-def _session(**pooling: Any) -> aiohttp.ClientSession:
+def _session() -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, **pooling),
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS),
         cookie_jar=aiohttp.DummyCookieJar(),
-        headers={"Accept-Encoding": "identity"},
     )
 
 
@@ -35,30 +32,32 @@ class Access:
 
 
 class Connections:
-    """All workers share the connection pools. Probes have their own."""
+    """All workers share three pools: for relayed requests, for probes and for other calls."""
 
     def __init__(self, config: Config) -> None:
         self.access = Access(config)
-        self._pooled = _session(keepalive_timeout=IDLE_SECONDS)
-        self._fresh = _session(force_close=True)
-        self._probes = _session(keepalive_timeout=IDLE_SECONDS)
+        self._relayed = Pool()
+        self._pooled = _session()
+        self._probes = _session()
+
+    async def connect(self, url: URL, *, fresh: bool) -> Connection:
+        """Return a connection for one relayed request, or raise TransportError."""
+        access = self.access
+        return await self._relayed.connect(url, access.tls, access.timeout.connect, fresh=fresh)
+
+    def headers(self, given: Mapping[str, str]) -> dict[str, str]:
+        fixed = {"content-type": "application/json", "accept-encoding": "identity"}
+        return {**fixed, **given, **self.access.headers}
 
     async def send(
-        self,
-        url: str,
-        body: bytes,
-        headers: Mapping[str, str],
-        *,
-        fresh: bool = False,
-        method: str = "POST",
+        self, url: str, body: bytes, headers: Mapping[str, str], *, method: str = "POST"
     ) -> aiohttp.ClientResponse:
         """Send a request and return once the headers arrive. The caller releases the reply."""
-        session = self._fresh if fresh else self._pooled
-        return await session.request(
+        return await self._pooled.request(
             method,
             url,
             data=body if len(body) <= ONE_WRITE_BYTES else io.BytesIO(body),
-            headers={"Content-Type": "application/json", **headers, **self.access.headers},
+            headers=self.headers(headers),
             timeout=self.access.timeout,
             ssl=self.access.tls,
             allow_redirects=False,
@@ -76,7 +75,7 @@ class Connections:
             method,
             url,
             data=body and io.BytesIO(body),
-            headers={"Content-Type": "application/json", **self.access.headers},
+            headers=self.headers({}),
             timeout=aiohttp.ClientTimeout(total=seconds),
             ssl=self.access.tls,
             allow_redirects=False,
@@ -85,12 +84,15 @@ class Connections:
             return await reply.read()
 
     async def close(self) -> None:
-        for session in (self._pooled, self._fresh, self._probes):
+        self._relayed.close()
+        for session in (self._pooled, self._probes):
             await session.close()
 
 
 def describe_failure(error: Exception) -> str:
     """Describe a failed call safely. aiohttp's own messages can quote headers, and so keys."""
+    if isinstance(error, TransportError):
+        return str(error)
     if isinstance(error, aiohttp.ClientResponseError):
         return f"{error.request_info.url.path} answered {error.status}"
     if isinstance(error, aiohttp.ClientSSLError):

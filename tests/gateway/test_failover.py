@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from aiohttp import web
 
-from gateway.workers.connections import IDLE_SECONDS
+from gateway.workers.http import IDLE_SECONDS
 from tests.support.rig import ask, until
 from tests.support.stub_worker import (
     DONE,
