@@ -13,16 +13,15 @@ from gateway.cli.options import AsJson, ModelSource, Window
 from gateway.offline import comparison
 from gateway.offline.replay import Replay, Run
 from gateway.offline.setups import load_setups
-from gateway.offline.terminal import print_advice, table, text
+from gateway.offline.terminal import print_advice, print_warnings, table, text
 from gateway.offline.traffic import read_traffic
+from gateway.offline.unrendered import file_warnings
 
 _CLIENTS_PER_WORKER = 4
 
 
 def replay(
-    file: Annotated[
-        Path, Argument(help="JSON Lines of requests or whole conversations, gzipped or not.")
-    ],
+    file: Annotated[Path, Argument(help="Requests or whole conversations, as JSON or JSON Lines.")],
     model: ModelSource,
     configs: Annotated[
         list[Path] | None,
@@ -56,6 +55,8 @@ def replay(
     traffic = read_traffic(file)
     concurrency = concurrency or _CLIENTS_PER_WORKER * workers
     setups = load_setups(configs or [], model, window)
+    warnings = file_warnings(traffic, setups)
+    print_warnings(file, warnings)
     try:
         with _progress() as bars:
             tasks = [bars.add_task(setup.name, total=traffic.requests) for setup in setups]
@@ -72,7 +73,12 @@ def replay(
     )
     if as_json:
         results = [{"config": run.name, **run.summary} for run in runs]
-        print(json.dumps({"simulated": True, "workers": workers, "runs": results}, indent=2))
+        print(
+            json.dumps(
+                {"simulated": True, "workers": workers, "warnings": warnings, "runs": results},
+                indent=2,
+            )
+        )
     else:
         _show(runs, caption)
     if html:

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 from rich.console import Console
@@ -9,35 +10,51 @@ from rich.table import Table
 from rich.text import Text
 
 from budget import ContextOverflowError, Fitted
-from budget.serving import Mode, tool_name
+from budget.serving import ORIGIN_KEY, Mode, tool_name
 from gateway.diagnostics.advice import advise
 from gateway.diagnostics.findings import Findings
 from gateway.diagnostics.messages import MAX_NAME_CHARS, result_tools
 from gateway.diagnostics.wording import number
 from gateway.offline.setups import Setup
 from gateway.offline.terminal import print_advice, table, text
-from gateway.protocols.chat import CHAT
+from gateway.protocols.budget_report import dry_fit
+from gateway.protocols.detect import entries_key
+from gateway.protocols.protocol import ApiProtocol
+from gateway.protocols.translated import TranslatedProtocol
+from gateway.protocols.translation import TOP_LEVEL
 from gateway.request.body import Body
 from gateway.request.context import RequestContext
+from gateway.request.prepared import Chat
 
 _BAR_CHARS = 24
 _LARGEST = 5
 
 
-def show(body: Body, setup: Setup, console: Console) -> None:
+def show(body: Body, protocol: ApiProtocol, setup: Setup, console: Console) -> None:
     """Raise `ContextOverflowError` for a request that would be refused, after showing why."""
     context = setup.context
     try:
-        fitted = CHAT.fit(body, context).fitted
+        chat, _ = dry_fit(body, context, protocol)
     except ContextOverflowError as error:
-        _show(body, CHAT.fit(body, replace(context, mode=Mode.OFF)).fitted, setup, console)
+        chat, _ = dry_fit(body, replace(context, mode=Mode.OFF), protocol)
+        _show(chat, _places(body, protocol, chat, context), setup, console)
         console.print("", text(f"Refused: {error}", "bold red"), sep="\n")
         raise
-    _show(body, fitted, setup, console)
+    _show(chat, _places(body, protocol, chat, context), setup, console)
 
 
-def _show(body: Body, fitted: Fitted, setup: Setup, console: Console) -> None:
-    fitter = setup.context.fitter
+def _places(body: Body, protocol: ApiProtocol, chat: Chat, context: RequestContext) -> list[str]:
+    """Return where each chat message stands in the body."""
+    messages = chat.repaired.request["messages"]
+    entries: Sequence[int] = range(len(messages))
+    if isinstance(protocol, TranslatedProtocol):
+        sources = protocol.translate(body, context).sources
+        entries = [sources[m[ORIGIN_KEY]].index if ORIGIN_KEY in m else TOP_LEVEL for m in messages]
+    return ["the opening" if n == TOP_LEVEL else f"{entries_key(protocol)}[{n}]" for n in entries]
+
+
+def _show(chat: Chat, places: list[str], setup: Setup, console: Console) -> None:
+    fitter, fitted = setup.context.fitter, chat.fitted
     kept = "none cut"
     if fitted.prompt.tokens != fitted.original_tokens:
         kept = f"{fitted.prompt.tokens:,} forwarded"
@@ -46,7 +63,7 @@ def _show(body: Body, fitted: Fitted, setup: Setup, console: Console) -> None:
         f"The budget is {fitter.budget:,} of a window of {fitter.window:,}."
     )
     console.print(text(headline, "bold"))
-    tables = (_pools(fitted, fitter.budget), *_largest(body, fitted, setup.context), _cuts(fitted))
+    tables = (_pools(fitted, fitter.budget), *_largest(chat, places, setup.context), _cuts(fitted))
     for figures in tables:
         if figures.row_count:
             console.print("", figures, sep="\n")
@@ -72,17 +89,17 @@ def _bar(share: float) -> Text:
     return Text.assemble(used, ("·" * (_BAR_CHARS - filled), "dim"), f"{share:5.0%}")
 
 
-def _largest(body: Body, fitted: Fitted, context: RequestContext) -> tuple[Table, Table]:
-    sent, costs = body.fields["messages"], fitted.message_costs()
+def _largest(chat: Chat, places: list[str], context: RequestContext) -> tuple[Table, Table]:
+    sent, costs = chat.repaired.request["messages"], chat.fitted.message_costs()
     answered = result_tools(sent)
     messages = table("Largest messages", "Turn", "Sent", "Forwarded")
     for index, cost in sorted(enumerate(costs), key=lambda c: -c[1].original_tokens)[:_LARGEST]:
         who = f"result of {answered[index]}" if index in answered else sent[index]["role"]
         figures = map(number, (cost.turn, cost.original_tokens, cost.tokens))
-        messages.add_row(text(f"messages[{index}], {who[: 2 * MAX_NAME_CHARS]}"), *figures)
+        messages.add_row(text(f"{places[index]}, {who[: 2 * MAX_NAME_CHARS]}"), *figures)
 
     schemas, results, left = Counter[str](), Counter[str](), Counter[str]()
-    for tool in body.fields.get("tools") or ():
+    for tool in chat.original.get("tools") or ():
         schema = json.dumps(tool, ensure_ascii=False)
         schemas[tool_name(tool)[:MAX_NAME_CHARS]] += context.counter.count(schema)
     for index, name in answered.items():

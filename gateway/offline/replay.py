@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, starmap
 from random import Random
 from typing import Any
 
@@ -72,27 +72,29 @@ class Replay:
 
     def _clients(self, traffic: Traffic) -> Iterator[simulator.Client]:
         """Recorded conversations keep their times. The others are shared among a few clients."""
-        untimed = iter([turns for turns in traffic.conversations if turns[0].time is None])
+        untimed = enumerate(turns for turns in traffic.conversations if turns[0].time is None)
         for _ in range(self._concurrency):
-            yield simulator.Client(chain.from_iterable(map(self._turns, untimed)))
+            yield simulator.Client(chain.from_iterable(starmap(self._turns, untimed)))
         timed = [(t[0].time, t) for t in traffic.conversations if t[0].time is not None]
         timed.sort(key=lambda pair: pair[0])
         for time, turns in timed:
-            yield simulator.Client(self._turns(turns, timed[0][0]), start_at=time - timed[0][0])
+            yield simulator.Client(self._turns(0, turns, timed[0][0]), start_at=time - timed[0][0])
 
     def _turns(
-        self, turns: list[TrafficRequest], origin: float | None = None
+        self, number: int, turns: list[TrafficRequest], origin: float | None = None
     ) -> Iterator[simulator.Turn]:
         """A recorded request goes at its time since `origin`, but never before the last reply."""
         free_at = (turns[0].time or 0) - (origin or 0)
+        dice = Random(number)
         for turn in turns:
+            drawn = dice.expovariate(1 / _PAUSE_SECONDS)
             prepared = self._prepare(turn)
             self._count_facts(turn, prepared)
             self._advance()
             if prepared is None:
                 continue
             if origin is None or turn.time is None:  # seeded, so every config gets the same
-                pause = Random(f"{turn.line}/{turn.end}").expovariate(1 / _PAUSE_SECONDS)
+                pause = drawn
             else:
                 pause = max(0, turn.time - origin - free_at)
             sent = _Sent(prepared)
@@ -104,7 +106,7 @@ class Replay:
     def _prepare(self, turn: TrafficRequest) -> PreparedRequest | None:
         context = replace(self._setup.context, salt=turn.salt)
         try:
-            prepared = CHAT.prepare(body_of(turn.request), context)
+            prepared = turn.saved.protocol.prepare(body_of(turn.request), context)
         except ContextOverflowError:
             self._refusals["over_budget"] += 1
             return None
@@ -112,7 +114,7 @@ class Replay:
             self._refusals["template"] += 1
             return None
         except (InvalidRequestError, ApiError) as error:
-            raise UsageError(f"line {turn.line}: {error}") from None
+            raise UsageError(f"{turn.place}: {error}") from None
         if prepared.prefix.tokens >= self._window:  # a mode that only counts let it through
             self._refusals["over_window"] += 1
             return None
@@ -125,7 +127,7 @@ class Replay:
         if turn.reply:
             chat = prepared.chat if prepared else None
             count = self._setup.context.counter.count
-            names = names_needed(turn.request["messages"], turn.reply, count)
+            names = names_needed(turn.messages, turn.reply, count)
             kept = count_kept(names, chat.fitted.request["messages"]) if chat else 0
             self._counts.update(kept=kept, used=len(names))
 

@@ -1,6 +1,7 @@
 """Tables and advice are printed with all text escaped, and none read as markup."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 from rich import box
 from rich.console import Console
@@ -19,6 +20,12 @@ def table(title: str, *figures: str) -> Table:
     right = (Column(text(name), justify="right", overflow="fold") for name in figures)
     first = Column(text(title), overflow="fold")
     return Table(first, *right, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+
+
+def print_warnings(file: Path, warnings: Iterable[str]) -> None:
+    console = Console(stderr=True, soft_wrap=True)
+    for warning in warnings:
+        console.print(text(f"warmgate: warning: {file}, {warning}", "yellow"))
 
 
 def print_advice(console: Console, title: str, advice: Sequence[Mapping[str, str]]) -> None:

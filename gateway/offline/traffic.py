@@ -1,40 +1,29 @@
-"""A traffic file is JSON Lines of requests, whole conversations or recordings."""
+"""Traffic is the requests of a file, grouped into conversations."""
 
-import gzip
-import re
-import zlib
-from codecs import BOM_UTF8
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
-from io import BufferedIOBase
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from xxhash import xxh3_128_digest
 
-from budget.serving import ChatRequest, Message, system_message_count
-from gateway.base.errors import ApiError, UsageError
-from gateway.base.printing import printable
+from budget.serving import ORIGIN_KEY, ChatRequest, Message, system_message_count
+from gateway.base.errors import UsageError
 from gateway.diagnostics.causes.fingerprint import encoded
-from gateway.diagnostics.recording import VERSION, Record
-from gateway.request.body import parse_body
-
-MAX_LINE_BYTES = 64 * 2**20
-_GZIP = b"\x1f\x8b"
-_NEXT_LINE = re.compile(rb"\}[ \t\r]*\n\s*\{")  # in one JSON value, a comma would stand between
-_BYTE = re.compile(r"byte (\d+)")
-_BLANK = b" \t\r\n\xef\xbb\xbf"
+from gateway.offline.forms import Saved, is_message, read_saved
+from gateway.offline.json_files import Placed, errors_at, read_objects
+from gateway.protocols.detect import entries_key
+from gateway.protocols.uncounted import MAX_WARNINGS, Uncounted, uncounted
 
 
 @dataclass(slots=True)
 class TrafficRequest:
-    line: int
-    fields: ChatRequest
+    place: str
+    saved: Saved
     end: int
-    """The request sends the messages of `fields` up to this index."""
+    """The request sends the saved conversation up to this chat message."""
     reply: Message | None = None
     """The file may have what the model answered."""
     time: float | None = None
@@ -43,43 +32,71 @@ class TrafficRequest:
 
     @property
     def salt(self) -> str:
-        return f"{self.scope}{self.fields.get('cache_salt') or ''}"
+        return f"{self.scope}{self.saved.fields.get('cache_salt') or ''}"
 
     @property
     def request(self) -> dict[str, Any]:
-        return {**self.fields, "messages": self.fields["messages"][: self.end]}
+        """Return the body in the API that it was saved in."""
+        saved = self.saved
+        if self.end == len(saved.chat["messages"]):
+            return saved.fields
+        key, end = entries_key(saved.protocol), (saved.entries or range(self.end + 1))[self.end]
+        return {**saved.fields, key: saved.fields[key][:end]}
+
+    @property
+    def messages(self) -> list[Message]:
+        return list(self.saved.chat["messages"][: self.end])
 
 
 class Traffic:
-    """Traffic is the requests of a file, grouped into conversations."""
-
     def __init__(self) -> None:
         self.conversations: list[list[TrafficRequest]] = []
-        self._open: dict[bytes, list[list[TrafficRequest]]] = {}
+        self._open: dict[bytes, deque[list[TrafficRequest]]] = defaultdict(deque)
         self._ends: set[bytes] = set()
         self._interned: dict[bytes, Any] = {}
+        self._first_warnings: dict[str, str] = {}
+        self._warned: Counter[str] = Counter()
 
     @property
     def requests(self) -> int:
         return sum(map(len, self.conversations))
 
-    def add(self, line: int, value: dict[str, Any]) -> None:
-        record = _as_record(value)
-        request, messages = record.request, record.request["messages"]
-        is_whole = "request" not in value and (_is_answered(request) or self._is_whole(request))
-        if not is_whole:
-            turn = TrafficRequest(line, request, len(messages), None, record.time, record.scope)
-            turn.output_tokens = record.output_tokens
-            self._join(turn, request)
-            return
-        turns = [TrafficRequest(line, request, end, messages[end]) for end in _replies(messages)]
-        self.conversations.append(turns or [TrafficRequest(line, request, len(messages))])
+    @property
+    def warnings(self) -> list[str]:
+        """Return the first place of each kind of text that is not counted."""
+        more = {cause: times - 1 for cause, times in self._warned.items()}
+        return [
+            f"{text} The same holds for {more[cause]:,} more." if more[cause] else text
+            for cause, text in self._first_warnings.items()
+        ]
 
-    def _is_whole(self, request: ChatRequest) -> bool:
-        """Tell a whole conversation with an `id` from a request that continues an earlier line."""
-        if "id" not in request:
-            return False
-        messages = request["messages"]
+    def add(self, place: str, saved: Saved) -> None:
+        messages = saved.chat["messages"]
+        for found in uncounted(saved.fields, saved.protocol):
+            self._warn(place, found)
+        if saved.record or not (_is_answered(saved.chat) or self._is_whole(saved)):
+            turn = TrafficRequest(place, saved, len(messages))
+            if record := saved.record:
+                turn.time, turn.scope = record.time, record.scope
+                turn.output_tokens = record.output_tokens
+            self._join(turn)
+            return
+        turns = [TrafficRequest(place, saved, end, messages[end]) for end in _replies(messages)]
+        if turns and messages[-1]["role"] != "assistant":
+            cause = "a whole conversation is played as one request for each reply"
+            self._warn(place, Uncounted("What follows the last reply", cause))
+        self.conversations.append(turns or [TrafficRequest(place, saved, len(messages))])
+
+    def _warn(self, place: str, found: Uncounted) -> None:
+        if found.cause in self._warned or len(self._warned) < MAX_WARNINGS:
+            self._first_warnings.setdefault(found.cause, f"{place}: {found}")
+            self._warned[found.cause] += 1
+
+    def _is_whole(self, saved: Saved) -> bool:
+        """Tell a whole conversation with an `id` from a request that continues an earlier one."""
+        if saved.is_sharegpt or "id" not in saved.fields:
+            return saved.is_sharegpt
+        messages = saved.chat["messages"]
         start, replies = system_message_count(messages), _replies(messages)
 
         def key(end: int) -> bytes:
@@ -88,103 +105,66 @@ class Traffic:
         self._ends.add(key(len(messages)))
         return bool(replies) and key(replies[-1]) not in self._ends
 
-    def _join(self, turn: TrafficRequest, request: dict[str, Any]) -> None:
+    def _join(self, turn: TrafficRequest) -> None:
         """Append a request to the conversation that it continues, ignoring system and tools."""
+        saved = turn.saved
+        messages = saved.chat["messages"]
         # Each request repeats its whole history. One copy of each message is enough.
-        digests = self._intern(request, "messages")
-        if isinstance(request.get("tools"), list):
-            self._intern(request, "tools")
-        messages = request["messages"]
+        for items in (messages, saved.chat.get("tools")):
+            self._intern(items)
+        if saved.entries:
+            for key in (entries_key(saved.protocol), "tools"):
+                self._intern(saved.fields.get(key))
         start, replies = system_message_count(messages), _replies(messages)
 
-        def key(end: int) -> bytes:
+        def ending(end: int) -> bytes:
             # The key covers only the last messages, since a client may trim the rest.
-            return turn.salt.encode() + b"".join(digests[max(start, end - 2) : end])
+            last = [{**m, ORIGIN_KEY: 0} for m in messages[max(start, end - 2) : end]]
+            return turn.salt.encode() + xxh3_128_digest(b"".join(encoded(last)))
 
-        if replies and (waiting := self._open.get(key(replies[-1]))):
-            conversation = waiting.pop(0)
+        if replies and (waiting := self._open.get(ending(replies[-1]))):
+            conversation = waiting.popleft()
             conversation[-1].reply = messages[replies[-1]]
         else:
             self.conversations.append(conversation := [])
         conversation.append(turn)
-        self._open.setdefault(key(len(messages)), []).append(conversation)
+        self._open[ending(len(messages))].append(conversation)
 
-    def _intern(self, request: dict[str, Any], key: str) -> list[bytes]:
-        digests = list(map(xxh3_128_digest, encoded(request[key])))
-        request[key] = list(map(self._interned.setdefault, digests, request[key]))
-        return digests
+    def _intern(self, items: object) -> None:
+        if isinstance(items, list):
+            items[:] = map(self._interned.setdefault, map(xxh3_128_digest, encoded(items)), items)
 
 
 def read_traffic(path: Path) -> Traffic:
     traffic = Traffic()
-    with _opened(path) as file:
-        for number, line in enumerate(iter(partial(file.readline, MAX_LINE_BYTES + 1), b""), 1):
-            if line.strip(_BLANK):
-                with _errors_at(f"{path}, line {number}"):
-                    traffic.add(number, _parse(line))
-    if not traffic.conversations:
-        raise UsageError(f"{path}: it holds no requests")
+    for place, value in _objects(path):
+        with errors_at(f"{path}, {place}"):
+            traffic.add(place, read_saved(value))
     return traffic
 
 
-def read_one(path: Path) -> dict[str, Any]:
+def read_one(path: Path) -> TrafficRequest:
     """Read a file with one request, or one conversation, and return its last request."""
-    with _opened(path) as file, _errors_at(str(path)):
-        text = file.read(MAX_LINE_BYTES + 1)
-        if _NEXT_LINE.search(text):
-            raise ValueError("It holds several requests. Give one line, or use `warmgate replay`.")
-        try:
-            value = _parse(text)
-        except ApiError as error:
-            raise ValueError(_BYTE.sub(partial(_line_at, text), str(error))) from None
-        request = _as_record(value).request
-    if "request" not in value and _is_answered(request) and (ends := _replies(request["messages"])):
-        return {**request, "messages": request["messages"][: ends[-1]]}
-    return request
+    found = _objects(path)
+    place, value = next(found)
+    with errors_at(str(path)):
+        if next(found, None):
+            raise ValueError("It holds several requests. Give one, or use `warmgate replay`.")
+        saved = read_saved(value)
+    messages = saved.chat["messages"]
+    ends = _replies(messages) if not saved.record and _is_answered(saved.chat) else []
+    return TrafficRequest(place, saved, ends[-1] if ends else len(messages))
 
 
-def _line_at(text: bytes, byte: re.Match[str]) -> str:
-    newlines = text.removeprefix(BOM_UTF8).count(b"\n", 0, int(byte[1]))
-    return f"line {newlines + 1}"
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[BufferedIOBase]:
-    try:
-        with path.open("rb") as file:
-            yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
-    except (OSError, EOFError, zlib.error) as error:
-        raise UsageError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
-
-
-@contextmanager
-def _errors_at(place: str) -> Iterator[None]:
-    try:
-        yield
-    except (ApiError, ValueError) as error:
-        raise UsageError(printable(f"{place}: {error}")) from None
-
-
-def _parse(text: bytes) -> dict[str, Any]:
-    if len(text) > MAX_LINE_BYTES:
-        raise ValueError(f"The body is larger than the limit of {MAX_LINE_BYTES} bytes.")
-    return parse_body(text).fields
-
-
-def _as_record(value: dict[str, Any]) -> Record:
-    if "request" not in value:
-        record = Record(VERSION, value)
-    elif value.get("version") == VERSION:
-        record = msgspec.convert(value, Record)
+def _objects(path: Path) -> Iterator[Placed]:
+    """Yield at least one object. A file that lists bare messages is one conversation."""
+    found = read_objects(path)
+    if (first := next(found, None)) is None:
+        raise UsageError(f"{path}: it holds no requests")
+    if is_message(first[1]):
+        yield first[0], {"messages": [value for _, value in chain([first], found)]}
     else:
-        raise ValueError(f"This warmgate reads recordings of version {VERSION} only.")
-    messages = record.request.get("messages")
-    if not (isinstance(messages, list) and messages):
-        raise ValueError("It needs `messages`, a list that is not empty.")
-    for index, message in enumerate(messages):
-        if not (isinstance(message, dict) and isinstance(message.get("role"), str)):
-            raise ValueError(f"messages[{index}] must be an object with a role.")
-    return record
+        yield from chain([first], found)
 
 
 def _is_answered(value: ChatRequest) -> bool:
