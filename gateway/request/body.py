@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from gateway.base.errors import ApiError, invalid
+from gateway.request.surrogates import lone_surrogate
 
 MAX_DEPTH = 128
 MAX_VALUES = 2_000_000
@@ -50,9 +51,9 @@ def parse_body(raw: bytes) -> Body:
     except RecursionError:
         raise invalid(_TOO_DEEP) from None
     except UnicodeError:
-        raise invalid("The body is not valid UTF-8.") from None
+        raise lone_surrogate(raw) or invalid("The body is not valid UTF-8.") from None
     except msgspec.DecodeError as error:
-        raise invalid(f"The body is not valid JSON: {error}.") from None
+        raise lone_surrogate(raw) or invalid(f"The body is not valid JSON: {error}.") from None
     if not isinstance(fields, dict):
         raise invalid("The body must be a JSON object.")
     _check_depth(fields)
