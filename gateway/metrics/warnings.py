@@ -30,10 +30,13 @@ class BudgetWarnings:
         self._logged_at: dict[tuple[str, str], float] = {}
 
     def observe(self, record: RequestRecord) -> None:
-        if record.chat is None:
+        if record.prepared is None:
             return
+        found = {warning: warning for warning in record.prepared.warnings}
+        if record.chat:
+            found |= problems(record.chat.fitted, record.pools)
         model, now = record.model, record.ended_at
-        for kind, problem in problems(record.chat.fitted, record.pools).items():
+        for kind, problem in found.items():
             last = self._logged_at.get((model, kind))
             if last is None or now - last >= QUIET_SECONDS:
                 self._logged_at[model, kind] = now

@@ -7,6 +7,7 @@ from gateway.base.errors import UsageError, unavailable
 from gateway.base.log import log
 from gateway.config import Config
 from gateway.models.counting import AnyCounter, Counting
+from gateway.models.media_limits import MediaLimits
 from gateway.models.resources import Resources
 from gateway.workers.card import ModelCard
 from gateway.workers.worker import Worker
@@ -26,6 +27,7 @@ class PromptProcessor:
         self._fitters: dict[str, Fitter] = {}
         self._window: int | None = None
         self._resources = resources
+        self.media_limits = MediaLimits()
         self.counting = self._start_counting()
         self.problem = self.counting.problem
         """While there is a problem, no prompt can be prepared."""

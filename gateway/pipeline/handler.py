@@ -60,8 +60,7 @@ class Handler:
                     record.status, record.error_code = 200, "question_for_user"
                     reply = await _relay_local(prepared, parsed.body, sink)
                 else:
-                    record.prepared = prepared
-                    reply = await self._schedule_and_relay(parsed, prepared, protocol, sink, record)
+                    reply = await self._forward(parsed, prepared, protocol, sink, record)
             await sink.finish(reply)
 
     async def dry_run(
@@ -113,6 +112,27 @@ class Handler:
         record.parsed = parse(request.headers, raw, record.tenant, self.registry)
         return record.parsed
 
+    async def _forward(
+        self,
+        parsed: ParsedRequest,
+        prepared: PreparedRequest,
+        protocol: ApiProtocol,
+        sink: ResponseSink,
+        record: RecordBuilder,
+    ) -> HttpReply | None:
+        """Send a request on, and again if its worker's refusal shows how to make it fit."""
+        while True:
+            record.prepared = prepared
+            reply = await self._schedule_and_relay(parsed, prepared, protocol, sink, record)
+            if not reply or not (
+                again := await self.preparer.refit(parsed, protocol, prepared, reply)
+            ):
+                break
+            prepared = again
+        if reply and reply.status == 200 and prepared.amend_reply:
+            return replace(reply, body=prepared.amend_reply(reply.body))
+        return reply
+
     async def _schedule_and_relay(
         self,
         parsed: ParsedRequest,
@@ -128,10 +148,11 @@ class Handler:
         if REQUEST_ID_HEADER in headers or "request_id" not in parsed.body.fields:
             headers[REQUEST_ID_HEADER] = record.request_id
         while True:
+            failed = [attempt for attempt in record.attempts if attempt.failure]
             with record.phase("schedule"):
-                placement = await schedule(prepared, pool, parsed.model_name, record.attempts)
+                placement = await schedule(prepared, pool, parsed.model_name, failed)
             if placement is None:
-                refusal = _last_refusal(record.attempts, parsed.model.name)
+                refusal = _last_refusal(failed, parsed.model.name)
                 record.status = refusal.status
                 return refusal
             relay = Relay(placement, protocol, sink, config.timeouts)

@@ -17,9 +17,10 @@ from gateway.models.counting import WorkerCounter
 from gateway.pipeline.parse import ParsedRequest
 from gateway.pipeline.stored import StoredResponses
 from gateway.protocols.protocol import ApiProtocol
-from gateway.request.body import Body
+from gateway.request.body import Body, parse_body
 from gateway.request.context import RequestContext, StoredResponse, body_overrides
 from gateway.request.prepared import LocalReply, PreparedRequest
+from gateway.request.record import HttpReply
 from gateway.request.session import read_session
 from gateway.summaries.service import ScopedStore, Summaries
 from gateway.summaries.writer import SummaryScope
@@ -74,6 +75,16 @@ class Preparer:
         tenant.spend(prepared.count.prompt_tokens if prepared.count else 0, time.monotonic())
         return prepared
 
+    async def refit(
+        self, parsed: ParsedRequest, protocol: ApiProtocol, sent: PreparedRequest, reply: HttpReply
+    ) -> PreparedRequest | None:
+        """Prepare a request anew if its worker named a media limit that an edit can now meet."""
+        if not parsed.model.prompts.media_limits.learn(reply, time.monotonic()) or not sent.chat:
+            return None
+        body = parse_body(parsed.body.raw)  # preparing took the pool marks out of its fields
+        again = await self._run(partial(_prepare, protocol), body, self._context(parsed))
+        return again if again.chat and again.chat.applied_edits != sent.chat.applied_edits else None
+
     async def dry_run(
         self, parsed: ParsedRequest, report: Callable[[Body, RequestContext], T]
     ) -> T:
@@ -114,6 +125,7 @@ class Preparer:
             may_block=fitter.may_block or isinstance(counter, WorkerCounter),
             tenant=tenant,
             repairs=model.config.repairs,
+            media_limits=model.prompts.media_limits.current(time.monotonic()),
             summary_store=store,
             previous_response=previous,
         )

@@ -1,19 +1,25 @@
 """Chat Completions, which is also the form in which the other chat APIs are fitted."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from itertools import pairwise, starmap
+from operator import sub
 from typing import Any
 
 import msgspec
 
-from budget.serving import ChatRequest
+from budget import ContextOverflowError, Cut
+from budget.serving import ChatRequest, Mode
 from gateway.protocols.fields import ask_for_usage, clamp_output, refuse_hidden_prompts, truncated
 from gateway.protocols.openai import OpenAiProtocol
 from gateway.protocols.protocol import Fields
 from gateway.request.body import Body
 from gateway.request.context import RequestContext
+from gateway.request.edits import AppliedEdit, Edit, Edited
+from gateway.request.media import drop_media
 from gateway.request.prepared import Chat, Count, PreparedRequest
-from gateway.request.repairs import repair
+from gateway.request.repairs import JoinedTexts, repair
 
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens")
 
@@ -37,9 +43,34 @@ class ChatCompletions(OpenAiProtocol):
         return replace(prepared, hide_usage=True) if usage else prepared
 
 
-def fit_chat(request: ChatRequest, context: RequestContext) -> Chat:
-    repaired = repair(request, context.repairs)
-    return Chat(request, repaired, context.fit(repaired))
+def fit_chat(
+    request: ChatRequest,
+    context: RequestContext,
+    edits: Sequence[Edit] = (),
+    joined: JoinedTexts | None = None,
+) -> Chat:
+    """Repair a request, apply the client's edits and the workers' media limits, then fit it."""
+    repaired = repair(request, context.repairs, joined)
+    if context.mode is Mode.TRIM and context.media_limits:
+        edits = [*edits, partial(drop_media, context.media_limits)]
+    results: list[Edited] = []
+    for edit in edits if context.enforces_budget else ():
+        results += edit(results[-1].request if results else repaired.request)
+    if not results:
+        return Chat(request, repaired, context.fit(repaired))
+    stages = [repaired, *(replace(repaired, request=result.request) for result in results)]
+    tokens = [replace(context, mode=Mode.OFF).fit(stage).original_tokens for stage in stages[:-1]]
+    try:
+        fitted = context.fit(stages[-1])
+    except ContextOverflowError as error:
+        error.original_tokens = tokens[0]
+        raise
+    savings = starmap(sub, pairwise([*tokens, fitted.original_tokens]))
+    applied = tuple(
+        AppliedEdit(r.name, r.removed, n) for r, n in zip(results, savings, strict=True)
+    )
+    cuts = (*(Cut(edit.name, edit.saved_tokens) for edit in applied), *fitted.cuts)
+    return Chat(request, repaired, replace(fitted, original_tokens=tokens[0], cuts=cuts), applied)
 
 
 def prepare_chat(

@@ -11,7 +11,7 @@ from gateway.protocols.protocol import ApiProtocol, Fields
 from gateway.protocols.translation import Translation
 from gateway.request.body import Body
 from gateway.request.context import RequestContext
-from gateway.request.prepared import PreparedRequest
+from gateway.request.prepared import Chat, PreparedRequest
 
 
 class TranslatedProtocol(ApiProtocol):
@@ -26,15 +26,23 @@ class TranslatedProtocol(ApiProtocol):
     def from_chat(self, fields: Fields, translation: Translation, fitted: ChatRequest) -> Fields:
         """Apply the changes that the fit made to the client's own fields."""
 
+    @abstractmethod
+    def read_context_management(
+        self, fields: Fields, translation: Translation, context: RequestContext
+    ) -> None:
+        """Add the edits that the client asks for, or warnings, to the translation."""
+
     def translate(self, body: Body, context: RequestContext) -> Translation:
         refuse_hidden_prompts(body)
         body.get(self.output_limit, int)
-        return self.to_chat(body.fields, context)
+        translation = self.to_chat(body.fields, context)
+        self.read_context_management(body.fields, translation, context)
+        return translation
 
     def prepare(self, body: Body, context: RequestContext) -> PreparedRequest:
         translation = self.translate(body, context)
         body = without_pool_marks(body)
-        chat = fit_chat(translation.request, context)
+        chat = fit_translation(translation, context)
         fitted = chat.fitted
         fields: Fields = body.fields
         if fitted.request is not translation.request:
@@ -43,7 +51,12 @@ class TranslatedProtocol(ApiProtocol):
         if not translation.exact:
             fitted = replace(fitted, prompt=replace(fitted.prompt, exact=False))
         chat = replace(chat, fitted=fitted)
-        return prepare_chat(body, context, chat, fields, (self.output_limit,))
+        prepared = prepare_chat(body, context, chat, fields, (self.output_limit,))
+        return replace(prepared, warnings=tuple(translation.warnings))
+
+
+def fit_translation(translation: Translation, context: RequestContext) -> Chat:
+    return fit_chat(translation.request, context, translation.edits, translation.joined)
 
 
 def _recounted(fitted: Fitted, sent: ChatRequest, context: RequestContext) -> Fitted:

@@ -8,6 +8,7 @@ from typing import Any
 
 from budget import InvalidRequestError
 from budget.serving import ORIGIN_KEY, POOL_MARK, Json, must_be, text_field, under_path
+from gateway.request.edits import Edit
 
 TOP_LEVEL = -1
 """A system prompt that is outside the list of messages has this index."""
@@ -53,6 +54,12 @@ class Translation:
     """A translation is inexact if versions of vLLM convert the request differently."""
     unrendered: list[int] = field(default_factory=list)
     """The client's entries at these indices make no chat message, and are never cut."""
+    joined: dict[str, list[str]] = field(default_factory=dict)
+    """Each system text maps to the client's texts that make it up."""
+    edits: list[Edit] = field(default_factory=list)
+    """The client asked for these edits."""
+    warnings: list[str] = field(default_factory=list)
+    """Each warning names something that the client asked for and will not get."""
     _parts: dict[int, Json] = field(default_factory=dict)
 
     def add(self, message: Json, index: int, parts: list[Json] | None = None) -> MessageSource:

@@ -60,6 +60,8 @@ class RequestContext:
     """Whether preparing may wait for a worker or a store, and so needs a thread."""
     tenant: Tenant = ANONYMOUS
     repairs: RepairsConfig = field(default_factory=RepairsConfig)
+    media_limits: Mapping[str, int] = field(default_factory=dict)
+    """The workers take at most this many parts of each modality in a prompt."""
     summary_store: RequestSummaryStore | None = None
     previous_response: StoredResponse | None = None
 

@@ -8,6 +8,7 @@ from typing import Any
 from budget import Cut, Fitted, Pool, PoolUse
 from budget.serving import ChatRequest
 from gateway.request.body import Body
+from gateway.request.edits import AppliedEdit
 from gateway.request.repairs import RepairedRequest
 from gateway.request.session import Session
 from router import Prefix
@@ -36,6 +37,7 @@ class Chat:
     original: ChatRequest
     repaired: RepairedRequest
     fitted: Fitted
+    applied_edits: tuple[AppliedEdit, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +56,9 @@ class PreparedRequest:
     clamped_max_tokens: int | None = None
     required_worker: str | None = None
     session: Session | None = None
+    warnings: tuple[str, ...] = ()
+    amend_reply: Callable[[bytes], bytes] | None = None
+    """It adds the gateway's own fields to a worker's whole reply, or to whole events."""
 
     @property
     def conversation_id(self) -> str | None:
@@ -76,6 +81,8 @@ class PreparedRequest:
             headers["x-warmgate-max-tokens"] = str(self.clamped_max_tokens)
         if not self.count.exact:
             headers["x-warmgate-estimated"] = "true"
+        if self.warnings:
+            headers["x-warmgate-warning"] = " ".join(self.warnings)
         return headers
 
 

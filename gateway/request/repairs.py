@@ -1,6 +1,8 @@
 """Repairs undo what clients change in their prefix. They are safe on a malformed request."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 from budget.serving import ChatRequest, system_message_count, tool_name
@@ -15,33 +17,51 @@ class RepairedRequest:
     """These lines left the system prompt, and go to the end of the last message."""
 
 
-def repair(request: ChatRequest, config: RepairsConfig) -> RepairedRequest:
+JoinedTexts = Mapping[str, Sequence[str]]
+"""A text that vLLM joins without a separator maps to the texts that the client wrote."""
+
+
+def repair(
+    request: ChatRequest, config: RepairsConfig, joined: JoinedTexts | None = None
+) -> RepairedRequest:
     tools, messages = request.get("tools"), request.get("messages")
     if config.sort_tools and isinstance(tools, list):
         ordered = sorted(tools, key=tool_name)
         request = request if ordered == tools else {**request, "tools": ordered}
-    moved: list[str] = []
+    lines = _LineRepair(config, joined or {})
     if (config.drop_system_lines or config.move_system_lines) and isinstance(messages, list):
         system = messages[: system_message_count(messages)]
-        kept = [_without_lines(message, "content", config, moved) for message in system]
+        kept = [lines.apply(message, "content") for message in system]
         if kept != system:
             request = {**request, "messages": kept + messages[len(system) :]}
-    return RepairedRequest(request, tuple(moved))
+    return RepairedRequest(request, tuple(lines.moved))
 
 
-def _without_lines(holder: Any, key: str, config: RepairsConfig, moved: list[str]) -> Any:
-    value = holder.get(key) if isinstance(holder, dict) else None
-    if isinstance(value, list) and key == "content":
-        return {**holder, key: [_without_lines(part, "text", config, moved) for part in value]}
-    if not isinstance(value, str):
-        return holder
-    kept = []
-    for line in value.split("\n"):
-        bare = line.removesuffix("\r")
-        if any(pattern.search(bare) for pattern in config.drop_system_lines):
-            continue
-        if any(pattern.search(bare) for pattern in config.move_system_lines):
-            moved.append(bare)
-        else:
-            kept.append(line)
-    return {**holder, key: "\n".join(kept)}
+class _LineRepair:
+    def __init__(self, config: RepairsConfig, joined: JoinedTexts) -> None:
+        self.moved: list[str] = []
+        self._config, self._joined = config, joined
+
+    def apply(self, holder: Any, key: str) -> Any:
+        value = holder.get(key) if isinstance(holder, dict) else None
+        if isinstance(value, list) and key == "content":
+            return {**holder, key: [self.apply(part, "text") for part in value]}
+        if not isinstance(value, str):
+            return holder
+        pieces, separator = [], ""
+        for text in self._joined.get(value, [value]):
+            lines = text.split("\n")
+            stays = [self._stays(line.removesuffix("\r")) for line in lines]
+            if any(stays):
+                pieces += [separator, "\n".join(compress(lines, stays))]
+                # The line break before a last line that went still parts this text from the next.
+                separator = "" if stays[-1] else "\n"
+        return {**holder, key: "".join(pieces)}
+
+    def _stays(self, line: str) -> bool:
+        if any(pattern.search(line) for pattern in self._config.drop_system_lines):
+            return False
+        if any(pattern.search(line) for pattern in self._config.move_system_lines):
+            self.moved.append(line)
+            return False
+        return True

@@ -9,6 +9,7 @@ from gateway.pipeline.handler import Handler
 from gateway.pipeline.stored import StoredCall
 from gateway.protocols.budget_report import budget_report
 from gateway.protocols.chat import CHAT
+from gateway.protocols.compaction import compaction_refused
 from gateway.protocols.completions import COMPLETIONS
 from gateway.protocols.messages.protocol import MESSAGES
 from gateway.protocols.openai import BY_LOAD
@@ -39,6 +40,7 @@ class PublicApi:
         app.on_response_prepare.extend((self._drain.close_connection, _send_request_id))
         for protocol in PROTOCOLS:
             app.router.add_post(protocol.path, partial(self._generate, protocol))
+        app.router.add_post(f"{RESPONSES.path}/compact", _refuse_compaction)
         for route, method in STORED_RESPONSE_ROUTES.items():
             app.router.add_route(method, route, partial(self._stored_response, route))
         for route, report in DRY_RUNS.items():
@@ -98,3 +100,7 @@ def _id(request: web.Request) -> str:
 
 async def _send_request_id(request: web.Request, response: web.StreamResponse) -> None:
     response.headers[REQUEST_ID_HEADER] = _id(request)
+
+
+async def _refuse_compaction(request: web.Request) -> web.Response:
+    raise compaction_refused()

@@ -9,7 +9,9 @@ from gateway.request import repairs
 from gateway.request.context import RequestContext
 from tests.budget.chats import counter, fitter, opening, rows, tool_round
 from tests.budget.test_rewrites import WORDS, answered
+from tests.gateway.apis.forms import MESSAGES
 from tests.gateway.diagnostics.traffic import tool
+from tests.support.models import model_folder
 from tests.support.rig import ask
 
 ALL = RepairsConfig(sort_tools=True, drop_system_lines=["^bill"], move_system_lines=[r"^Now: \d+$"])
@@ -77,3 +79,28 @@ def test_a_result_before_a_moved_line_is_still_shortened_as_json():
     _, result, _, line = clocked(opening()[1:] + tool_round(0, rows(300)), 1000).split("\n")
     assert 0 < len(json.loads(result)) < 300
     assert line == "Now: 12"
+
+
+def text_blocks(*texts):
+    return [{"type": "text", "text": text} for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("system", "later", "left"),
+    [
+        ("You edit code.\nNever push.", ["900 tokens are left."], "You edit code.\nNever push."),
+        (text_blocks("Never push.", "900 tokens are left."), [], "Never push."),
+        (text_blocks("Now: 12", "Never push."), [], "Never push."),
+        ("Be brief.\n900 tokens are left.", ["Never push."], "Be brief.\nNever push."),
+    ],
+)
+async def test_a_line_ends_with_its_text_although_vllm_joins_the_texts(rig, system, later, left):
+    worker = await rig.stub(root=model_folder("qwen3_5_think"))
+    settings = {"drop_system_lines": ["tokens are left"], "move_system_lines": [r"^Now: \d+$"]}
+    client = await rig.gateway(worker, repairs=settings)
+    messages = ask()["messages"] + [{"role": "system", "content": text} for text in later]
+    assert (await client.post({"system": system, "messages": messages}, MESSAGES)).status == 200
+    sent = worker.received[-1]
+    assert sent.body["system"] in (left, text_blocks(left))
+    assert b"tokens are left" not in sent.raw
+    assert sent.raw.count(b"Never push.") == 1

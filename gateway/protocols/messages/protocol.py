@@ -1,6 +1,8 @@
 """Anthropic's Messages API."""
 
 import re
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -8,15 +10,17 @@ import msgspec
 from budget import ContextOverflowError
 from budget.serving import TemplateError, optional
 from gateway.base.errors import ApiError
-from gateway.protocols.chat import fit_chat
+from gateway.protocols.compaction import compaction_refused
+from gateway.protocols.messages.clearing import clear
+from gateway.protocols.messages.context_management import applied_edits, read_edits, report_edits
 from gateway.protocols.messages.read import read_messages
 from gateway.protocols.messages.write import write_messages
 from gateway.protocols.protocol import Fields, ParsedEvent, encode_event, new_id
-from gateway.protocols.translated import TranslatedProtocol
+from gateway.protocols.translated import TranslatedProtocol, fit_translation
 from gateway.protocols.translation import Translation
 from gateway.request.body import Body
 from gateway.request.context import RequestContext
-from gateway.request.prepared import LocalReply
+from gateway.request.prepared import LocalReply, PreparedRequest
 from router import Usage
 
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")
@@ -69,10 +73,29 @@ class Messages(TranslatedProtocol):
         effort = _least_effort(context) if thinking in ("disabled", "between_tools") else None
         return read_messages(fields, merge_system=merge, effort=effort)
 
+    def read_context_management(
+        self, fields: Fields, translation: Translation, context: RequestContext
+    ) -> None:
+        edits, translation.warnings = read_edits(fields)
+        if edits:
+            translation.edits.append(partial(clear, edits, translation, context.counter))
+
+    def prepare(self, body: Body, context: RequestContext) -> PreparedRequest:
+        if body.fields.get("compaction") is not None:
+            raise compaction_refused("compaction")
+        prepared = super().prepare(body, context)
+        if body.fields.get("context_management") is None or not prepared.chat:
+            return prepared
+        applied = applied_edits(prepared.chat.applied_edits)
+        fields = dict(prepared.fields)
+        if applied:  # a worker that knew the field would edit again, at every turn
+            del fields["context_management"]
+        return replace(prepared, fields=fields, amend_reply=partial(report_edits, applied))
+
     def count_tokens(self, body: Body, context: RequestContext) -> dict[str, Any]:
         """Answer `count_tokens`. A request that cannot fit still has a count."""
         try:
-            fitted = fit_chat(self.translate(body, context).request, context).fitted
+            fitted = fit_translation(self.translate(body, context), context).fitted
             original_tokens, tokens = fitted.original_tokens, fitted.prompt.tokens
         except ContextOverflowError as error:
             original_tokens, tokens = error.original_tokens, error.prompt_tokens

@@ -54,10 +54,10 @@ class _Reader:
         self._system: list[Json] = []
         self._first_system = self._out.add({"role": "system", "content": ""}, TOP_LEVEL)
         if isinstance(system, str):
-            self._first_system.message["content"] = system
+            self._system = [{"text": system}]
         elif system is not None:
             self._first_system.parts = self._instructions(system, "system")
-            self._first_system.message["content"] = _text(self._first_system.parts)
+            self._system = list(self._first_system.parts)
 
     def message(self, index: int, message: Json) -> None:
         role, content = message.get("role"), message.get("content")
@@ -75,7 +75,7 @@ class _Reader:
         self._out.copy_pool_mark(message, made)
 
     def finish(self) -> Translation:
-        self._first_system.message["content"] += _text(self._system)
+        self._first_system.message["content"] = self._join(self._system)
         if not self._first_system.message["content"]:
             del self._out.request["messages"][0]
         return self._out
@@ -86,7 +86,12 @@ class _Reader:
         if self._merge_system:
             self._system += texts
         elif texts:
-            self._out.add({"role": "system", "content": _text(texts)}, index, texts)
+            self._out.add({"role": "system", "content": self._join(texts)}, index, texts)
+
+    def _join(self, blocks: list[Json]) -> str:
+        texts = [block["text"] for block in blocks]
+        self._out.joined[joined := "".join(texts)] = texts
+        return joined
 
     def _instructions(self, blocks: object, param: str) -> list[Json]:
         texts = []
@@ -190,10 +195,6 @@ def _image(source: Json) -> Json:
 
 def _referred(item: Json) -> Any:
     return item.get("tool_name") or item.get("name")
-
-
-def _text(blocks: list[Json]) -> str:
-    return "".join([block["text"] for block in blocks])
 
 
 def _tools(fields: Mapping[str, Any], changes: list[tuple[str, Json]]) -> list[Json]:

@@ -82,11 +82,17 @@ def _content(translation: Translation, pair: SourcedMessage, given: object) -> s
         return blocks + _tool_changes(given)
     others = source.others if source else []
     calls = [block for block in others if block["type"] == "tool_use"]
+    calls = list(map(_call, calls, message.get("tool_calls", ())))
     gone = ("tool_use",) if "reasoning" in message else ("tool_use", "thinking")
     rest = [block for block in others if block["type"] not in gone]
     if message["role"] == "user" and not blocks:
         return ""  # vLLM would leave out a user message without a block
-    return rest + blocks + (calls if "tool_calls" in message else [])
+    return rest + blocks + calls
+
+
+def _call(block: Json, call: Json) -> Json:
+    """Only the client's own `clear_tool_inputs` changes a call, and it empties the input."""
+    return {**block, "input": {}} if call["function"]["arguments"] == "{}" else block
 
 
 def _result(translation: Translation, message: Json, source: MessageSource) -> Json:

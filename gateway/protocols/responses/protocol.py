@@ -9,6 +9,7 @@ import msgspec
 
 from budget import ContextOverflowError
 from gateway.base.errors import ApiError, invalid
+from gateway.protocols.compaction import THRESHOLD_IGNORED
 from gateway.protocols.fields import clamp_output, without_pool_marks
 from gateway.protocols.openai import ReplyError, TokenDetails, openai_error
 from gateway.protocols.protocol import Fields, ParsedEvent, encode_event, new_id
@@ -50,6 +51,12 @@ class Responses(TranslatedProtocol):
     def to_chat(self, fields: Fields, context: RequestContext) -> Translation:
         return read_responses(fields)
 
+    def read_context_management(
+        self, fields: Fields, translation: Translation, context: RequestContext
+    ) -> None:
+        if fields.get("context_management"):  # compaction is its only kind of entry
+            translation.warnings.append(THRESHOLD_IGNORED)
+
     def previous_response_id(self, body: Body) -> str | None:
         return body.get("previous_response_id", str)
 
@@ -73,7 +80,7 @@ class Responses(TranslatedProtocol):
         self, previous: StoredResponse, body: Body, context: RequestContext
     ) -> PreparedRequest:
         """The worker puts its stored history before the input, where no cut can reach it."""
-        self.translate(body, context)
+        translation = self.translate(body, context)
         body = without_pool_marks(body)
         fitter, tokens = context.fitter, _estimate(previous.fields, body.fields, context)
         if context.enforces_budget and not fitter.admits(tokens, body.get(self.output_limit, int)):
@@ -85,6 +92,7 @@ class Responses(TranslatedProtocol):
             count=Count(tokens, tokens, fitter.budget, exact=False, mode=context.mode),
             clamped_max_tokens=limits.get(self.output_limit),
             required_worker=previous.worker_url,
+            warnings=tuple(translation.warnings),
         )
 
     def decode_event(self, data: bytes) -> ParsedEvent:

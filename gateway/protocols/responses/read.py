@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from budget.serving import Json, must_be, optional, required
+from gateway.protocols.compaction import compaction_refused
 from gateway.protocols.responses.tools import SEARCH, full_name, read_tools
 from gateway.protocols.translation import (
     STRUCTURED_OUTPUT,
@@ -94,6 +95,8 @@ class _Reader:
             self._search_result(index, item)
         elif kind == "additional_tools":
             self._more_tools(index, item)
+        elif kind in ("compaction", "compaction_trigger"):
+            raise compaction_refused(f"input[{index}]")
         elif kind != "message":
             raise must_be(".type", "a message, reasoning, a call of a client's tool, or its output")
         elif item.get("role") == "assistant":

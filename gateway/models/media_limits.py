@@ -1,0 +1,47 @@
+"""vLLM tells how many images it takes in a prompt only when it refuses one that has more."""
+
+import re
+from math import inf
+
+import msgspec
+
+from gateway.request.record import HttpReply
+
+KEPT_SECONDS = 600
+"""A worker may restart with a higher limit. Learning one again costs only a refused call."""
+_REFUSAL = re.compile(r"At most (\d{1,9}) (image|audio|video)\(s\) may be provided")
+
+
+class _Error(msgspec.Struct):
+    message: str
+
+
+class _Refusal(msgspec.Struct):
+    error: _Error
+
+
+class MediaLimits:
+    """One model's limits are the lowest that its workers have named lately, by modality."""
+
+    def __init__(self) -> None:
+        self._learned: dict[str, tuple[int, float]] = {}
+
+    def current(self, now: float) -> dict[str, int]:
+        learned = self._learned.items()
+        return {modality: limit for modality, (limit, at) in learned if now - at < KEPT_SECONDS}
+
+    def learn(self, reply: HttpReply, now: float) -> bool:
+        """Note the limit that a worker's reply names, and return whether it names one."""
+        if reply.status != 400:
+            return False
+        try:
+            # Only the opening counts, since the rest of an error can quote the client.
+            named = _REFUSAL.match(msgspec.json.decode(reply.body, type=_Refusal).error.message)
+        except (ValueError, RecursionError):
+            return False
+        if not named:
+            return False
+        limit, modality = int(named[1]), named[2]
+        if limit <= self.current(now).get(modality, inf):
+            self._learned[modality] = limit, now
+        return True
