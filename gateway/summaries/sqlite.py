@@ -60,20 +60,27 @@ class SqliteStore:
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._lock:
-            try:
-                with self._database or self._connect() as database:
-                    yield database
-            except (sqlite3.Error, OSError) as error:
-                self.close()
-                raise StoreError(str(error)) from None
+        """The wait for this process's other calls and the wait for the file share one timeout."""
+        deadline = time.monotonic() + TIMEOUT_SECONDS
+        if not self._lock.acquire(timeout=TIMEOUT_SECONDS):
+            raise StoreError("database is locked")
+        try:
+            seconds = max(0, deadline - time.monotonic())
+            with self._database or self._connect(seconds) as database:
+                database.execute(f"PRAGMA busy_timeout = {round(seconds * 1000)}")
+                yield database
+        except (sqlite3.Error, OSError) as error:
+            self.close()
+            raise StoreError(str(error)) from None
+        finally:
+            self._lock.release()
 
-    def _connect(self) -> sqlite3.Connection:
+    def _connect(self, timeout_seconds: float) -> sqlite3.Connection:
         state = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state")
         path = (self._config.path or state / "warmgate" / "summaries.sqlite").expanduser()
         path.parent.mkdir(parents=True, exist_ok=True)
         if not path.exists():
             path.touch(0o600)  # it holds what users have said
-        self._database = sqlite3.connect(path, TIMEOUT_SECONDS, check_same_thread=False)
+        self._database = sqlite3.connect(path, timeout_seconds, check_same_thread=False)
         self._database.executescript(_SCHEMA)
         return self._database

@@ -1,5 +1,6 @@
 import sqlite3
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 
 import pytest
@@ -49,6 +50,22 @@ def test_another_format_is_neither_read_nor_harmed(store, path):
         database.execute("CREATE TABLE summaries_v2 AS SELECT 'a' AS key, 'new' AS value")
         assert store().set_if_absent("a", "old") == "old"
         assert database.execute("SELECT value FROM summaries_v2").fetchall() == [("new",)]
+
+
+def test_calls_on_a_locked_file_time_out_together_and_not_in_turn(store, path):
+    entries = store()
+    entries.set_if_absent("a", "x")
+    with (
+        closing(sqlite3.connect(path, isolation_level=None)) as other,
+        ThreadPoolExecutor(16) as threads,
+    ):
+        other.execute("BEGIN EXCLUSIVE")
+        calls = [threads.submit(entries.read, ["a"]) for _ in range(16)]
+        _, waiting = wait(calls, timeout=8)  # in turn, they would take 16 s
+        other.execute("COMMIT")
+    assert not waiting
+    assert {str(call.exception()) for call in calls} == {"database is locked"}
+    assert entries.read(["a"]) == ["x"]
 
 
 def test_a_file_that_is_no_database_is_left_as_it_is(store, path):
