@@ -9,6 +9,10 @@ class TokenizerError(BudgetError):
     """A model's tokenizer or chat template cannot be loaded."""
 
 
+class HubError(TokenizerError):
+    """The model hub does not answer, and the tokenizer has not been downloaded before."""
+
+
 class InvalidRequestError(BudgetError):
     """The request is malformed. `param` is the path of the field at fault."""
 

@@ -11,6 +11,7 @@ from budget.chat.marks import POOL_MARK
 from budget.chat.read import ORIGIN_KEY
 from budget.config import BudgetConfig, Mode
 from budget.counting import ChatTokenizer
+from budget.counting.checkpoints import Interrupted, checkpoint, on_checkpoint
 from budget.counting.estimate import CALIBRATION_TEXTS, TokenEstimator
 from budget.counting.media import placeholder_ids
 from budget.counting.messages import BILLING_HEADER
@@ -18,7 +19,7 @@ from budget.counting.probes import PROBE_REQUESTS
 from budget.counting.shapes import Json, must_be, optional, required, under_path
 from budget.counting.text_only import without_media
 from budget.counting.variables import check_template_kwargs
-from budget.errors import TemplateError
+from budget.errors import HubError, TemplateError
 from budget.fit import Fitter
 from budget.memo import Memo
 from budget.messages import (

@@ -9,13 +9,15 @@ from datetime import datetime
 from types import BuiltinMethodType
 from typing import Any, NoReturn
 
-from jinja2 import TemplateError, nodes
+from jinja2 import Template, TemplateError, nodes, pass_context
 from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
+
+from budget.counting.checkpoints import on_checkpoint
 
 # `"...".format` can walk attributes, so the sandbox hands out a wrapper in its place.
 _WRAPPED = ("format", "format_map")
@@ -28,7 +30,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         super().__init__(
             trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols]
         )
-        self.filters["tojson"] = _tojson
+        self.filters.update(tojson=_tojson, checkpoint=_checkpoint)
         self.globals.update(
             raise_exception=_raise_exception,
             strftime_now=lambda format: datetime.now().strftime(format),
@@ -44,6 +46,21 @@ class Sandbox(ImmutableSandboxedEnvironment):
             }
             for sample in samples
         }
+
+    def with_checkpoints(self, source: str) -> Template:
+        """Compiles a template that passes a checkpoint on each turn of its loops.
+
+        An innermost loop is linear in the request, and needs none if a loop around it has one.
+        """
+        tree = self.parse(source)
+        loops = list(tree.find_all(nodes.For))
+        nested = {id(inner) for loop in loops for inner in loop.find_all(nodes.For)}
+        for loop in loops:
+            if id(loop) not in nested or loop.find(nodes.For):
+                call = nodes.Filter(nodes.Const(None), "checkpoint", [], [], None, None)
+                loop.body.insert(0, nodes.ExprStmt(call).set_lineno(loop.lineno))
+        tree.set_environment(self)
+        return self.from_string(tree)
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         kind = type(obj)
@@ -100,6 +117,11 @@ def _public(name: str) -> str:
     if isinstance(name, str) and name.startswith("_"):
         raise SecurityError(f"A namespace cannot hold the name {name!r}.")
     return name
+
+
+@pass_context  # or Jinja would call it once, while compiling
+def _checkpoint(_context: Context, _value: None) -> None:
+    on_checkpoint.get()()
 
 
 def _raise_exception(message: str) -> NoReturn:

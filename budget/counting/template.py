@@ -19,6 +19,8 @@ _ARGUMENTS = ("tools", "documents", "add_generation_prompt", "continue_final_mes
 
 
 class ChatTemplate:
+    has_checkpoints = True
+
     def __init__(self, source: str, tokenizer: Any) -> None:
         sandbox = Sandbox()
         tree = sandbox.parse(source)
@@ -28,7 +30,7 @@ class ChatTemplate:
         self.merges_inline_system = _refuses_later_system(source)
         self._names = meta.find_undeclared_variables(tree).union(_ARGUMENTS)
         self._special_tokens: Json = dict(tokenizer.special_tokens_map)
-        self._compiled = sandbox.from_string(source)
+        self._compiled = sandbox.with_checkpoints(source)
 
     def render(
         self, messages: object, variables: Json, media: MediaParts, zone: tzinfo | None = None
@@ -67,6 +69,8 @@ class ChatTemplate:
 
 class ReferenceTemplate(ChatTemplate):
     """The reference template leaves rendering to transformers, which is several times slower."""
+
+    has_checkpoints = False
 
     def __init__(self, source: str, tokenizer: Any) -> None:
         super().__init__(source, tokenizer)

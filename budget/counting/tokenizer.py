@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
+from budget.counting.checkpoints import checkpoint
 from budget.counting.loading import LoadedTokenizer, load_tokenizer
 from budget.counting.media import MediaParts
 from budget.counting.shapes import optional
@@ -40,6 +41,7 @@ class ChatTokenizer:
         self._defaults, self.media_tokens = template_kwargs, media_tokens
         self.fast = self._encoder.fast
         self.prints_date = any(template.prints_date for template in self._templates.values())
+        self.has_checkpoints = all(t.has_checkpoints for t in self._templates.values())
         default = self._templates.get("default")
         self.merges_inline_system = default is None or default.merges_inline_system
         """vLLM's `/v1/messages` moves later system messages into the first, for such a template."""
@@ -56,11 +58,13 @@ class ChatTokenizer:
         chat_template: str | None = None,
         template_kwargs: Mapping[str, Any] | None = None,
         media_tokens: int = 1024,
+        hub_seconds: float | None = None,
     ) -> Self:
         """Loads a hub model or a folder. No code of the model's is run.
 
         `chat_template` (its text) and `template_kwargs` mirror the worker's `--chat-template` and
-        `--default-chat-template-kwargs`.
+        `--default-chat-template-kwargs`. If the hub is silent for `hub_seconds`, only files that
+        were downloaded before are used.
         """
         if media_tokens < 1:
             raise TokenizerError("media_tokens must be at least 1.")
@@ -69,7 +73,7 @@ class ChatTokenizer:
             check_template_kwargs(defaults)
         except InvalidRequestError as error:
             raise TokenizerError(str(error)) from None
-        return cls(load_tokenizer(source, chat_template), defaults, media_tokens)
+        return cls(load_tokenizer(source, chat_template, hub_seconds), defaults, media_tokens)
 
     def scoped(self, salt: str) -> "ChatTokenizer":
         """Returns a view whose cached texts are apart from other salts', within the same bound."""
@@ -150,8 +154,12 @@ class ChatTokenizer:
         return b"".join(found)
 
     def _fresh_ids(self, piece: bytes) -> bytes:
-        batch, text = self._encoder.batch, piece.decode()
+        text = piece.decode()
         if len(piece) <= MAX_EXACT_BYTES:
-            return batch([text])[0]
+            return self._encoded(text)
         starts = range(0, len(text), _SLICE_CHARACTERS)
-        return b"".join([batch([text[at : at + _SLICE_CHARACTERS]])[0] for at in starts])
+        return b"".join([self._encoded(text[at : at + _SLICE_CHARACTERS]) for at in starts])
+
+    def _encoded(self, text: str) -> bytes:
+        checkpoint()
+        return self._encoder.batch([text])[0]

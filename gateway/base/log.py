@@ -7,6 +7,9 @@ from typing import Literal
 
 import msgspec
 
+from gateway.base.log_writer import LogWriter
+
+_STDERR = 2
 _LEVELS = {"info": logging.INFO, "warning": logging.WARNING, "error": logging.ERROR}
 _logger = logging.getLogger("warmgate")
 
@@ -45,7 +48,8 @@ class JsonFormatter(logging.Formatter):
 
 def log_to_stderr() -> None:
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
-    handler = logging.StreamHandler()
+    handler = LogWriter(_STDERR)
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.captureWarnings(True)
     _logger.setLevel(logging.INFO)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from gateway.base.log_writer import dropped_log_lines
 from gateway.dashboard.status import worker_status
 from gateway.models.model import Model
 from gateway.models.registry import Registry
@@ -50,6 +51,8 @@ class StateGauges(Collector):
         self._registry = registry
 
     def collect(self) -> Iterator[Metric]:
+        text = "Log lines that stderr did not take."
+        yield CounterMetricFamily("warmgate_dropped_log_lines", text, dropped_log_lines())
         yield GaugeMetricFamily("warmgate_ready", "1 if any model is served.", self._registry.ready)
         for name, (text, read) in MODEL_GAUGES.items():
             family = GaugeMetricFamily(f"warmgate_{name}", text, labels=["model"])

@@ -9,6 +9,7 @@ from gateway.config import Config
 from gateway.models.counting import AnyCounter, Counting
 from gateway.models.media_limits import MediaLimits
 from gateway.models.resources import Resources
+from gateway.models.tokenizers import SLOW_HUB_SECONDS
 from gateway.workers.card import ModelCard
 from gateway.workers.worker import Worker
 
@@ -46,7 +47,7 @@ class PromptProcessor:
         """Raise UsageError or TokenizerError for an edit that would break what works."""
         own = config.for_model(self._name)
         if self.counting.tokenizer and not self._next_counting.follows(self.root, own):
-            await self._resources.tokenizers.load(own.tokenizer or self.root, own)
+            await self._resources.tokenizers.load(own.tokenizer or self.root, own, SLOW_HUB_SECONDS)
         try:
             for budget in config.budgets(self._name).values():
                 if self._window and not self.problem:

@@ -3,13 +3,17 @@
 import asyncio
 import gc
 from collections import deque
+from contextlib import suppress
 from weakref import WeakValueDictionary
 
 from budget import TokenizerError
-from budget.serving import ChatTokenizer
+from budget.serving import ChatTokenizer, HubError
 from gateway.config import Config, ModelConfig
 
 KEPT_UNUSED = 4
+HUB_SECONDS = 3
+"""A model cannot be served while it waits this long for the hub's first answer."""
+SLOW_HUB_SECONDS = 20
 
 
 def tokenizer_key(source: str, config: ModelConfig) -> str:
@@ -28,12 +32,15 @@ def _template(config: ModelConfig) -> str | None:
         raise TokenizerError(f"cannot read chat_template: {error}") from None
 
 
-def load_tokenizer(source: str, config: ModelConfig) -> ChatTokenizer:
+def load_tokenizer(
+    source: str, config: ModelConfig, hub_seconds: float | None = None
+) -> ChatTokenizer:
     tokenizer = ChatTokenizer.load(
         source,
         chat_template=_template(config),
         template_kwargs=config.chat_template_kwargs,
         media_tokens=config.media_tokens,
+        hub_seconds=hub_seconds,
     )
     # Without a freeze, each full collection would walk every imported object while streams wait.
     gc.unfreeze()
@@ -50,17 +57,23 @@ class Tokenizers:
         self._latest: deque[ChatTokenizer] = deque(maxlen=KEPT_UNUSED)
         self._one_at_a_time = asyncio.Lock()  # loading takes far more memory than using
 
-    async def load(self, source: str, config: ModelConfig) -> ChatTokenizer:
+    async def load(
+        self, source: str, config: ModelConfig, hub_seconds: float | None = None
+    ) -> ChatTokenizer:
         key = tokenizer_key(source, config)
         async with self._one_at_a_time:
             if (tokenizer := self._loaded.get(key)) is None:
-                tokenizer = await asyncio.to_thread(load_tokenizer, source, config)
+                tokenizer = await asyncio.to_thread(load_tokenizer, source, config, hub_seconds)
                 self._loaded[key] = tokenizer
                 self._latest.append(tokenizer)
         return tokenizer
 
     async def load_named(self, config: Config) -> None:
-        """Load the tokenizers that the config names, so that a wrong name fails at once."""
+        """Load the tokenizers that the config names, so that a wrong name fails at once.
+
+        A hub that is down says nothing about the name, and the workers can count meanwhile.
+        """
         for own in (config, *map(config.for_model, config.models)):
             if own.tokenizer:
-                await self.load(own.tokenizer, own)
+                with suppress(HubError):
+                    await self.load(own.tokenizer, own, HUB_SECONDS)

@@ -15,13 +15,14 @@ from gateway.models.counting.drift import Drift
 from gateway.models.counting.tokenize import NoAnswerError, RefusedError, text_body, tokenize
 from gateway.models.counting.worker_counter import WorkerCounter
 from gateway.models.resources import Resources
-from gateway.models.tokenizers import tokenizer_key
+from gateway.models.tokenizers import HUB_SECONDS, SLOW_HUB_SECONDS, tokenizer_key
 from gateway.workers.worker import Worker
 
 AnyCounter = ChatTokenizer | WorkerCounter
 
 LOADING = "its tokenizer is still loading"
-LOAD_WAIT_SECONDS = 120
+LOAD_WAIT_SECONDS = 30
+"""If a download or a volume hangs, the workers take over the counting after this long."""
 RELOAD_SECONDS = 30
 RETRY_SECONDS = 1
 CHECK_SECONDS = 60
@@ -113,11 +114,15 @@ class Counting:
 
     async def _load(self) -> None:
         """Load the tokenizer, and retry until it succeeds: a hub or a volume may come back."""
+        hub_seconds = HUB_SECONDS
         while not self.tokenizer:
             try:
-                self.tokenizer = await self._tokenizers.load(self._source, self._config)
+                self.tokenizer = await self._tokenizers.load(
+                    self._source, self._config, hub_seconds
+                )
             except TokenizerError as error:
                 self._load_problem = str(error).rstrip(".")
+                hub_seconds = SLOW_HUB_SECONDS
             self._wake.set()
             await asyncio.sleep(0 if self.tokenizer else RELOAD_SECONDS)
 

@@ -1,0 +1,18 @@
+"""Checkpoints let a caller stop work that has turned out to be slow, or is no longer wanted.
+
+A request's size does not say how long it takes: some templates are quadratic in its messages.
+"""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+
+on_checkpoint: ContextVar[Callable[[], None]] = ContextVar("on_checkpoint", default=lambda: None)
+"""This is called at each checkpoint, and may raise `Interrupted`."""
+
+
+class Interrupted(BaseException):
+    """As with a cancellation, no `except Exception` takes this for a fault of the request."""
+
+
+def checkpoint() -> None:
+    on_checkpoint.get()()
