@@ -1,5 +1,6 @@
 """A request's tenant is found by its API key or by a trusted proxy's header."""
 
+import time
 from collections.abc import Mapping
 from hashlib import sha256
 
@@ -52,8 +53,9 @@ class Authenticator:
         raise unauthorized("The API key is missing or unknown.")
 
     def _bucket(self, name: str, tokens_per_minute: int | None) -> TokenBucket | None:
-        """Keep a tenant's bucket if its limit is the same, so a reload does not refill it."""
-        before = self._by_name.get(name, ANONYMOUS).bucket
-        if before and before.tokens_per_minute == tokens_per_minute:
-            return before
-        return TokenBucket(tokens_per_minute) if tokens_per_minute else None
+        """Keep a tenant's bucket, with which its open requests will settle."""
+        if not tokens_per_minute:
+            return None
+        bucket = self._by_name.get(name, ANONYMOUS).bucket or TokenBucket(tokens_per_minute)
+        bucket.set_limit(tokens_per_minute, time.monotonic())
+        return bucket

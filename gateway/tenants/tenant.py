@@ -26,6 +26,12 @@ class TokenBucket:
         """Return the time until the bucket is out of debt, or 0."""
         return math.ceil(max(0, self._full_at - now - 60))
 
+    def set_limit(self, tokens_per_minute: int, now: float) -> None:
+        """Keep the tokens that are left, or the debt, and refill at the new rate."""
+        left = self.tokens_per_minute * (1 - max(0, self._full_at - now) / 60)
+        self.tokens_per_minute = tokens_per_minute
+        self._full_at = now + 60 * max(0, 1 - left / tokens_per_minute)
+
     def spend(self, tokens: int, now: float) -> None:
         """Take tokens from the bucket. A negative amount gives them back."""
         self._full_at = max(self._full_at, now) + 60 * tokens / self.tokens_per_minute
