@@ -1,5 +1,6 @@
 """The pipeline's `IncomingRequest`, on aiohttp, with the limits on the size of bodies."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from aiohttp import web
 
 from gateway.base.errors import ApiError, invalid
 from gateway.config import Limits
+from gateway.request.encoding import content_encoding, decompress, too_large
 from gateway.server.drain import Drain
 
 
@@ -51,6 +53,16 @@ class HttpRequest:
 async def read_body(
     request: web.Request, max_bytes: int, reserve: Callable[[int], None] = lambda _: None
 ) -> bytes:
+    encoding = content_encoding(request.headers.get("content-encoding", ""))
+    sent = await _receive(request, max_bytes, reserve)
+    if encoding is None:
+        return sent
+    plain = await asyncio.to_thread(decompress, sent, encoding, max_bytes)
+    reserve(len(plain) - len(sent))
+    return plain
+
+
+async def _receive(request: web.Request, max_bytes: int, reserve: Callable[[int], None]) -> bytes:
     chunks: list[bytes] = []
     size = 0
     try:
@@ -61,6 +73,5 @@ async def read_body(
             chunks.append(chunk)
             size += len(chunk)
     except web.RequestPayloadError:
-        raise invalid("The body does not match its length or its Content-Encoding.") from None
-    message = f"The body is larger than the limit of {max_bytes} bytes (limits.max_body_bytes)."
-    raise ApiError(413, "body_too_large", message)
+        raise invalid("The body does not match its length.") from None
+    raise too_large(max_bytes)

@@ -136,7 +136,11 @@ class Gateway:
 
     async def _listen(self, app: web.Application, port: int) -> tuple[str, web.TCPSite]:
         runner = web.AppRunner(
-            app, access_log=None, handler_cancellation=True, shutdown_timeout=SHUTDOWN_SECONDS
+            app,
+            access_log=None,
+            auto_decompress=False,
+            handler_cancellation=True,
+            shutdown_timeout=SHUTDOWN_SECONDS,
         )
         await runner.setup()
         self._stack.push_async_callback(runner.cleanup)
