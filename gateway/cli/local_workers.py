@@ -1,6 +1,5 @@
 """Local workers are `vllm serve` processes on this machine's GPUs."""
 
-import argparse
 import asyncio
 import json
 import os
@@ -17,6 +16,7 @@ from itertools import cycle, islice
 
 from gateway.base.errors import UsageError
 from gateway.base.log import log
+from gateway.cli.vllm_flags import parallelism
 
 _LOOPBACK = "127.0.0.1"
 _CACHE_FLAGS = ("--enable-prefix-caching", "--enable-prompt-tokens-details")
@@ -64,7 +64,7 @@ def plan_workers(model: str, flags: Sequence[str], count: int | None) -> list[Wo
             "vLLM is not installed: there is no `vllm` command. Install warmgate with its `vllm` "
             "extra, or try `warmgate demo`, which needs neither vLLM nor a GPU"
         )
-    gpus_each, ranks = _parallelism(flags)
+    gpus_each, ranks = parallelism(flags)
     gpus = _visible_gpus()
     if count is None:
         gpus = _detected_gpus() if gpus is None else gpus
@@ -123,24 +123,6 @@ async def _stop(processes: Processes) -> None:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)  # an engine can outlive its server
         process.wait()
-
-
-def _parallelism(flags: Sequence[str]) -> tuple[int, int]:
-    """Return how many GPUs one worker takes, and how many data-parallel ranks it has."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    for name, short in (("tensor", "-tp"), ("pipeline", "-pp"), ("data", "-dp")):
-        spellings = (f"--{name}-parallel-size", f"--{name}_parallel_size", short)
-        parser.add_argument(*spellings, dest=name, type=int, default=1)
-    parser.add_argument("--host", "--port", "--uds", dest="address")
-    try:
-        given, _ = parser.parse_known_args(flags)
-    except argparse.ArgumentError as error:
-        raise UsageError(f"in the flags for vLLM: {error}") from None
-    if given.address:
-        raise UsageError("launch chooses each worker's address; give --host and --port before --")
-    if min(given.tensor, given.pipeline, given.data) < 1:
-        raise UsageError("in the flags for vLLM: a parallel size must be at least 1")
-    return given.tensor * given.pipeline * given.data, given.data
 
 
 def _visible_gpus() -> list[str] | None:

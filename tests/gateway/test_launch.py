@@ -88,7 +88,13 @@ def test_a_missing_gpu_is_named(install, nvidia_smi):
 
 @pytest.mark.parametrize(
     ("flags", "cause"),
-    [("-tp 8", "needs 8 GPUs"), ("-tp x", "invalid int"), ("--port 80", "before --")],
+    [
+        ("-tp 8", "needs 8 GPUs"),
+        ("-tp x", "invalid int"),
+        ("--port 80", "before --"),
+        ("--p 2", "ambiguous"),
+        ("--config absent.yaml", "cannot read"),
+    ],
 )
 def test_flags_that_cannot_work_are_refused(four_gpus, flags, cause):
     with pytest.raises(UsageError, match=cause):
@@ -101,6 +107,14 @@ def test_flags_that_cannot_work_are_refused(four_gpus, flags, cause):
         ("--dtype half", None, None, ["0", "1", "2", "3"]),
         ("--tensor-parallel-size 2", None, None, ["0,1", "2,3"]),
         ("-tp=2 -pp 2", None, None, ["0,1,2,3"]),
+        ("-tp 2 -pcp 2 -dcp 2", None, None, ["0,1,2,3"]),
+        (
+            "--tensor-par 2 --config-format hf --data-parallel-size-local 1",
+            None,
+            None,
+            ["0,1", "2,3"],
+        ),
+        ("--prefill_context=2", None, None, ["0,1", "2,3"]),
         ("", None, "3, 1", ["3", "1"]),
         ("-tp 2", 3, None, ["0,1", "2,3", "4,5"]),
         ("", 2, "1", ["1", "1"]),
@@ -112,6 +126,15 @@ def test_gpus_are_shared_out(four_gpus, monkeypatch, flags, count, visible, expe
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     plans = plan_workers("a/model", flags.split(), count)
     assert [plan.environment()["CUDA_VISIBLE_DEVICES"] for plan in plans] == expected
+
+
+@pytest.mark.parametrize(("flags", "workers"), [([], 1), (["-tp", "1"], 2)])
+def test_gpus_are_counted_from_vllms_config_file_and_flags_override_it(
+    four_gpus, tmp_path, flags, workers
+):
+    path = tmp_path / "vllm_config.yaml"
+    path.write_text("port: 8000\ntensor_parallel_size: 2\npipeline-parallel-size: 2\n")
+    assert len(plan_workers("a/model", [*flags, f"--config={path}"], None)) == workers
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
