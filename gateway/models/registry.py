@@ -5,9 +5,10 @@ from collections import deque
 
 from gateway.base.errors import ApiError, invalid, unavailable
 from gateway.base.log import log
-from gateway.base.tasks import Tasks
+from gateway.base.tasks import Tasks, expire
 from gateway.config import Config, LiveConfig
 from gateway.models.model import Model
+from gateway.models.pool import WorkerPool
 from gateway.models.resources import Resources
 from gateway.models.tokenizers import Tokenizers
 from gateway.request.record import Failure, RequestRecord
@@ -87,6 +88,8 @@ class Registry:
         changed = worker.fault or card != worker.card or scrape.capacity != worker.scrape.capacity
         if worker.fault:
             log("worker_up", worker=worker.url, model=card.name)
+        sleep_changed = scrape.asleep != worker.scrape.asleep
+        worker.token_seconds = scrape.token_seconds_since(worker.scrape) or worker.token_seconds
         worker.fault, worker.card, worker.scrape = None, card, scrape
         if card.name not in self.models:
             self.models[card.name] = Model(card, self.config.current, self.resources)
@@ -97,10 +100,12 @@ class Registry:
             model.add(worker)
             self._index_names()
         router = model.pools[worker.role].router
-        if restarted:
+        if restarted or (sleep_changed and scrape.asleep):  # sleep empties the cache
             router.reset_cache(worker.url)
         if scrape.load:
             router.observe(worker.url, scrape.load, time.monotonic())
+        if sleep_changed:
+            self._note_sleep(worker, model.pools[worker.role])
         self._retire_models()
 
     def mark_down(self, worker: Worker, problem: str) -> None:
@@ -133,6 +138,12 @@ class Registry:
         worker.cordoned = cordoned
         log("worker_cordoned" if cordoned else "worker_uncordoned", worker=worker.url)
         self._update_availability(worker)
+
+    def _note_sleep(self, worker: Worker, pool: WorkerPool) -> None:
+        log("worker_asleep" if worker.scrape.asleep else "worker_awake", worker=worker.url)
+        pool.update_availability(worker)
+        if worker.scrape.asleep and pool.available_count():
+            expire(worker.unanswered)  # before 0.35, vLLM would queue them until it wakes
 
     def _update_availability(self, worker: Worker) -> None:
         if model := self._model_of(worker):

@@ -3,17 +3,18 @@
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from gateway.base.errors import ApiError, unavailable
 from gateway.config import LiveConfig
 from gateway.metrics.tracing import Tracer
 from gateway.models.registry import Registry
 from gateway.pipeline.account import Diagnose, RecordBuilder, Subscriber, account
+from gateway.pipeline.batching import Batching
 from gateway.pipeline.client import IncomingRequest, ResponseSink
 from gateway.pipeline.parse import ParsedRequest, parse
 from gateway.pipeline.prepare import Preparer
-from gateway.pipeline.relay import Relay, forwarded_headers
+from gateway.pipeline.relay import Relay, forwarded_headers, priority_header
 from gateway.pipeline.schedule import schedule
 from gateway.pipeline.stored import StoredCall, StoredResponses
 from gateway.protocols.errors import as_api_error
@@ -38,6 +39,7 @@ class Handler:
     diagnose: Diagnose
     subscribers: Sequence[Subscriber]
     tracer: Tracer | None
+    batching: Batching = field(default_factory=Batching)
 
     async def generate(
         self, protocol: ApiProtocol, request: IncomingRequest, sink: ResponseSink, request_id: str
@@ -144,6 +146,7 @@ class Handler:
         """Try workers until one has answered. Return the reply, unless it was streamed."""
         config, pool = self.config.current, parsed.model.pool
         headers, sink.headers = forwarded_headers(parsed.headers, config), prepared.reply_headers()
+        headers |= priority_header(parsed.tenant)
         # vLLM names its reply and its log lines after the header, and else after this field.
         if REQUEST_ID_HEADER in headers or "request_id" not in parsed.body.fields:
             headers[REQUEST_ID_HEADER] = record.request_id
@@ -155,16 +158,14 @@ class Handler:
                 refusal = _last_refusal(failed, parsed.model.name)
                 record.status = refusal.status
                 return refusal
-            relay = Relay(placement, protocol, sink, config.timeouts)
+            relay = Relay(placement, protocol, sink, config.timeouts, self.batching)
             try:
                 with record.phase("relay"):
                     if record.trace:
                         headers |= record.trace.start_attempt()
                     await relay.run(self.connections, headers)
             finally:
-                record.attempts.append(
-                    result := replace(relay.result(), reason=placement.lease.reason)
-                )
+                record.attempts.append(result := relay.result())
                 placement.finish(result)
             if result.failure is None:
                 self.stored.remember(result.response_id, parsed.tenant, result.worker)

@@ -10,12 +10,14 @@ import aiohttp
 from yarl import URL
 
 from gateway.config import Config, Timeouts
+from gateway.pipeline.batching import Batching
 from gateway.pipeline.client import ResponseSink
 from gateway.pipeline.schedule import Placement
 from gateway.protocols.events import EventStream
 from gateway.protocols.protocol import ApiProtocol, ParsedEvent
 from gateway.request.record import Failure, HttpReply, RelayResult
 from gateway.tenants.auth import given_key
+from gateway.tenants.tenant import Tenant
 from gateway.workers.connections import Connections, describe_failure
 from gateway.workers.http import Connection, TransportError
 
@@ -31,7 +33,12 @@ class Relay:
     """A relay is one attempt. `result` says how far it came, even if `run` was cancelled."""
 
     def __init__(
-        self, placement: Placement, protocol: ApiProtocol, sink: ResponseSink, timeouts: Timeouts
+        self,
+        placement: Placement,
+        protocol: ApiProtocol,
+        sink: ResponseSink,
+        timeouts: Timeouts,
+        batching: Batching,
     ) -> None:
         self._placement = placement
         self._worker = placement.worker
@@ -40,7 +47,19 @@ class Relay:
         self._chunk_seconds = timeouts.chunk_seconds
         self._deadline = asyncio.timeout(timeouts.first_byte_seconds)
         self._extend_deadline_at = 0.0
-        self._stream = EventStream(protocol, hide_usage=placement.prepared.hide_usage)
+        prepared = placement.prepared
+        self._stream = EventStream(
+            protocol, hide_usage=prepared.hide_usage, amend=prepared.amend_reply
+        )
+        self._stream_interval = 1
+        fields = prepared.fields
+        if (
+            protocol.has_stream_interval
+            and fields.get("stream")
+            and "stream_interval" not in fields
+        ):
+            token_seconds = self._worker.token_seconds
+            self._stream_interval = batching.stream_interval(token_seconds, time.monotonic())
         self._first_bytes = b""
         self._relaying = False
         self._first_token_at: float | None = None
@@ -56,8 +75,9 @@ class Relay:
         try:
             async with self._deadline:
                 self._worker.attempts.add(self._deadline)
+                self._worker.unanswered.add(self._deadline)
                 with await connections.connect(url, fresh=placement.fresh_connection) as reply:
-                    await reply.post(url, headers, placement.prepared.encode())
+                    await reply.post(url, headers, self._body())
                     content_type = reply.headers.get("content-type", "").lower()
                     if reply.status == 200 and content_type.startswith("text/event-stream"):
                         with suppress(ConnectionError):  # the client has left
@@ -71,10 +91,13 @@ class Relay:
                 # A paused vLLM fails to write its 503 into a Responses stream, and drops it.
                 declined = self._stream.in_preamble and await self._is_alive(connections)
                 self._failure = Failure(str(error), sent=error.sent, declined=declined)
+            elif self._worker.scrape.asleep:
+                self._failure = Failure("it is asleep", 503, declined=True)
             else:
                 self._failure = Failure(describe_failure(error), 504)
         finally:
             self._worker.attempts.discard(self._deadline)
+            self._worker.unanswered.discard(self._deadline)
 
     def result(self) -> RelayResult:
         lease, stream = self._placement.lease, self._stream
@@ -87,11 +110,27 @@ class Relay:
             status=None if self._failure else status,
             first_token_at=self._first_token_at,
             usage=seen.usage,
-            events=stream.events if self._relaying else 0,
+            events=self._streamed_tokens(),
             response_id=seen.response_id,
             reply=self._reply,
             failure=self._failure,
+            reason=lease.reason,
         )
+
+    def _body(self) -> bytes:
+        body = self._placement.prepared.encode()
+        if self._stream_interval == 1:
+            return body
+        return b'%b,"stream_interval":%d}' % (body[: body.rindex(b"}")], self._stream_interval)
+
+    def _streamed_tokens(self) -> int:
+        """Estimate the output, for a stream that ends before its usage."""
+        events = self._stream.events if self._relaying else 0
+        if not self._first_token_at or not self._worker.token_seconds:
+            return events
+        # An older worker ignores `stream_interval`, so the time passed bounds the estimate.
+        generated = (time.monotonic() - self._first_token_at) / self._worker.token_seconds
+        return max(events, min(events * self._stream_interval, int(generated)))
 
     async def _read_whole(self, reply: Connection) -> Failure | None:
         body = await reply.read()
@@ -115,6 +154,7 @@ class Relay:
         if failure := await self._wait_for_output(reply):
             return failure
         self._relaying = True
+        self._worker.unanswered.discard(self._deadline)
         sink.headers = self._reply_headers(reply)
         self._note_progress()
         if not stream.error_status:
@@ -199,6 +239,11 @@ def forwarded_headers(given: Mapping[str, str], config: Config) -> dict[str, str
     if not config.has_tenants and (key := given_key(given)):
         headers["authorization"] = f"Bearer {key}"
     return {name: value for name, value in headers.items() if value.isascii()}
+
+
+def priority_header(tenant: Tenant) -> dict[str, str]:
+    """Messages has no `priority` field, and vLLM reads this header in its place."""
+    return {"x-vllm-priority": str(1 - tenant.priority)} if tenant.priority > 1 else {}
 
 
 def _is_workers_fault(status: int) -> bool:

@@ -26,6 +26,7 @@ _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens")
 
 class ChatCompletions(OpenAiProtocol):
     path = "/v1/chat/completions"
+    has_stream_interval = True
 
     def fit(self, body: Body, context: RequestContext) -> Chat:
         refuse_hidden_prompts(body)

@@ -18,6 +18,7 @@ MAX_PROMPTS = 10_000
 
 class Completions(OpenAiProtocol):
     path = "/v1/completions"
+    has_stream_interval = True
 
     def prepare(self, body: Body, context: RequestContext) -> PreparedRequest:
         refuse_hidden_prompts(body)

@@ -1,7 +1,7 @@
 """A stream of server-sent events on its way from a worker to the client."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain, pairwise
 
 from gateway.protocols.protocol import ApiProtocol
@@ -18,7 +18,14 @@ class EventStream:
     Comments pass, but are not events. An event past the size limit is passed on in pieces, unread.
     """
 
-    def __init__(self, protocol: ApiProtocol, *, hide_usage: bool) -> None:
+    def __init__(
+        self,
+        protocol: ApiProtocol,
+        *,
+        hide_usage: bool,
+        amend: Callable[[bytes], bytes] | None = None,
+    ) -> None:
+        """`amend` rewrites whole events. It sees at least those that are parsed."""
         self.events = 0
         """The client has been given this many events."""
         self.usage: Usage | None = None
@@ -32,6 +39,7 @@ class EventStream:
         self._protocol = protocol
         self._search = protocol.event_filter.search
         self._hide_usage = hide_usage
+        self._amend = amend
         self._pending = bytearray()
         self._held = bytearray()
 
@@ -52,6 +60,7 @@ class EventStream:
         if match := self._search(chunk):
             plain = b"".join(chunk[: match.start()].rpartition(b"\n\n")[:2])
             chunk = plain + b"".join([e for e in _events(chunk[len(plain) :]) if self._read(e)])
+            chunk = self._amend(chunk) if self._amend else chunk
         if not self.events:
             return self._hold(chunk)
         self.events += _count(chunk)
@@ -108,7 +117,7 @@ class EventStream:
         self.usage = parsed.usage or self.usage
         self.error_status = parsed.error_status or self.error_status
         self.response_id = parsed.response_id or self.response_id
-        self.finished |= parsed.last
+        self.finished |= parsed.last and not parsed.aborted
         self.aborted = parsed.aborted
         return not (parsed.aborted or (parsed.only_usage and self._hide_usage))
 

@@ -42,6 +42,7 @@ class ApiProtocol(ABC):
     """A worker sends the events that match before it has run the prompt."""
     opening: re.Pattern[bytes] | None = None
     """The event that matches holds no output. The first token, or an abort, follows at once."""
+    has_stream_interval: bool = False
 
     def prepare_uncounted(self, body: Body, overrides: Fields) -> PreparedRequest | None:
         """Prepare a request that needs no tokenizer, or return None to have `prepare` called."""

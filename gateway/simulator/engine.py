@@ -45,7 +45,8 @@ class SimulatedEngine:
     def __init__(self, spec: EngineSpec) -> None:
         self.spec = spec
         self.cache = BlockCache(spec.cache_tokens, spec.block_tokens)
-        self.prompt_tokens = self.cached_tokens = 0
+        self.prompt_tokens = self.cached_tokens = self.decode_steps = 0
+        self.decode_seconds = 0.0
         self._requests: set[EngineRequest] = set()
         self._holding: set[EngineRequest] = set()
         self._prefill_ends_at = float("-inf")
@@ -68,6 +69,8 @@ class SimulatedEngine:
         self._holding.add(request)
         self.prompt_tokens += len(ids)
         self.cached_tokens += cached
+        self.decode_steps += max(0, output_tokens - 1)
+        self.decode_seconds += request.done_at - first_at
         return request
 
     def finish(self, request: EngineRequest) -> None:

@@ -6,7 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import msgspec
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    Metric,
+    SummaryMetricFamily,
+)
 
 from gateway.simulator.engine import EngineRequest, SimulatedEngine
 
@@ -30,8 +35,9 @@ class Reply:
     def opening(self) -> bytes:
         return self._chunk({"delta": {"role": "assistant", "content": ""}}) if self._chat else b""
 
-    def token(self, *, last: bool) -> bytes:
-        content: dict[str, Any] = {"delta": {"content": WORD}} if self._chat else {"text": WORD}
+    def tokens(self, count: int, *, last: bool) -> bytes:
+        text = WORD * count
+        content: dict[str, Any] = {"delta": {"content": text}} if self._chat else {"text": text}
         return self._chunk(content, self._finish_reason if last else None)
 
     def closing(self, *, usage: bool) -> bytes:
@@ -88,3 +94,8 @@ class EngineMetrics:
             family = kind(name, "Simulated.", labels=list(tags))
             family.add_metric(list(tags.values()), value)
             yield family
+        gaps = SummaryMetricFamily(
+            "vllm:inter_token_latency_seconds", "Simulated.", labels=list(labels)
+        )
+        gaps.add_metric(list(labels.values()), engine.decode_steps, engine.decode_seconds)
+        yield gaps

@@ -33,6 +33,7 @@ class _Options(BaseModel):
     add_special_tokens: bool = True
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
+    stream_interval: PositiveInt | None = None
     max_tokens: PositiveInt | None = None
     max_completion_tokens: PositiveInt | None = None
     cache_salt: str | None = None
@@ -137,10 +138,12 @@ async def _stream(
 ) -> web.StreamResponse:
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream; charset=utf-8"})
     await response.prepare(request)
-    for number in range(run.output_tokens):
-        await asyncio.sleep(run.first_token_at + number * run.token_seconds - time.monotonic())
-        opening = b"" if number else reply.opening()
-        await response.write(opening + reply.token(last=number == run.output_tokens - 1))
+    sent, opening = 0, reply.opening()
+    # As in vLLM, the first token goes by itself, whatever the interval.
+    for due in (*range(1, run.output_tokens, options.stream_interval or 1), run.output_tokens):
+        await asyncio.sleep(run.first_token_at + (due - 1) * run.token_seconds - time.monotonic())
+        await response.write(opening + reply.tokens(due - sent, last=due == run.output_tokens))
+        sent, opening = due, b""
     usage = bool(options.stream_options and options.stream_options.include_usage)
     await response.write_eof(reply.closing(usage=usage))
     return response

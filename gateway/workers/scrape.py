@@ -18,7 +18,8 @@ from router import Capacity, WorkerLoad
 # The page has hundreds of histogram lines, and parsing them all would hold up the event loop.
 _WANTED = re.compile(
     r"\n((?:process_start_time_seconds|vllm:(?:num_requests_(?:running|waiting)"
-    r"|(?:kv|gpu)_cache_usage_perc|cache_config_info"
+    r"|(?:kv|gpu)_cache_usage_perc|cache_config_info|engine_sleep_state"
+    r"|inter_token_latency_seconds_(?:sum|count)"
     r"|(?:prompt_tokens|generation_tokens|prefix_cache_queries)_total))"
     r"(?:\{.*\})?) +(\S+)"
 )
@@ -35,6 +36,16 @@ class Scrape:
     started_at: float | None = None
     processed_tokens: int | None = None
     """The sum of prompt and generated tokens stops growing when a worker stalls."""
+    asleep: bool = False
+    decode_steps: int = 0
+    decode_seconds: float = 0
+    """Its requests have spent this long in that many steps, after their first tokens."""
+
+    def token_seconds_since(self, before: "Scrape") -> float | None:
+        """Return the mean time between a request's tokens, if there were any."""
+        steps = self.decode_steps - before.decode_steps
+        seconds = self.decode_seconds - before.decode_seconds
+        return seconds / steps if steps > 0 and seconds > 0 else None
 
 
 async def fetch_scrape(connections: Connections, url: str) -> Scrape | None:
@@ -62,6 +73,12 @@ def parse_scrape(page: str) -> Scrape:
         load=replace(load, ranks=ranks) if load and len(ranks) > 1 else load,
         started_at=started[0].value if started else None,
         processed_tokens=_total(series["prompt_tokens_total"] + series["generation_tokens_total"]),
+        asleep=any(
+            sample.labels.get("sleep_state") == "awake" and not sample.value
+            for sample in series["engine_sleep_state"]
+        ),
+        decode_steps=_total(series["inter_token_latency_seconds_count"]) or 0,
+        decode_seconds=sum(sample.value for sample in series["inter_token_latency_seconds_sum"]),
     )
 
 

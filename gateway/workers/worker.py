@@ -28,6 +28,10 @@ class Worker:
     scrape: Scrape = field(default_factory=Scrape)
     attempts: set[asyncio.Timeout] = field(default_factory=set)
     """Each request that is open on it has its deadline here."""
+    unanswered: set[asyncio.Timeout] = field(default_factory=set)
+    """These are the attempts whose clients have had nothing yet."""
+    token_seconds: float | None = None
+    """Its requests' tokens lately came this far apart."""
     chunks: int = 0
     """It has sent this many chunks of successful replies."""
     failing: bool = False
@@ -43,7 +47,7 @@ class Worker:
 
     @property
     def available(self) -> bool:
-        return self.healthy and not self.cordoned
+        return self.healthy and not self.cordoned and not self.scrape.asleep
 
     def progress(self) -> object:
         """Return a value that changes while it works. A long prefill shows only in KV usage."""

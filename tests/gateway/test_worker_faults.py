@@ -5,8 +5,10 @@ import asyncio
 import pytest
 from aiohttp import web
 
-from tests.support.rig import CHAT, ask
-from tests.support.stub_worker import DONE, delta, drop, event, open_stream, refuse
+from gateway.pipeline import relay
+from tests.support.rig import CHAT, ask, until
+from tests.support.stub_worker import DONE, delta, drop, event, hang, open_stream, refuse
+from tests.support.tenants import sent_by, tenancy
 
 MESSAGES, RESPONSES = "/v1/messages", "/v1/responses"
 KEEP_ALIVE = b": keep-alive\n\n"
@@ -44,6 +46,11 @@ END = {
     CHAT: delta("", "stop") + DONE,
     MESSAGES: message_end("end_turn"),
     RESPONSES: typed("response.completed", response=completed(1)),
+}
+ABORT = {
+    CHAT: delta("", "abort") + DONE,
+    MESSAGES: message_end(None),
+    RESPONSES: typed("response.completed", response=completed(0)),
 }
 each_api = pytest.mark.parametrize("path", [CHAT, MESSAGES, RESPONSES])
 
@@ -146,3 +153,96 @@ async def test_an_opening_event_is_not_held_while_a_parser_buffers_the_output(ri
     gateway, _ = await pool(rig, streams(OPENING[CHAT], then=keep_alive))
     async with asyncio.timeout(20), gateway.open(ask(stream=True)) as reply:
         await reply.content.readuntil(OPENING[CHAT])
+
+
+@each_api
+async def test_a_stream_that_is_aborted_before_its_output_is_retried(rig, path, monkeypatch):
+    monkeypatch.setattr(relay, "OPENING_SECONDS", 20)  # however loaded the machine is
+    gateway, _ = await pool(rig, streams(OPENING[path], ABORT[path]), streams(whole_stream(path)))
+    assert (await stream(gateway, path)).raw == whole_stream(path)
+
+
+@each_api
+async def test_a_stream_that_is_aborted_later_ends_in_an_error(rig, path):
+    seen, begun = asyncio.Event(), OPENING[path] + TOKEN[path]
+    cancelled = typed("response.completed", response=completed(1, "cancelled"))
+
+    async def abort(request, stream):
+        await seen.wait()
+        await stream.write(cancelled if path == RESPONSES else ABORT[path])
+        return stream
+
+    gateway, _ = await pool(rig, streams(begun, then=abort), streams(whole_stream(path)))
+    async with gateway.open(REQUEST[path] | {"stream": True}, path) as reply:
+        assert await reply.content.readexactly(len(begun)) == begun
+        seen.set()
+        rest = await reply.content.read()
+    assert rest.count(b"data:") == 1
+    assert b"aborted the generation" in rest
+    await gateway.until_metric("requests_total", 1, status=502)
+
+
+@pytest.mark.parametrize(
+    ("path", "aborted"),
+    [
+        (CHAT, {"choices": [{"finish_reason": "stop"}, {"finish_reason": "abort"}]}),
+        (MESSAGES, {"type": "message", "usage": {"input_tokens": 9, "output_tokens": 3}}),
+        (RESPONSES, completed(0)),
+    ],
+)
+async def test_an_aborted_whole_reply_is_retried_and_never_passed_on(rig, path, aborted):
+    async def abort(request):
+        return web.json_response(aborted)
+
+    gateway, workers = await pool(rig, abort, abort)
+    assert (await gateway.post(REQUEST[path], path)).status == 502
+    assert [len(worker.received) for worker in workers] == [1, 1]
+
+
+def sleep_state(awake):
+    return f'vllm:engine_sleep_state{{engine="0",sleep_state="awake"}} {awake:.1f}\n'
+
+
+async def test_a_sleeping_worker_leaves_the_pool_and_gives_up_what_it_queued(rig):
+    awake, sleeping = await rig.stub(), await rig.stub()
+    answer, sleeping.reply, sleeping.metrics = sleeping.reply, hang, sleep_state(True)
+    gateway = await rig.gateway(awake, sleeping, routing={"policy": "round_robin"})
+
+    async def served_by():
+        replies = await asyncio.gather(*(gateway.post(ask()) for _ in range(4)))
+        return {reply.headers["x-warmgate-worker"] for reply in replies}
+
+    queued = asyncio.create_task(served_by())
+    await until(lambda: sleeping.open_requests == 2)
+    sleeping.metrics = sleep_state(False)
+    assert await asyncio.wait_for(queued, 20) == await served_by() == {awake.url}
+    assert len(sleeping.received) == 2
+    assert await gateway.metric("healthy_workers") == 1
+    sleeping.reply, sleeping.metrics = answer, sleep_state(True)
+    await gateway.until_metric("healthy_workers", 2)
+    assert await served_by() == {awake.url, sleeping.url}
+
+
+async def test_the_thinking_budget_stays_valid_when_max_tokens_is_lowered(rig):
+    worker = await rig.stub(window=4096)
+    gateway = await rig.gateway(worker, context_budget={"reserve_output": 256})
+
+    async def sent(words, budget_tokens, max_tokens=8000):
+        thinking = {"type": "enabled", "budget_tokens": budget_tokens}
+        await gateway.post(ask("word " * words, max_tokens=max_tokens, thinking=thinking), MESSAGES)
+        return worker.received[-1].body["thinking"], worker.received[-1].body["max_tokens"]
+
+    thinking, limit = await sent(1, 6000)
+    assert thinking["budget_tokens"] == limit * 3 // 4
+    assert (await sent(2500, 4000))[0]["budget_tokens"] == 1024
+    assert (await sent(3500, 6000))[0] == {"type": "adaptive"}
+    assert (await sent(1, 2000))[0]["budget_tokens"] == 2000
+    assert (await sent(1, 9000))[0]["budget_tokens"] == 9000  # the client's mistake stays its own
+
+
+async def test_a_tenants_priority_reaches_the_worker_on_messages(rig, tmp_path):
+    worker = await rig.stub()
+    gateway = await rig.gateway(worker, **tenancy(tmp_path, high={"priority": 3}, low={}))
+    for name in ("high", "low"):
+        await gateway.post(REQUEST[MESSAGES], MESSAGES, sent_by(name) | {"x-vllm-priority": "-9"})
+    assert [seen.headers.get("x-vllm-priority") for seen in worker.received] == ["-2", None]

@@ -23,6 +23,7 @@ from gateway.request.context import RequestContext
 from gateway.request.prepared import LocalReply, PreparedRequest
 from router import Usage
 
+MIN_THINKING_TOKENS = 1024
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")
 _KINDS = {
     400: "invalid_request_error",
@@ -47,6 +48,10 @@ class _Error(msgspec.Struct):
     type: str = ""
 
 
+class _Delta(msgspec.Struct):
+    stop_reason: str | None = ""
+
+
 class _Reply(msgspec.Struct):
     """A whole message, or an event, which may hold one."""
 
@@ -54,6 +59,14 @@ class _Reply(msgspec.Struct):
     usage: _Usage | None = None
     error: _Error | None = None
     message: "_Reply | None" = None
+    delta: _Delta | None = None
+    stop_reason: str | None = None
+
+    @property
+    def aborted(self) -> bool:
+        """This API has no word for an abort, so vLLM gives no stop reason."""
+        end = self if self.type == "message" else self.delta
+        return end is not None and end.stop_reason is None
 
 
 class Messages(TranslatedProtocol):
@@ -61,6 +74,7 @@ class Messages(TranslatedProtocol):
     output_limit = "max_tokens"
     from_chat = staticmethod(write_messages)
     event_filter = re.compile(rb'"usage": ?\{|"error": ?\{|"message_stop"')
+    opening = re.compile(rb'"type": ?"message_start"')
 
     def to_chat(self, fields: Fields, context: RequestContext) -> Translation:
         if fields.get("thread") is not None:
@@ -83,7 +97,7 @@ class Messages(TranslatedProtocol):
     def prepare(self, body: Body, context: RequestContext) -> PreparedRequest:
         if body.fields.get("compaction") is not None:
             raise compaction_refused("compaction")
-        prepared = super().prepare(body, context)
+        prepared = _with_thinking_budget(super().prepare(body, context))
         if body.fields.get("context_management") is None or not prepared.chat:
             return prepared
         applied = applied_edits(prepared.chat.applied_edits)
@@ -113,7 +127,7 @@ class Messages(TranslatedProtocol):
         # Here `input_tokens` leaves out what was read from the cache or written to it.
         cached, written = usage.cache_read_input_tokens, usage.cache_creation_input_tokens
         prompt_tokens = usage.input_tokens + (cached or 0) + (written or 0)
-        return ParsedEvent(Usage(prompt_tokens, cached, usage.output_tokens))
+        return ParsedEvent(Usage(prompt_tokens, cached, usage.output_tokens), aborted=reply.aborted)
 
     def error_body(self, error: ApiError) -> dict[str, Any]:
         kind = _KINDS.get(error.status, _KINDS[400] if error.status < 500 else "api_error")
@@ -141,6 +155,22 @@ class Messages(TranslatedProtocol):
         }
         events = [encode_event({"type": name, **fields}) for name, fields in payloads.items()]
         return LocalReply({**message, "content": [block]}, b"".join(events))
+
+
+def _with_thinking_budget(prepared: PreparedRequest) -> PreparedRequest:
+    """Lower `thinking.budget_tokens` in proportion if it would pass a lowered `max_tokens`."""
+    thinking, limit = prepared.fields.get("thinking"), prepared.clamped_max_tokens
+    if not limit or not isinstance(thinking, dict) or thinking.get("type") != "enabled":
+        return prepared
+    budget, asked = thinking.get("budget_tokens"), prepared.body.fields["max_tokens"]
+    if type(budget) is not int or not max(limit, MIN_THINKING_TOKENS) <= budget < asked:
+        return prepared
+    if limit > MIN_THINKING_TOKENS:
+        thinking = {**thinking, "budget_tokens": max(MIN_THINKING_TOKENS, budget * limit // asked)}
+    else:  # no budget is valid, and `adaptive` is vLLM's thinking without one
+        thinking = {**thinking, "type": "adaptive"}
+        del thinking["budget_tokens"]
+    return replace(prepared, fields={**prepared.fields, "thinking": thinking})
 
 
 def _least_effort(context: RequestContext) -> str:

@@ -36,6 +36,7 @@ class _Reply(msgspec.Struct):
 
     type: str = ""
     id: str | None = None
+    status: str | None = None
     usage: _Usage | None = None
     error: ReplyError | None = None
     response: "_Reply | None" = None
@@ -105,7 +106,11 @@ class Responses(TranslatedProtocol):
             cached = (told.input_tokens_details or TokenDetails()).cached_tokens
             usage = Usage(told.input_tokens, cached, told.output_tokens)
         last = reply.type in ("response.completed", "response.incomplete")
-        return ParsedEvent(usage, last=last, response_id=response.id)
+        # vLLM says `cancelled` only for gpt-oss. Any other abort is `completed`, and shows only if
+        # it came before the first token: even an empty reply has its end-of-text token.
+        empty = response.status == "completed" and usage is not None and not usage.output_tokens
+        aborted = empty or response.status == "cancelled"
+        return ParsedEvent(usage, last=last, aborted=aborted, response_id=response.id)
 
     def error_body(self, error: ApiError) -> dict[str, Any]:
         body = openai_error(error)

@@ -1,0 +1,28 @@
+"""A busy gateway asks workers for fewer, larger events, with vLLM's `stream_interval`."""
+
+import time
+from collections.abc import Callable
+
+EVENT_SECONDS = 0.06
+"""An event holds this much of a generation, which leaves room under 100 ms for a slower engine."""
+BUSY_LOAD = 0.6
+CALM_LOAD = 0.2
+"""Batching lowers the load that it reacts to, so it goes on until the load is far lower."""
+SAMPLE_SECONDS = 0.5
+
+
+class Batching:
+    """The load is the share of a core that the event loop's thread takes."""
+
+    def __init__(self, cpu_clock: Callable[[], float] = time.thread_time) -> None:
+        self._cpu_clock = cpu_clock
+        self._sampled_at, self._cpu_seconds = time.monotonic(), cpu_clock()
+        self._busy = False
+
+    def stream_interval(self, token_seconds: float | None, now: float) -> int:
+        """Return the tokens for each event of a new stream, on a worker of this speed."""
+        if (elapsed := now - self._sampled_at) >= SAMPLE_SECONDS:
+            before, self._cpu_seconds, self._sampled_at = self._cpu_seconds, self._cpu_clock(), now
+            load = (self._cpu_seconds - before) / elapsed
+            self._busy = load > (CALM_LOAD if self._busy else BUSY_LOAD)
+        return max(1, int(EVENT_SECONDS / token_seconds)) if self._busy and token_seconds else 1
