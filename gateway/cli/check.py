@@ -6,7 +6,7 @@ from rich.text import Text
 from typer import Exit, Option
 
 from gateway.base.errors import UsageError
-from gateway.cli.options import ConfigFile, Tokenizer, Workers
+from gateway.cli.options import ConfigFile, PrefillWorkers, Tokenizer, Workers
 from gateway.config import Config
 from gateway.config.file import load_config
 from gateway.config.tls import client_context, server_context
@@ -20,6 +20,7 @@ _STYLES = {Level.OK: "green", Level.WARNING: "yellow", Level.FAILED: "bold red"}
 
 def check(
     workers: Workers = None,
+    prefill_workers: PrefillWorkers = None,
     config: ConfigFile = None,
     tokenizer: Tokenizer = None,
     file_only: Annotated[
@@ -29,7 +30,9 @@ def check(
     """Validate a config file, and try each worker. Exits with 1 if a trial fails."""
     if not config and not workers:
         raise UsageError("nothing to check: give --config FILE or --worker URL")
-    settings = load_config(config, workers=workers, tokenizer=tokenizer)
+    settings = load_config(
+        config, workers=workers, prefill_workers=prefill_workers, tokenizer=tokenizer
+    )
     client_context(settings.worker_tls)
     if settings.tls:
         server_context(settings.tls)

@@ -9,11 +9,13 @@ from budget.serving import Fitter
 from gateway.config import Config
 from gateway.models.tokenizers import Tokenizers
 from gateway.offline.check.finding import Finding, failed, ok, warning
+from gateway.offline.check.transfer import check_transfers
 from gateway.offline.check.worker import WorkerCheck
 from gateway.workers.card import ModelCard
 from gateway.workers.connections import Connections
 from gateway.workers.discovery.follow import DiscoverySource, sources
 from gateway.workers.discovery.source import DiscoveryError, Urls
+from gateway.workers.worker import Role
 
 WORKERS_AT_ONCE = 32
 
@@ -22,13 +24,18 @@ Report = tuple[str, list[Finding]]
 
 
 async def check_deployment(config: Config, tokenizers: Tokenizers) -> AsyncIterator[Report]:
-    urls = dict.fromkeys(config.workers)
-    for source in sources(config.discovery):
-        found, finding = await _look_up(source)
-        urls |= dict.fromkeys(sorted(found))
-        yield source.name, [finding]
-    cards: dict[str, list[ModelCard]] = defaultdict(list)
-    listed = list(urls)
+    roles: dict[str, Role] = {}
+    for role, urls, discovery in (
+        (Role.DECODE, config.workers, config.discovery),
+        (Role.PREFILL, config.prefill_workers, config.discovery.prefill()),
+    ):
+        roles |= dict.fromkeys(urls, role)
+        for source in sources(discovery):
+            found, finding = await _look_up(source)
+            roles |= dict.fromkeys(sorted(found), role)
+            yield source.name, [finding]
+    cards: dict[str, dict[str, ModelCard]] = defaultdict(dict)
+    listed = list(roles)
     connections = Connections(config)
     try:
         for start in range(0, len(listed), WORKERS_AT_ONCE):
@@ -36,13 +43,17 @@ async def check_deployment(config: Config, tokenizers: Tokenizers) -> AsyncItera
             checks = (WorkerCheck(url, config, connections, tokenizers).run() for url in batch)
             for url, (card, findings) in zip(batch, await asyncio.gather(*checks), strict=True):
                 if card:
-                    cards[card.name].append(card)
+                    cards[card.name][url] = card
                 yield url, findings
+        for name, own in cards.items():
+            findings = list(_model(name, own.values(), config))
+            if prefillers := [url for url in own if roles[url] is Role.PREFILL]:
+                decoders = [url for url in own if roles[url] is Role.DECODE]
+                findings += await check_transfers(name, prefillers, decoders, connections)
+            yield name, findings
     finally:
         await connections.close()
-    for name, own in cards.items():
-        yield name, list(_model(name, own, config))
-    served = {name for own in cards.values() for card in own for name in card.names}
+    served = {name for own in cards.values() for card in own.values() for name in card.names}
     for name in sorted({*config.models, *config.aliases.values()} - served) if cards else ():
         yield name, [warning("the config names this model, and no worker serves it")]
 
