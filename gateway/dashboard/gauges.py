@@ -6,6 +6,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from gateway.base.log_writer import dropped_log_lines
+from gateway.dashboard.roles import role_gauges
 from gateway.dashboard.status import worker_status
 from gateway.models.model import Model
 from gateway.models.registry import Registry
@@ -60,6 +61,7 @@ class StateGauges(Collector):
                 if (value := read(model)) is not None:
                     family.add_metric([model.name], value)
             yield family
+        yield from role_gauges(self._registry)
         workers = worker_status(self._registry)
         for name, text in (WORKER_GAUGES | WORKER_COUNTERS).items():
             kind = CounterMetricFamily if name in WORKER_COUNTERS else GaugeMetricFamily

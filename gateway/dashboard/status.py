@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from gateway.dashboard.live import Dashboard
+from gateway.dashboard.roles import split_status
 from gateway.dashboard.totals import Totals
 from gateway.metrics.series import Metrics
 from gateway.models.registry import Registry
@@ -21,6 +22,7 @@ def status(registry: Registry, metrics: Metrics, dashboard: Dashboard) -> dict[s
             "budget": model.prompts.fitter and model.prompts.fitter.budget,
             "queued_requests": model.pool.admission.queued,
             "policy": model.config.routing.policy,
+            "split": split_status(model, totals),
             **totals.summary(name),
             **dashboard.status(name),
         }
@@ -33,7 +35,8 @@ def worker_status(registry: Registry) -> list[dict[str, Any]]:
     routed = {
         url: asdict(stats)
         for model in registry.models.values()
-        for url, stats in model.pool.router.stats(time.monotonic()).items()
+        for pool in model.pools.values()
+        for url, stats in pool.router.stats(time.monotonic()).items()
     }
     rows = []
     for url, worker in registry.workers.items():
@@ -42,6 +45,7 @@ def worker_status(registry: Registry) -> list[dict[str, Any]]:
             {
                 "url": url,
                 "model": worker.card and worker.card.name,
+                "role": worker.role,
                 "healthy": worker.healthy,
                 "cordoned": worker.cordoned,
                 "problem": worker.problem,

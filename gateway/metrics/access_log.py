@@ -23,6 +23,8 @@ def log_request(record: RequestRecord) -> None:
         fields["trace_id"] = record.trace_id
     if result.reason:
         fields["route_reason"] = result.reason
+    if record.attempts and (prefill := record.attempts[0].prefill):
+        fields |= {"prefill_worker": prefill.worker, "split": result.is_split}
     if record.miss:
         fields["miss_cause"] = record.miss.main_cause
     if record.tenant.name:

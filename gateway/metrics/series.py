@@ -37,6 +37,7 @@ class Metrics:
         counter, histogram = self._cached_counter, self._cached_histogram
         self._requests = counter("requests", "Requests, by final status.", "route", "status")
         self._failovers = counter("failovers", "Attempts after a request's first.")
+        self._splits = counter("split_requests", "Served requests that had a prefiller.", "result")
         self._bypassed = counter(
             "bypassed_requests", "Requests that workers got without a budget or affinity.", "route"
         )
@@ -100,6 +101,8 @@ class Metrics:
         if count is None or result.first_token_at is None:
             return
         self._first_token(model).observe(result.first_token_at - record.started_at)
+        if record.attempts[0].prefill:
+            self._splits(model, "ok" if result.is_split else "failed").inc()
         self._observe_budget(model, count, record.pools)
         predicted = result.predicted_cached_tokens
         self._available(model).inc(max(predicted, result.best_cached_tokens))

@@ -64,6 +64,12 @@ class RelayResult:
     failure: Failure | None = None
     reason: str = ""
     """The reason is the router's word for why it chose this worker."""
+    prefill: "RelayResult | None" = None
+    """This is what came of asking a prefill worker first, if one was asked."""
+
+    @property
+    def is_split(self) -> bool:
+        return self.prefill is not None and self.prefill.status == 200
 
 
 @dataclass(frozen=True, slots=True)
