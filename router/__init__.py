@@ -12,5 +12,5 @@ from router.hashing import BLOCK_TOKENS, Prefix, cache_scope
 from router.kv import events as kv_events
 from router.lease import Lease
 from router.policies.prefill import SplitMode
-from router.reports import Capacity, Usage, WorkerLoad, WorkerStats
+from router.reports import Capacity, Forecast, Usage, WorkerLoad, WorkerStats
 from router.router import NoWorkerError, Router

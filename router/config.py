@@ -11,6 +11,7 @@ class RoutingConfig(BaseModel):
     policy: Literal["warm", "round_robin", "least_loaded", "prefix_hash"] = "warm"
     """How a worker is chosen. The others are baselines to compare `warm` with."""
     max_wait_seconds: float = Field(default=2, ge=0, le=60)
-    """The longest that a request waits for room in an overfull cache. 0 turns waiting off."""
+    """A request waits for room in an overfull cache only while its first token can still come
+    within this time. 0 turns waiting off."""
     offload_tokens: int = Field(default=0, ge=0)
-    """How many tokens of KV each engine keeps in CPU memory, if it offloads."""
+    """How many tokens of KV each engine keeps in CPU memory. 0 reads or learns it."""

@@ -3,10 +3,10 @@
 from xxhash import xxh3_64_intdigest
 
 from router.kv.cache import CacheState
+from router.kv.capacity import CapacityEstimate
 from router.reports import Capacity, WorkerLoad
 from router.reservations import Reservations
 
-_ASSUMED_CACHE_TOKENS = 1 << 19
 _STALE_SECONDS = 10.0
 _RAMP_SECONDS = 30.0
 _SPEED_DECAY = 0.9
@@ -22,50 +22,52 @@ class Engine:
         self.ramp = 1.0
         """A new engine should have only this share of a full load, which rises to 1."""
         self._joined_at = float("-inf")
-        self.in_flight = self.prefill_tokens = self.cache_tokens = 0
+        self.in_flight = self.prefill_tokens = 0
         self.moves, self.waits, self.wait_seconds = 0, 0, 0.0
-        self._block_tokens = Capacity().block_tokens
+        self._capacity = CapacityEstimate()
         self._prefill_ends_at = float("-inf")
         self._timed_tokens, self._timed_seconds = 1000.0, 0.1  # a guess, soon outweighed
         self.reset_cache()
+
+    @property
+    def cache_tokens(self) -> int:
+        return self._capacity.tokens
 
     @property
     def utilization(self) -> float:
         """Return the reserved share of the cache, or the reported KV usage if that is higher."""
         if not self.cache_tokens:
             return 0.0
-        return max(self.reservations.tokens / self.cache_tokens, self._kv_usage)
+        return max(self.reservations.tokens, self.running_tokens) / self.cache_tokens
 
     @property
     def prefill_tokens_per_second(self) -> float:
         return self._timed_tokens / self._timed_seconds
 
     def resize(self, capacity: Capacity, offload_tokens: int) -> None:
-        tokens = _ASSUMED_CACHE_TOKENS if capacity.cache_tokens is None else capacity.cache_tokens
-        # vLLM offloads every block as it is computed, so the larger tier contains the smaller.
-        self.cache_tokens = tokens and max(tokens, offload_tokens)
-        self._gpu_share = tokens / (self.cache_tokens or 1)
-        self._block_tokens = capacity.block_tokens
-        self.cache.resize(self.cache_tokens, capacity.block_tokens)
+        self._capacity.state(capacity, offload_tokens)
+        self.cache.resize()
 
     def reset_cache(self) -> None:
         # New objects, so that a lease from before the restart writes to the old ones.
-        self.cache = CacheState(self.cache_tokens, self._block_tokens)
+        self.cache = CacheState(self._capacity)
         self.reservations = Reservations()
         self.requests = self.in_flight
         """The count is our own requests in flight, plus any others in a recent load report."""
         self.observed_at: float | None = None
-        self._kv_usage = 0.0
+        self.running_tokens = 0.0
+        """By a recent load report, running requests hold this much of the cache."""
 
     def observe(self, load: WorkerLoad, now: float) -> None:
         self.requests = max(self.in_flight, load.running + load.waiting)
-        self._kv_usage = (load.kv_usage or 0.0) * self._gpu_share
+        gpu_tokens = min(self._capacity.gpu_tokens, self.cache_tokens)
+        self.running_tokens = (load.kv_usage or 0.0) * gpu_tokens
         self.observed_at = now
 
     def tick(self, now: float) -> None:
         """Discard a load report that is too old to act on, and advance the ramp."""
         if self.observed_at is not None and now - self.observed_at > _STALE_SECONDS:
-            self.requests, self._kv_usage = self.in_flight, 0.0
+            self.requests, self.running_tokens = self.in_flight, 0.0
         self.ramp = min(1.0, (now - self._joined_at) / _RAMP_SECONDS)
 
     def start_ramp(self, now: float) -> None:

@@ -1,6 +1,7 @@
 """A lease books a routed request on its engine until the reply ends."""
 
 from router.conversations.tracker import ConversationTracker
+from router.kv.cache import Expectation
 from router.policies.base import Choice, RoutingContext
 from router.policies.prefill import SplitMode, prefill_limit
 from router.reports import Usage
@@ -20,7 +21,7 @@ class Lease:
         engine, self.reason = choice
         self.worker = engine.worker
         self.data_parallel_rank = engine.data_parallel_rank
-        self.predicted_cached_tokens = engine.cache.cached_tokens(context.prefix)
+        self.predicted_cached_tokens = context.cached_tokens(engine)
         self.best_cached_tokens = max(context.best_cached_tokens, self.predicted_cached_tokens)
         """The best hit is the longest that was predicted on any engine."""
         self.waited_seconds = context.waited_seconds
@@ -40,7 +41,9 @@ class Lease:
         engine.waits += self.waited_seconds > 0
         engine.wait_seconds += self.waited_seconds
         if prefix.tokens:
-            self._cache.start(self, prefix)
+            repeated, is_alone = context.repeated_tokens(engine), not context.has_other_replicas
+            expectation = Expectation(self.predicted_cached_tokens, repeated, is_alone)
+            self._cache.start(self, prefix, expectation)
             known, arrived_at = context.conversation, self._sent_at - self.waited_seconds
             self._conversation = self._tracker.start_turn(known, prefix, engine, arrived_at)
 
@@ -61,8 +64,18 @@ class Lease:
             self._engine.prefill_tokens -= self._prefill_tokens
             self._cache.end_prefill(self)
 
-    def release(self, now: float, usage: Usage | None = None, *, served: bool = True) -> None:
-        """End the lease; later calls do nothing. `served` is false if the prompt never ran."""
+    def release(
+        self,
+        now: float,
+        usage: Usage | None = None,
+        *,
+        served: bool = True,
+        calls_tool: bool = False,
+    ) -> None:
+        """End the lease; later calls do nothing. `served` is false if the prompt never ran.
+
+        `calls_tool` says that the reply ends in a tool call, after which the pause is short.
+        """
         if self._released:
             return
         self._released = True
@@ -76,8 +89,8 @@ class Lease:
             return
         cached, output = (usage.cached_tokens, usage.output_tokens) if usage else (None, 0)
         cached = None if self._is_split else cached
-        self._cache.finish(self, self.predicted_cached_tokens, cached, now)
-        self._tracker.finish_turn(self._conversation, self._prefix, output, now)
+        self._cache.finish(self, cached, now)
+        self._tracker.finish_turn(self._conversation, self._prefix, output, calls_tool, now)
         self._tracker.return_model.record_reply(now - self._sent_at)
         self._time_prefill(now, cached)
 

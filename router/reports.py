@@ -10,9 +10,16 @@ class Capacity:
     """The size is one rank's. It is None if unknown, and 0 if prefix caching is off."""
     ranks: int = 1
     """The worker has this many data-parallel engines, each with a cache of its own."""
+    offload_tokens: int = 0
+    """Each rank's CPU tier holds this many tokens, if the worker says so."""
 
     def __post_init__(self) -> None:
-        if self.block_tokens < 1 or (self.cache_tokens or 0) < 0 or self.ranks < 1:
+        if (
+            self.block_tokens < 1
+            or (self.cache_tokens or 0) < 0
+            or self.ranks < 1
+            or self.offload_tokens < 0
+        ):
             raise ValueError(f"not a possible cache: {self}")
 
 
@@ -39,6 +46,17 @@ class Usage:
 
 
 @dataclass(frozen=True, slots=True)
+class Forecast:
+    """A forecast says what a prompt would meet in the pool, without booking anything."""
+
+    cached_tokens: int
+    """The longest hit that is expected on any engine."""
+    eviction_risk: float
+    """The blocks that it would evict have this chance to be wanted again, on the engine where
+    that is least likely. It is 0 while any cache has room, or holds only finished conversations."""
+
+
+@dataclass(frozen=True, slots=True)
 class WorkerStats:
     """A worker's figures are summed over its ranks. The field names are keys of `/status`."""
 
@@ -48,7 +66,7 @@ class WorkerStats:
     """Prefill is the predicted uncached tokens of the requests whose reply has not begun."""
     indexed_tokens: int
     cache_tokens: int
-    """The worker's cache size, known or assumed, bounds the index."""
+    """The worker's cache size, as stated or as learned since, bounds the index."""
     seats: int
     seated_tokens: int
     """A seat is a KV reservation. Past `cache_tokens`, live conversations evict each other."""

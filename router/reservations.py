@@ -33,6 +33,12 @@ class Reservations:
         shared_blocks = bisect_left(prefix.block_hashes, True, 1, key=lambda h: h not in counts) - 1
         return self.tokens + prefix.tokens - shared_blocks * BLOCK_TOKENS
 
+    def shared_tokens(self, owner: object, prefix: Prefix) -> int:
+        """Return how much of this prompt other owners have reserved too."""
+        counts, own = self._ref_counts, owner in self._by_owner
+        blocks = bisect_left(prefix.block_hashes, True, 1, key=lambda h: counts.get(h, 0) <= own)
+        return (blocks - 1) * BLOCK_TOKENS
+
     def common_tokens(self, owner: object, prefix: Prefix) -> int:
         """Return how much of this prompt repeats the prompt that `owner` has reserved."""
         hashes, _ = self._by_owner.get(owner, ([], 0))

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
+from math import inf
 
 from router.config import RoutingConfig
 from router.conversations.tracker import ConversationTracker
@@ -13,7 +14,7 @@ from router.policies import POLICIES
 from router.policies.base import Policy, RoutingContext
 from router.policies.baselines import LeastLoaded
 from router.policies.prefill import SoonestPrefill, SplitMode
-from router.reports import Capacity, WorkerLoad, WorkerStats
+from router.reports import Capacity, Forecast, WorkerLoad, WorkerStats
 
 RETRY_SECONDS = 0.05
 """A request that waits for room is routed again after this long."""
@@ -48,7 +49,7 @@ class Router:
         self._engines: list[Engine] = []
         self._tracker = ConversationTracker()
         self._started_at: float | None = None
-        self._now, self._ticked_at = 0.0, float("-inf")
+        self._now, self._ticked_at = 0.0, -inf
         self._own_requests = self._all_requests = 0.0
         self.configure(config)
 
@@ -159,6 +160,20 @@ class Router:
             decode.split()
         return lease
 
+    def forecast(self, prefix: Prefix, now: float, exclude: Container[str] = ()) -> Forecast:
+        """Say what a prompt would meet, and book nothing. Raises NoWorkerError."""
+        context = self._context(prefix, now, exclude)
+        cached = context.best_cached_tokens
+        if previous := context.previous:
+            doubted = context.repeated_tokens(previous) - cached
+            cached += int(max(0, doubted) * previous.cache.survival_rate)
+        risk = 1.0
+        for engine in context.engines:
+            if not (eviction := engine.cache.approximate.eviction(prefix, now)):
+                return Forecast(cached, 0.0)
+            risk = min(risk, context.return_model.return_probability(eviction.age_seconds, inf))
+        return Forecast(cached, risk)
+
     def stats(self, now: float | None = None) -> Mapping[str, WorkerStats]:
         if now is not None:
             self._tick(now)
@@ -173,21 +188,38 @@ class Router:
         max_wait: float,
         policy: Policy | None = None,
     ) -> Lease | None:
-        engines = [e for e in self._engines if e.available and e.worker not in exclude]
-        if not engines:
-            raise NoWorkerError(f"none of {len(self._workers)} workers can take the request")
-        self._tick(now)
-        conversation = self._tracker.find(prefix) if prefix.tokens else None
-        share = (self._own_requests + 1) / (self._all_requests + 1)
-        context = RoutingContext(
-            prefix, conversation, engines, self._tracker.return_model, share, now, waited, max_wait
-        )
+        context = self._context(prefix, now, exclude, waited, max_wait)
         policy = policy or (self._policy if prefix.tokens else self._policy_without_ids)
         if (choice := policy.choose(context)) is None:
             return None
         lease = Lease(choice, context, self._tracker)
         lease.book(context)
         return lease
+
+    def _context(
+        self,
+        prefix: Prefix,
+        now: float,
+        exclude: Container[str],
+        waited: float = 0,
+        max_wait: float = 0,
+    ) -> RoutingContext:
+        engines = [e for e in self._engines if e.available and e.worker not in exclude]
+        if not engines:
+            raise NoWorkerError(f"none of {len(self._workers)} workers can take the request")
+        self._tick(now)
+        tracker = self._tracker
+        return RoutingContext(
+            prefix=prefix,
+            conversation=tracker.find(prefix) if prefix.tokens else None,
+            engines=engines,
+            return_model=tracker.return_model,
+            traffic_share=(self._own_requests + 1) / (self._all_requests + 1),
+            now=now,
+            waited_seconds=waited,
+            max_wait_seconds=max_wait,
+            is_key_shared=tracker.is_key_shared(prefix),
+        )
 
     def _tick(self, now: float) -> None:
         self._now = now

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from router.conversations.return_model import ReturnModel
 from router.engine import Engine
 from router.hashing import BLOCK_TOKENS, Prefix
+from router.kv.cache import CacheState
 from router.reservations import Reservations
 
-MIN_RETURN_RATE = 0.25
+_MIN_RETURN_RATE = 0.25
 """A conversation keeps its reservation between turns only if its return rate is at least this."""
 _MAX_UTILIZATION = 4
 
@@ -24,9 +25,12 @@ class Conversation:
     tokens: int = 0
     last_block_hash: int = 0
     prompt_hash: int = 0
+    cache: CacheState | None = None
+    """The prompt went into this cache. An engine that restarts gets a new one."""
     reservations: Reservations | None = None
     in_flight: int = 0
     idle_since: float = 0.0
+    calls_tool: bool = False
     shares_key: bool = False
     """A key that another live conversation also had identifies neither of them."""
 
@@ -61,6 +65,11 @@ class ConversationTracker:
             return None
         return None if keyed.prompt_hash == prefix.hash_first(prefix.tokens) else keyed
 
+    def is_key_shared(self, prefix: Prefix) -> bool:
+        """Tell whether a prompt that `find` takes for new has the key of several conversations."""
+        keyed = self._by_key.get(prefix.conversation_key)
+        return keyed is not None and (keyed.shares_key or keyed.in_flight > 0)
+
     def start_turn(
         self, conversation: Conversation | None, prefix: Prefix, engine: Engine, arrived_at: float
     ) -> Conversation:
@@ -80,6 +89,7 @@ class ConversationTracker:
         conversation.engine, conversation.key = engine, prefix.conversation_key
         conversation.tokens, conversation.last_block_hash = prefix.tokens, prefix.block_hashes[-1]
         conversation.prompt_hash = prefix.hash_first(prefix.tokens)
+        conversation.cache = engine.cache
         conversation.in_flight += 1
         self._known[conversation] = None
         self._by_key[conversation.key] = self._by_block[conversation.last_block_hash] = conversation
@@ -92,14 +102,20 @@ class ConversationTracker:
         return conversation
 
     def finish_turn(
-        self, conversation: Conversation, prefix: Prefix, output_tokens: int, now: float
+        self,
+        conversation: Conversation,
+        prefix: Prefix,
+        output_tokens: int,
+        calls_tool: bool,
+        now: float,
     ) -> None:
         conversation.in_flight -= 1
         if conversation.in_flight or conversation not in self._known:
             return
         conversation.idle_since = now
+        conversation.calls_tool = calls_tool
         self._paused[conversation] = None
-        unlikely = self.return_model.return_rate(conversation.application) < MIN_RETURN_RATE
+        unlikely = self.return_model.return_rate(conversation.application) < _MIN_RETURN_RATE
         if unlikely or conversation.engine.utilization > _MAX_UTILIZATION:
             conversation.free_reservation()
         elif conversation.reservations is not None and conversation.tokens == prefix.tokens:
@@ -120,7 +136,9 @@ class ConversationTracker:
     def _record_return(self, conversation: Conversation, arrived_at: float) -> None:
         late = not conversation.in_flight and conversation not in self._paused
         pause = 0.0 if conversation.in_flight else max(0.0, arrived_at - conversation.idle_since)
-        self.return_model.record_return(conversation.application, pause, late=late)
+        self.return_model.record_return(
+            conversation.application, pause, calls_tool=conversation.calls_tool, late=late
+        )
         self._paused.pop(conversation, None)
         conversation.application = None
 
@@ -128,7 +146,9 @@ class ConversationTracker:
         conversation.free_reservation()
         if conversation in self._paused:
             del self._paused[conversation]
-            self.return_model.record_end(conversation.application)
+            self.return_model.record_end(
+                conversation.application, calls_tool=conversation.calls_tool
+            )
 
     def _drop(self, conversation: Conversation) -> None:
         self._end(conversation)

@@ -1,7 +1,7 @@
 """An engine's prefix cache can be estimated from the prompts that were sent to it."""
 
 from bisect import bisect_left
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -26,6 +26,8 @@ class Block:
     freed_release: int = 0
     ended_release: int = 0
     """Releases are numbered: one last freed the block, and one last ended a prompt in it."""
+    is_checkpoint: bool = False
+    """A prompt has ended in the block, or the engine has confirmed a hit that did."""
     marks: bytes = b""
     """A mark is a short hash of the tokens after this block, up to an engine block boundary."""
 
@@ -38,6 +40,15 @@ class Match:
     """The hit is counted as vLLM counts it: in its own whole blocks, without the last token."""
     ended_release: int
     """The last prompt that ended where this match does had this release number, or 0 if none."""
+    is_fork: bool = False
+    """The match ends partway through a longer prompt, where no checkpoint is known."""
+
+
+@dataclass(frozen=True, slots=True)
+class Eviction:
+    tokens: int
+    age_seconds: float
+    """The age is the median time for which the evicted blocks have been idle."""
 
 
 class ApproximateIndex:
@@ -81,16 +92,31 @@ class ApproximateIndex:
                 break
             matched = end
         tokens = min(matched // TOKEN_BYTES, prefix.tokens - 1)
-        return Match(depth, tokens - tokens % self._block_tokens, last.ended_release)
+        cached_tokens = tokens - tokens % self._block_tokens
+        is_fork = cached_tokens >= BLOCK_TOKENS and last.ref_count > 0 and not last.is_checkpoint
+        return Match(depth, cached_tokens, last.ended_release, is_fork)
 
-    def eviction_age_seconds(self, prefix: Prefix, now: float) -> float | None:
-        """Return the median idle time of the blocks that a prompt would evict, if there are any."""
+    def checkpoint_tokens(self, prefix: Prefix) -> int:
+        """Return the hit on an engine that can resume only from a checkpoint."""
+        depth = self._depth(prefix.block_hashes)
+        while depth > 1 and not self._blocks[prefix.block_hashes[depth - 1]].is_checkpoint:
+            depth -= 1
+        tokens = max(0, depth - 1) * BLOCK_TOKENS
+        return tokens - tokens % self._block_tokens
+
+    def mark_checkpoint(self, prefix: Prefix, match: Match) -> None:
+        if block := self._blocks.get(prefix.block_hashes[match.depth - 1]):
+            block.is_checkpoint = True
+
+    def eviction(self, prefix: Prefix, now: float) -> Eviction | None:
+        """Return what storing a prompt would evict, or None if there is room to spare."""
         depth = self._depth(prefix.block_hashes)
         evicted = len(self._blocks) + len(prefix.block_hashes) - depth - self._max_blocks
-        if evicted < 0:
+        if evicted < 0 or not self._max_blocks:
             return None
         own = self._blocks[prefix.block_hashes[depth - 1]] if depth else None
-        return now - next(islice(self._eviction_order(own), evicted // 2, None), now)
+        freed_at = next(islice(self._eviction_order(own), evicted // 2, None), now)
+        return Eviction(evicted * BLOCK_TOKENS, now - freed_at)
 
     def pin(self, prefix: Prefix) -> Block | None:
         """Store a prompt that is being sent, and return the block to release when it ends."""
@@ -105,6 +131,7 @@ class ApproximateIndex:
             block.ref_count += 1
             if index < fork + _MARKED_AFTER_FORK or index >= len(hashes) - _MARKED_AT_END:
                 self._mark(block, prefix, index * BLOCK_BYTES)
+        block.is_checkpoint = True
         self._evict()
         return block
 
@@ -132,10 +159,8 @@ class ApproximateIndex:
                     fork.marks = fork.marks.replace(xxh32_digest(prefix.packed_ids[start:end]), b"")
         self._evict()
 
-    def correct(self, expected: Match, cached_tokens: int) -> None:
+    def evict_older_than(self, expected: Match) -> None:
         """Evict everything older than a prompt that the engine turns out to have evicted."""
-        if cached_tokens + max(BLOCK_TOKENS, self._block_tokens) >= expected.cached_tokens:
-            return
         while (block := self._oldest()) and block.freed_release < expected.ended_release:
             self._remove(block)
 
@@ -185,13 +210,14 @@ class ApproximateIndex:
 
     def _eviction_order(self, spared: Block | None) -> Iterator[float]:
         """Yield when each block was freed, in the order of eviction, without evicting any."""
-        gone: Counter[Block] = Counter()
+        gone: dict[Block, int] = {}
         for end in self._free_queue:
             block = end
-            while block is not spared and block.ref_count == gone[block]:
+            while block is not spared and block.ref_count == gone.get(block, 0):
                 yield end.freed_at
                 if not (parent := block.parent):
                     break
-                gone[block := parent] += 1
+                block = parent
+                gone[block] = gone.get(block, 0) + 1
                 if block in self._free_queue and block.freed_release > end.freed_release:
                     break

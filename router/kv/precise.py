@@ -17,14 +17,14 @@ class PreciseIndex:
     """The precise index maps vLLM's block hashes to the router's, and counts copies of a block."""
 
     def __init__(self, in_flight: Iterable[Prefix]) -> None:
-        self.max_tier_tokens = 0
+        self.max_tokens = dict.fromkeys(Tier, 0)
         """Each tier is bounded, in case removals are lost."""
         self._in_flight = in_flight
         self.clear()
 
     def clear(self) -> None:
         self.block_tokens = 0
-        """The engine's block size is 0 until the first stored block shows it."""
+        """The engine's block size is the largest that the GPU has stored, or 0 before the first."""
         self._tiers: dict[Tier, OrderedDict[EngineHash, int]] = {t: OrderedDict() for t in Tier}
         self._copies: dict[int, int] = {}
         self._gpu_duplicates: dict[EngineHash, int] = {}
@@ -49,8 +49,12 @@ class PreciseIndex:
             return
         if not hashes or not ids or len(ids) % len(hashes):
             return
-        self.block_tokens = self.block_tokens or len(ids) // len(hashes)
-        if self.block_tokens * len(hashes) != len(ids):
+        block_tokens = len(ids) // len(hashes)
+        if event.tier is Tier.GPU and block_tokens > self.block_tokens:
+            # A hybrid model also stores a prompt's partial last block, which may have come first.
+            self.clear()
+            self.block_tokens = block_tokens
+        if block_tokens != self.block_tokens:
             return
         packed = array("I", ids).tobytes()
         if (parent_hash := self._parent_hash(event, packed)) is not None:
@@ -94,7 +98,7 @@ class PreciseIndex:
         if engine_hash not in blocks:
             blocks[engine_hash] = block_hash
             self._copies[block_hash] = self._copies.get(block_hash, 0) + 1
-            if len(blocks) * self.block_tokens > self.max_tier_tokens:
+            if len(blocks) * self.block_tokens > self.max_tokens[tier]:
                 self._drop(next(iter(blocks)), tier)
         elif tier is Tier.GPU:  # vLLM announces each copy of a block, and each copy's removal
             self._gpu_duplicates[engine_hash] = self._gpu_duplicates.get(engine_hash, 0) + 1

@@ -1,7 +1,7 @@
 """A routing policy is given a context, and returns a choice."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
@@ -30,6 +30,9 @@ class RoutingContext:
     now: float
     waited_seconds: float
     max_wait_seconds: float
+    is_key_shared: bool = False
+    """Other live conversations have this prompt's conversation key."""
+    _hits: dict[Engine, int] = field(default_factory=dict, repr=False)
 
     @cached_property
     def previous(self) -> Engine | None:
@@ -38,19 +41,48 @@ class RoutingContext:
         return engine if engine in self.engines else None
 
     @cached_property
-    def previous_cached_tokens(self) -> int:
-        return self.previous.cache.cached_tokens(self.prefix) if self.previous else 0
+    def placeable(self) -> Sequence[Engine]:
+        """Return the engines that may take a newcomer. One that ramps up takes only its share."""
+        mean = self.mean_requests
+        ready = [e for e in self.engines if e.ramp >= 1 or e.requests <= mean * e.ramp]
+        return ready or self.engines
+
+    @property
+    def home_key(self) -> int:
+        """Return the key that places a new conversation. A shared one would herd them."""
+        prefix = self.prefix
+        return prefix.hash_first(prefix.tokens) if self.is_key_shared else prefix.conversation_key
+
+    def cached_tokens(self, engine: Engine | None) -> int:
+        if engine is None:
+            return 0
+        if engine not in self._hits:
+            self._hits[engine] = engine.cache.cached_tokens(self.prefix)
+        return self._hits[engine]
+
+    def repeated_tokens(self, engine: Engine | None) -> int:
+        """Return how much of the prompt an engine computed for the conversation's last turn."""
+        return self._repeated_tokens if engine is self.previous else 0
+
+    @cached_property
+    def _repeated_tokens(self) -> int:
+        conversation, engine = self.conversation, self.previous
+        if conversation is None or engine is None or conversation.cache is not engine.cache:
+            return 0
+        if conversation.is_extended_by(self.prefix):
+            return conversation.tokens
+        return engine.reservations.common_tokens(conversation, self.prefix)
 
     @cached_property
     def best_cached_tokens(self) -> int:
         """Return the longest predicted hit on any engine, to within a block."""
-        prefix, best = self.prefix, self.previous_cached_tokens
+        prefix, best = self.prefix, self.cached_tokens(self.previous)
         for engine in self.engines:
             next_block = best // BLOCK_TOKENS + 1
             if next_block >= len(prefix.block_hashes):
                 break
             if engine.cache.may_hold(prefix, next_block):
-                best = max(best, engine.cache.cached_tokens(prefix))
+                best = max(best, self.cached_tokens(engine))
         return best
 
     @cached_property

@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 import pytest
 
-from router import Capacity, NoWorkerError, Prefix, WorkerLoad, kv_events
+from router import Capacity, Forecast, NoWorkerError, Prefix, WorkerLoad, kv_events
 from tests.router.prompts import pool, prompt, serve, text
 from tests.router.test_reservations import crowded, turn
 
@@ -21,7 +21,7 @@ class Clock:
 
 
 async def test_acquire_sleeps_until_the_wait_is_over():
-    router, now = crowded(max_wait_seconds=0.2)
+    router, now = crowded(max_wait_seconds=1)
     clock = Clock(now)
     lease = await router.acquire(turn(0, 8100), clock, clock.sleep)
     assert 0.1 < lease.waited_seconds == clock.now - now < 0.21
@@ -60,6 +60,22 @@ def test_a_lease_says_why_its_conversation_migrated():
     router = pool()
     router.observe(serve(router, prompt(text("a", 1000))).worker, WorkerLoad(30, 0), 0)
     assert serve(router, prompt(text("a", 1100))).reason == "overload"
+
+
+def test_a_forecast_gives_the_best_hit_and_books_nothing():
+    router = pool()
+    serve(router, prompt(text("a", 1024), session="a"))
+    before = router.stats()
+    assert router.forecast(prompt(text("a", 2000), session="b"), 0) == Forecast(1024, 0)
+    assert router.stats() == before
+
+
+def test_a_forecast_sees_pressure_only_while_evicted_blocks_would_be_wanted():
+    router, now = crowded()
+    assert router.forecast(turn("stranger", 8000), now).eviction_risk > 0.5
+    assert router.forecast(turn("stranger", 8000), now + 600).eviction_risk == 0
+    router, now = crowded(workers=2)
+    assert router.forecast(turn("stranger", 8000), now).eviction_risk == 0
 
 
 def test_kv_events_reach_their_own_rank_and_not_a_cache_that_was_reset_since():

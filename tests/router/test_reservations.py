@@ -85,13 +85,14 @@ def waited(router, prefix, now):
     return lease.waited_seconds
 
 
-@pytest.mark.parametrize(("most", "expected"), [(2, 0.5), (0.2, 0.2), (0, 0)])
+@pytest.mark.parametrize(("most", "expected"), [(2, 0.5), (0.9, 0.25), (0.5, 0), (0, 0)])
 def test_an_evicted_conversation_waits_one_round_at_most(most, expected):
+    """Its own prefill takes 0.6 s, which counts towards the limit."""
     router, now = crowded(max_wait_seconds=most)
     seconds = waited(router, turn(0, 8100), now)
     assert seconds <= most
     assert seconds == pytest.approx(expected, abs=0.11)
-    assert router.stats()["w0"].waits == (most > 0)
+    assert router.stats()["w0"].waits == (expected > 0)
 
 
 def test_a_reload_turns_waiting_off_and_keeps_the_reservations():

@@ -1,43 +1,30 @@
 """The warm policy's parameters are constants, not settings."""
 
-from math import inf
 from typing import NamedTuple
 
 
-class Tolerance(NamedTuple):
-    """A tolerance says how much busier than its peers an engine may be and stay a candidate."""
-
-    share_of_mean_requests: float
-    queue_seconds: float
-    utilization: float
-
-
 class WarmParams(NamedTuple):
-    hit_tolerance: float = 1 / 8
-    """A hit is as good as the best one if it is shorter by at most this share of the prompt."""
+    queue_weight: float = 0.2
+    """A token that is queued ahead costs this much: it delays the request, but adds no work."""
+    offloaded_weight: float = 0.2
+    """Loading a token from the CPU tier costs this share of computing it."""
+    request_tokens: float = 32
+    """Each open request costs this much on an engine with the mean load, and more past it."""
+    home_hit_rate: float = 0.05
+    """A conversation's home has at least this chance to hold what its index does not show."""
     popularity_window: int = 16
     """A prefix's popularity is judged over this many new conversations for each engine."""
-    overload_factor: float = 1.5
-    overload_margin_requests: int = 2
-    """An engine is overloaded past factor * mean requests + margin. A small mean is noisy."""
-    tokens_per_excess_request: int = 1024
-    """Leaving an overloaded engine is worth this much prefill for each request of overload."""
+    max_rivals: int = 16
+    """In a larger pool, only this many engines besides the home are priced in full."""
 
-    tolerance: Tolerance = Tolerance(0.25, 0.05, 0.0)
-    replica_tolerance: Tolerance = Tolerance(2.0, 1.0, inf)
-    """Replicas tolerate more, because only the rendezvous order lets them agree on an engine."""
-    low_utilization: float = 0.25
-    """A cache that is no fuller than this always has room for a new conversation."""
-
-    payback_turns: int = 3
-    """A migration must save its own prefill within this many turns."""
-    target_load_factor: float = 2
-    """A migration's target may have up to this multiple of its source's requests."""
-    replica_headroom: float = 0.1
-    """This share of a target's cache is left free for the migrations of other replicas."""
+    disagreement_prompts: float = 2
+    disagreement_tokens: int = 4096
+    """Without KV events, a replica pays this to leave a home that the others go on using."""
     replica_min_utilization: float = 0.7
     replica_imbalance: float = 1.15
-    """Replicas migrate only what lies past that utilization and past this multiple of the mean."""
+    """Such replicas migrate only what is past that utilization and this multiple of the mean."""
+    target_load_factor: float = 2
+    """Their migration's target may have up to this multiple of its source's requests."""
 
 
 PARAMS = WarmParams()

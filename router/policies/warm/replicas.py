@@ -8,16 +8,8 @@ last ones in that order migrate or wait.
 from router.conversations.tracker import Conversation
 from router.engine import Engine
 from router.policies.base import RoutingContext, rendezvous
-from router.policies.warm import migration
 from router.policies.warm.params import PARAMS
-
-
-def needs_priority(context: RoutingContext, engine: Engine) -> bool:
-    """Tell whether replicas share a nearly full cache that sends no KV events."""
-    if not context.has_other_replicas or engine.cache.is_precise:
-        return False
-    needed_tokens = engine.reservations.tokens + context.prefix.tokens
-    return 0 < PARAMS.replica_min_utilization * engine.cache_tokens < needed_tokens
+from router.policies.warm.waiting import waiting_pays
 
 
 class EvictionPriority:
@@ -39,11 +31,12 @@ class EvictionPriority:
         fair = max(PARAMS.replica_min_utilization, mean * PARAMS.replica_imbalance)
         if self._tokens_ahead + half_tokens <= source.cache_tokens * fair:
             return None
+        most_requests = (source.requests + 1) * PARAMS.target_load_factor
         emptier = [
             engine
             for engine in engines
             if engine.reservations.tokens + half_tokens < mean * engine.cache_tokens
-            and migration.accepts_migration(engine, source)
+            and engine.requests <= most_requests * engine.ramp
         ]
         return rendezvous(self._context.prefix.conversation_key, emptier) if emptier else None
 
@@ -51,5 +44,16 @@ class EvictionPriority:
         context, engine = self._context, self._engine
         if self._tokens_ahead + self._own_tokens <= engine.cache_tokens:
             return False
-        age_seconds = engine.cache.approximate.eviction_age_seconds(context.prefix, context.now)
-        return migration.should_wait(context, engine, self._own_tokens, age_seconds or 0.0)
+        eviction = engine.cache.approximate.eviction(context.prefix, context.now)
+        age_seconds = eviction.age_seconds if eviction else 0.0
+        return waiting_pays(context, engine, self._own_tokens, age_seconds)
+
+
+def eviction_priority(context: RoutingContext) -> EvictionPriority | None:
+    """Return a priority if replicas share the conversation's nearly full cache, without events."""
+    conversation, engine = context.conversation, context.previous
+    if not (conversation and engine and context.has_other_replicas) or engine.cache.is_precise:
+        return None
+    needed_tokens = engine.reservations.tokens + context.prefix.tokens
+    is_full = 0 < PARAMS.replica_min_utilization * engine.cache_tokens < needed_tokens
+    return EvictionPriority(context, conversation) if is_full else None
