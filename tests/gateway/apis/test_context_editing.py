@@ -62,7 +62,7 @@ async def answer(request):
     usage = {"input_tokens": 9, "output_tokens": 1}
     message = {"id": "m", "type": "message", "role": "assistant", "content": [], "usage": usage}
     if not (await request.json()).get("stream"):
-        return web.json_response(message)
+        return web.json_response(message | {"stop_reason": "end_turn"})
     stream = await open_stream(request)
     for event in (
         {"type": "message_start", "message": message},
@@ -97,7 +97,7 @@ async def editing(rig):
     return Editing(worker, await rig.gateway(worker))
 
 
-@pytest.mark.parametrize("stream", [False])
+@pytest.mark.parametrize("stream", [False, True])
 async def test_the_sdk_is_told_what_was_cleared(editing, stream):
     body = request(map(tool_round, range(6)), clear_tool_uses(amount("tool_uses", 5)))
     async with anthropic.AsyncAnthropic(base_url=editing.gateway.url, api_key="none") as client:
