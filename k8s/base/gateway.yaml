@@ -1,7 +1,38 @@
+# Written from k8s/chart by `python k8s/render`.
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: "warmgate"
+  labels:
+    app.kubernetes.io/part-of: warmgate
+    app.kubernetes.io/instance: "warmgate"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: "warmgate"
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: "warmgate"
+  labels:
+    app.kubernetes.io/part-of: warmgate
+    app.kubernetes.io/instance: "warmgate"
+spec:
+  selector:
+    app.kubernetes.io/name: "warmgate"
+  ports:
+    - {name: http, port: 8080, targetPort: http}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: warmgate
+  name: "warmgate"
+  labels:
+    app.kubernetes.io/part-of: warmgate
+    app.kubernetes.io/instance: "warmgate"
 spec:
   replicas: 2
   strategy:
@@ -10,20 +41,21 @@ spec:
       maxUnavailable: 0
   selector:
     matchLabels:
-      app.kubernetes.io/name: warmgate
+      app.kubernetes.io/name: "warmgate"
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: warmgate
+        app.kubernetes.io/name: "warmgate"
     spec:
       serviceAccountName: warmgate
       enableServiceLinks: false
+      # More than drain_delay_seconds and timeouts.drain_seconds together.
       terminationGracePeriodSeconds: 330
       securityContext:
+        fsGroup: 10001
+        runAsGroup: 10001
         runAsNonRoot: true
         runAsUser: 10001
-        runAsGroup: 10001
-        fsGroup: 10001
         seccompProfile:
           type: RuntimeDefault
       topologySpreadConstraints:
@@ -32,7 +64,7 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels:
-              app.kubernetes.io/name: warmgate
+              app.kubernetes.io/name: "warmgate"
       containers:
         - name: warmgate
           image: warmgate:0.1.0
@@ -40,7 +72,7 @@ spec:
           env:
             - name: HF_TOKEN
               valueFrom:
-                secretKeyRef: {name: huggingface, key: token, optional: true}
+                secretKeyRef: {name: "huggingface", key: token, optional: true}
           ports:
             - {name: http, containerPort: 8080}
             - {name: admin, containerPort: 8081}
@@ -57,9 +89,11 @@ spec:
             periodSeconds: 2
             timeoutSeconds: 2
           resources:
-            # No CPU limit: throttling would stall every stream of the process at once.
-            requests: {cpu: "1", memory: 1Gi}
-            limits: {memory: 2Gi}
+            limits:
+              memory: 2Gi
+            requests:
+              cpu: "1"
+              memory: 1Gi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -75,27 +109,6 @@ spec:
         - name: config
           configMap: {name: warmgate}
         - name: secrets
-          secret: {secretName: warmgate, optional: true}
+          secret: {secretName: "warmgate", optional: true}
         - name: scratch
           emptyDir: {sizeLimit: 2Gi}
----
-apiVersion: v1
-kind: Service
-metadata:
-  name: warmgate
-spec:
-  selector:
-    app.kubernetes.io/name: warmgate
-  ports:
-    - {name: http, port: 8080, targetPort: http}
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: warmgate
-spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: warmgate

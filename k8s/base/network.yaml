@@ -1,12 +1,16 @@
+# Written from k8s/chart by `python k8s/render`.
 # Anyone may reach the gateway's public port. Its admin port stays closed.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  name: warmgate
+  name: "warmgate"
+  labels:
+    app.kubernetes.io/part-of: warmgate
+    app.kubernetes.io/instance: "warmgate"
 spec:
   podSelector:
     matchLabels:
-      app.kubernetes.io/name: warmgate
+      app.kubernetes.io/name: "warmgate"
   policyTypes: [Ingress]
   ingress:
     - ports:
@@ -16,17 +20,20 @@ spec:
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  name: vllm
+  name: "vllm"
+  labels:
+    app.kubernetes.io/part-of: warmgate
+    app.kubernetes.io/instance: "warmgate"
 spec:
   podSelector:
     matchLabels:
-      app.kubernetes.io/name: vllm
+      app.kubernetes.io/name: "vllm"
   policyTypes: [Ingress]
   ingress:
     - from:
         - podSelector:
             matchLabels:
-              app.kubernetes.io/name: warmgate
+              app.kubernetes.io/name: "warmgate"
       ports:
         - port: 8000
         - port: 5557

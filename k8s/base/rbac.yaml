@@ -1,12 +1,19 @@
+# Written from k8s/chart by `python k8s/render`.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: warmgate
+  name: "warmgate"
+  labels:
+    app.kubernetes.io/part-of: warmgate
+    app.kubernetes.io/instance: "warmgate"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: warmgate
+  name: "warmgate"
+  labels:
+    app.kubernetes.io/part-of: warmgate
+    app.kubernetes.io/instance: "warmgate"
 rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
@@ -15,7 +22,10 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: warmgate
+  name: "warmgate"
+  labels:
+    app.kubernetes.io/part-of: warmgate
+    app.kubernetes.io/instance: "warmgate"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role

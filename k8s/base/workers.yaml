@@ -1,35 +1,69 @@
+# Written from k8s/chart by `python k8s/render`.
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: "vllm"
+  labels:
+    app.kubernetes.io/part-of: warmgate
+    app.kubernetes.io/instance: "warmgate"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: "vllm"
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: "vllm"
+  labels:
+    app.kubernetes.io/part-of: warmgate
+    app.kubernetes.io/instance: "warmgate"
+spec:
+  clusterIP: None
+  selector:
+    app.kubernetes.io/name: "vllm"
+  ports:
+    - {name: http, port: 8000, targetPort: http}
+---
 # A StatefulSet gives each worker a model cache of its own, and rolls without a spare GPU.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
-  name: vllm
+  name: "vllm"
+  labels:
+    app.kubernetes.io/part-of: warmgate
+    app.kubernetes.io/instance: "warmgate"
 spec:
   replicas: 2
   serviceName: vllm
   podManagementPolicy: Parallel
   selector:
     matchLabels:
-      app.kubernetes.io/name: vllm
+      app.kubernetes.io/name: "vllm"
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: vllm
+        app.kubernetes.io/name: "vllm"
     spec:
       automountServiceAccountToken: false
-      # The Service would set VLLM_PORT, which vLLM reads as a setting of its own.
+      # A Service named vllm would set VLLM_PORT, which vLLM reads as a setting of its own.
       enableServiceLinks: false
       # More than the preStop pause and --shutdown-timeout together.
       terminationGracePeriodSeconds: 330
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 2000  # the image's `vllm` user
-        runAsGroup: 0
         fsGroup: 0
         fsGroupChangePolicy: OnRootMismatch
+        runAsGroup: 0
+        runAsNonRoot: true
+        runAsUser: 2000
         seccompProfile:
           type: RuntimeDefault
       tolerations:
-        - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+      - effect: NoSchedule
+        key: nvidia.com/gpu
+        operator: Exists
       containers:
         - name: vllm
           image: vllm/vllm-openai:v0.35.0
@@ -43,9 +77,8 @@ spec:
             - --scheduling-policy=priority
             - --enable-prefix-caching
             - --enable-prompt-tokens-details
-            - >-
-              --kv-events-config={"enable_kv_cache_events": true,
-              "endpoint": "tcp://*:5557", "replay_endpoint": "tcp://*:5657"}
+            - '--kv-events-config={"enable_kv_cache_events": true, "endpoint": "tcp://*:5557",
+              "replay_endpoint": "tcp://*:5657"}'
             - --shutdown-timeout=300
             - --disable-access-log-for-endpoints=/health,/metrics,/v1/models
           env:
@@ -53,7 +86,7 @@ spec:
               value: /home/vllm
             - name: HF_TOKEN
               valueFrom:
-                secretKeyRef: {name: huggingface, key: token, optional: true}
+                secretKeyRef: {name: "huggingface", key: token, optional: true}
           ports:
             - {name: http, containerPort: 8000}
             - {name: kv-events, containerPort: 5557}
@@ -74,8 +107,12 @@ spec:
               # Keeps serving until the gateways have seen the endpoint go.
               sleep: {seconds: 10}
           resources:
-            requests: {cpu: "4", memory: 24Gi}
-            limits: {memory: 32Gi, nvidia.com/gpu: 1}
+            limits:
+              memory: 32Gi
+              nvidia.com/gpu: 1
+            requests:
+              cpu: "4"
+              memory: 24Gi
           securityContext:
             allowPrivilegeEscalation: false
             capabilities:
@@ -93,25 +130,3 @@ spec:
         accessModes: [ReadWriteOnce]
         resources:
           requests: {storage: 50Gi}
----
-apiVersion: v1
-kind: Service
-metadata:
-  name: vllm
-spec:
-  clusterIP: None
-  selector:
-    app.kubernetes.io/name: vllm
-  ports:
-    - {name: http, port: 8000, targetPort: http}
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: vllm
-spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: vllm

@@ -1,31 +1,42 @@
+# Written from k8s/chart by `python k8s/render`.
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata:
-  name: warmgate
+  name: "warmgate"
+  labels:
+    app.kubernetes.io/part-of: warmgate
+    app.kubernetes.io/instance: "warmgate"
 spec:
   scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: warmgate}
   minReplicas: 2
   maxReplicas: 8
   metrics:
-    - type: Resource
-      resource:
-        name: cpu
-        target: {type: Utilization, averageUtilization: 60}
+  - resource:
+      name: cpu
+      target:
+        averageUtilization: 60
+        type: Utilization
+    type: Resource
 ---
-# By open requests. GPU use is near 100% under any load, and the queue is 0 until it is too late.
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata:
-  name: vllm
+  name: "vllm"
+  labels:
+    app.kubernetes.io/part-of: warmgate
+    app.kubernetes.io/instance: "warmgate"
 spec:
   scaleTargetRef: {apiVersion: apps/v1, kind: StatefulSet, name: vllm}
   minReplicas: 2
   maxReplicas: 8
   metrics:
-    - type: External
-      external:
-        metric: {name: warmgate_worker_in_flight}
-        target: {type: AverageValue, averageValue: "16"}
+  - external:
+      metric:
+        name: warmgate_worker_in_flight
+      target:
+        averageValue: "16"
+        type: AverageValue
+    type: External
   behavior:
     scaleUp:
       stabilizationWindowSeconds: 60

@@ -1,25 +1,63 @@
+# Written from k8s/chart by `python k8s/render`.
+# Summaries quote conversations.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: "valkey"
+  labels:
+    app.kubernetes.io/part-of: warmgate
+    app.kubernetes.io/instance: "warmgate"
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: "valkey"
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels:
+              app.kubernetes.io/name: "warmgate"
+      ports:
+        - port: 6379
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: "valkey"
+  labels:
+    app.kubernetes.io/part-of: warmgate
+    app.kubernetes.io/instance: "warmgate"
+spec:
+  selector:
+    app.kubernetes.io/name: "valkey"
+  ports:
+    - {name: valkey, port: 6379}
+---
 # One server is enough: while it is away, the rule-based cut serves.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
-  name: valkey
+  name: "valkey"
+  labels:
+    app.kubernetes.io/part-of: warmgate
+    app.kubernetes.io/instance: "warmgate"
 spec:
   serviceName: valkey
   selector:
     matchLabels:
-      app.kubernetes.io/name: valkey
+      app.kubernetes.io/name: "valkey"
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: valkey
+        app.kubernetes.io/name: "valkey"
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:
+        fsGroup: 999
+        runAsGroup: 999
         runAsNonRoot: true
         runAsUser: 999
-        runAsGroup: 999
-        fsGroup: 999
         seccompProfile:
           type: RuntimeDefault
       containers:
@@ -57,31 +95,3 @@ spec:
         accessModes: [ReadWriteOnce]
         resources:
           requests: {storage: 4Gi}
----
-apiVersion: v1
-kind: Service
-metadata:
-  name: valkey
-spec:
-  selector:
-    app.kubernetes.io/name: valkey
-  ports:
-    - {name: valkey, port: 6379}
----
-# Summaries quote conversations.
-apiVersion: networking.k8s.io/v1
-kind: NetworkPolicy
-metadata:
-  name: valkey
-spec:
-  podSelector:
-    matchLabels:
-      app.kubernetes.io/name: valkey
-  policyTypes: [Ingress]
-  ingress:
-    - from:
-        - podSelector:
-            matchLabels:
-              app.kubernetes.io/name: warmgate
-      ports:
-        - port: 6379

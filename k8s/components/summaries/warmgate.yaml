@@ -1,14 +1,14 @@
-host: 0.0.0.0
-discovery:
-  kubernetes:
-    services: [vllm]
-# The pod's terminationGracePeriodSeconds must exceed these two together.
-drain_delay_seconds: 10
-timeouts:
-  drain_seconds: 300
-# Load balancers drop a stream that stays silent through a long queue or prefill.
-heartbeat_seconds: 40
+# Written from k8s/chart by `python k8s/render`.
 context_budget:
   summaries: true
+discovery:
+  kubernetes:
+    services:
+    - vllm
+drain_delay_seconds: 10
+heartbeat_seconds: 40
+host: 0.0.0.0
 summary_store:
   url: valkey://valkey:6379/0
+timeouts:
+  drain_seconds: 300

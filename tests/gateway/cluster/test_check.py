@@ -1,7 +1,11 @@
 """`warmgate check` and `warmgate schema`."""
 
 import asyncio
+import filecmp
 import json
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import jsonschema
@@ -16,7 +20,7 @@ from tests.support.models import model_folder
 from tests.support.stub_worker import answer, refuse
 
 ROOT = Path(__file__).parents[3]
-SCHEMA = ROOT / "docs" / "config.schema.json"
+SCHEMAS = ("docs/config.schema.json", "k8s/chart/values.schema.json")
 
 
 @pytest.fixture
@@ -139,8 +143,13 @@ def test_a_mistake_in_the_file_is_named(run, tmp_path):
     assert run("check")[0] == 2
 
 
-def test_the_published_schema_is_current(run):
-    assert run("schema") == (0, SCHEMA.read_text()), f"run: warmgate schema > {SCHEMA}"
+def test_the_published_schemas_are_current(tmp_path):
+    scripts = shutil.copytree(ROOT / "k8s" / "render", tmp_path / "k8s" / "render")
+    for path in SCHEMAS:
+        (tmp_path / path).parent.mkdir()
+    subprocess.run([sys.executable, scripts / "schemas.py"], check=True)
+    stale = [path for path in SCHEMAS if not filecmp.cmp(ROOT / path, tmp_path / path)]
+    assert not stale, "run: python k8s/render/schemas.py"
 
 
 @pytest.mark.parametrize(

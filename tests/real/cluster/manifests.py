@@ -11,10 +11,14 @@ from tests.real.cluster.api_server import programs
 K8S = Path(__file__).parents[3] / "k8s"
 
 
+def by_name(objects):
+    return {(one["kind"], one["metadata"]["name"]): one for one in objects if one}
+
+
 @cache
 def rendered(folder=K8S / "full"):
     text = subprocess.check_output([programs() / "kubectl", "kustomize", folder])
-    return {(one["kind"], one["metadata"]["name"]): one for one in yaml.safe_load_all(text)}
+    return by_name(yaml.safe_load_all(text))
 
 
 def pod(kind, name):

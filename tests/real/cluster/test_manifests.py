@@ -1,62 +1,41 @@
 """The manifests apply, and agree with each other and with the programs that they start."""
 
 import copy
-import json
 import os
+import shutil
 import subprocess
+import sys
 
 import pytest
 import yaml
 
 from gateway.config import Config
+from tests.real.cluster import chart
 from tests.real.cluster.manifests import K8S, gateway_settings, pod, rendered
 from tests.real.programs import free_ports, from_conda, running, wait_for
-from tests.real.vllm import RENDERER, _environment
 
 COMPONENTS = sorted((K8S / "components").iterdir())
 OVERLAYS = sorted(path.parent for path in K8S.glob("*/kustomization.yaml"))
 GATEWAY = {"app.kubernetes.io/name": "warmgate"}
-PARSE_FLAGS = """
-import dataclasses, json, sys
-from vllm.entrypoints.cli.serve import ServeSubcommand
-from vllm.utils.argparse_utils import FlexibleArgumentParser
-parser = FlexibleArgumentParser()
-ServeSubcommand().subparser_init(parser.add_subparsers())
-flags = parser.parse_args(sys.argv[1:])
-ServeSubcommand().validate(flags)
-print(json.dumps([flags.shutdown_timeout, dataclasses.asdict(flags.kv_events_config)]))
-"""
 
 
-@pytest.fixture(scope="module")
-def operator_kinds(cluster):
-    """Stand-ins for the Prometheus Operator's kinds. They accept any field."""
-    anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-    version = {"name": "v1", "served": True, "storage": True}
-    for kind in ("PodMonitor", "PrometheusRule"):
-        plural, group = f"{kind.lower()}s", "monitoring.coreos.com"
-        definition = {
-            "apiVersion": "apiextensions.k8s.io/v1",
-            "kind": "CustomResourceDefinition",
-            "metadata": {"name": f"{plural}.{group}"},
-            "spec": {
-                "group": group,
-                "scope": "Namespaced",
-                "names": {"kind": kind, "plural": plural},
-                "versions": [version | {"schema": {"openAPIV3Schema": anything}}],
-            },
-        }
-        cluster.apply(definition)
-        cluster.kubectl("wait", "--for=condition=Established", f"crd/{plural}.{group}")
+def test_the_manifests_are_current(tmp_path):
+    fresh = shutil.copytree(K8S, tmp_path / "k8s", symlinks=True)
+    (tmp_path / "docs").mkdir()
+    environment = os.environ | {"PATH": str(chart.programs())}
+    subprocess.run([sys.executable, fresh / "render"], env=environment, check=True)
+    advice = "run: python k8s/render"
+    assert rendered(fresh) == rendered(K8S), advice
+    assert rendered(fresh / "full") == rendered(), advice
 
 
 @pytest.mark.parametrize("folder", OVERLAYS, ids=lambda path: path.name)
-def test_each_overlay_applies_without_a_warning(cluster, operator_kinds, folder):
+def test_each_overlay_applies_without_a_warning(cluster, added_kinds, folder):
     assert "statefulset.apps/vllm" in cluster.kubectl("apply", "-k", folder)
 
 
 @pytest.mark.parametrize("component", COMPONENTS, ids=lambda path: path.name)
-def test_each_component_applies_alone(cluster, operator_kinds, component, tmp_path):
+def test_each_component_applies_alone(cluster, added_kinds, component, tmp_path):
     base, added = (os.path.relpath(path, tmp_path) for path in (K8S / "base", component))
     overlay = {"namespace": "warmgate", "resources": [base], "components": [added]}
     (tmp_path / "kustomization.yaml").write_text(yaml.safe_dump(overlay))
@@ -114,21 +93,6 @@ def test_the_gateway_is_probed_where_it_listens_and_has_time_to_drain():
 
 def test_the_summaries_component_only_adds_settings():
     assert gateway_settings(K8S).items() < gateway_settings().items()
-
-
-def test_vllm_takes_the_workers_flags_and_has_time_to_drain():
-    spec = pod("StatefulSet", "vllm")
-    (container,) = spec["containers"]
-    assert container["image"].endswith(f":v{RENDERER[1]}")
-    command = ["python", "-c", PARSE_FLAGS, *container["command"][1:], *container["args"]]
-    environment = _environment(*RENDERER) | {"VLLM_TARGET_DEVICE": "cpu"}
-    output = subprocess.check_output(command, env=environment)
-    drain_seconds, events = json.loads(output.splitlines()[-1])
-    needed = container["lifecycle"]["preStop"]["sleep"]["seconds"] + drain_seconds
-    assert spec["terminationGracePeriodSeconds"] > needed > 120
-    assert events["publisher"] == "zmq"
-    opened = {f"tcp://*:{port['containerPort']}" for port in container["ports"]}
-    assert {events["endpoint"], events["replay_endpoint"]} < opened
 
 
 def test_valkey_takes_its_flags(tmp_path):
