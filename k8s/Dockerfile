@@ -1,9 +1,12 @@
 # From the repository's root: docker build -f k8s/Dockerfile -t warmgate:0.1.0 .
-FROM python:3.11-slim AS build
-COPY . /source
-RUN python -m venv /opt/warmgate && /opt/warmgate/bin/pip install --no-cache-dir /source
+# BASE needs `python` 3.11 or newer with venv, `useradd`, and certificate authorities.
+ARG BASE=python:3.11-slim
 
-FROM python:3.11-slim
+FROM $BASE AS build
+COPY . /source
+RUN python -m venv /opt/warmgate && /opt/warmgate/bin/pip install --no-cache-dir "/source[tracing]"
+
+FROM $BASE
 RUN useradd --uid 10001 --create-home warmgate
 COPY --from=build /opt/warmgate /opt/warmgate
 ENV PATH=/opt/warmgate/bin:$PATH
