@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from budget.serving import BudgetConfig
+from budget.serving import BudgetConfig, Mode
 from gateway.config.discovery import DiscoveryConfig
 from gateway.config.kv_events import KvEventsConfig
 from gateway.config.section import Secret, Section, WorkerUrl, overlay
@@ -29,7 +29,7 @@ Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class Timeouts(Section):
-    """These settings limit how long the gateway waits for workers and for shutdown."""
+    """These settings limit how long the gateway waits for workers, clients and shutdown."""
 
     connect_seconds: PositiveFloat = 5
     """The longest wait for a connection to a worker."""
@@ -39,6 +39,8 @@ class Timeouts(Section):
     """The longest wait between two chunks of a stream."""
     stall_seconds: PositiveFloat = 60
     """A worker that has requests, and makes no progress on any for this long, is ejected."""
+    client_seconds: PositiveFloat = 60
+    """How long a client may take to send each MiB of its body, or leave its reply unread."""
     drain_seconds: NonNegativeFloat = 120
     """How long open requests may go on after SIGTERM."""
 
@@ -48,8 +50,9 @@ class Limits(Section):
 
     max_body_bytes: PositiveInt = 64 * 2**20
     """The largest request body, after decompression."""
-    max_open_body_bytes: PositiveInt = 512 * 2**20
-    """The total size of all open requests' bodies. They take about three times this in memory."""
+    max_open_body_bytes: PositiveInt = 256 * 2**20
+    """The total size of all open requests' bodies, which tenants share. They take at most three
+    times this in memory: a body that takes more counts as larger."""
     max_requests_per_worker: PositiveInt | None = None
     """A model has at most this many open requests for each of its workers, and the rest queue.
     The default is 2,048, or 256 with tenants, since only the gateway's own queue is fair."""
@@ -101,6 +104,10 @@ class TenantConfig(Section):
     """Under overload, tenants share the workers in proportion to this."""
     tokens_per_minute: PositiveInt | None = None
     """The rate limit on prompt and output tokens together, at each gateway replica."""
+    models: Annotated[list[Name], Field(min_length=1)] | None = None
+    """The only models, LoRA adapters and aliases that this tenant may use. The default is all."""
+    allow_mode_header: bool | None = None
+    """Overrides the top level's. With `x-warmgate-mode`, a client can pass its tenant's window."""
     context_budget: BudgetConfig | None = None
     """Each key that is given overrides the model's."""
 
@@ -182,6 +189,12 @@ class Config(ModelConfig):
     def requests_per_worker(self) -> int:
         return self.limits.max_requests_per_worker or (256 if self.has_tenants else 2048)
 
+    def allows_mode_header(self, tenant: str) -> bool:
+        own = self.tenants.get(tenant)
+        if own is None or own.allow_mode_header is None:
+            return self.allow_mode_header
+        return own.allow_mode_header
+
     def for_model(self, name: str) -> ModelConfig:
         shared = self.model_dump(include=set(ModelConfig.model_fields), exclude_unset=True)
         own = self.models.get(name, ModelConfig()).model_dump(exclude_unset=True)
@@ -196,6 +209,20 @@ class Config(ModelConfig):
                 own = tenant.context_budget.model_dump(exclude_unset=True)
                 budgets[name] = BudgetConfig.model_validate(overlay(shared, own))
         return budgets
+
+    def passable_windows(self) -> list[str]:
+        """Describe each tenant that has a window of its own and a way to pass it."""
+        problems, budgets = [], [self.budgets(model) for model in ("", *self.models)]
+        for name, tenant in self.tenants.items():
+            if not tenant.context_budget or not (window := tenant.context_budget.window):
+                continue
+            whose = f"The tenant {name} can pass its window of {window} tokens"
+            modes = {of_model[name].mode for of_model in budgets}
+            if unenforced := modes & {Mode.OFF, Mode.OBSERVE}:
+                problems.append(f"{whose}, since its mode is {min(unenforced)}.")
+            elif self.allows_mode_header(name):
+                problems.append(f"{whose} with x-warmgate-mode. Set its allow_mode_header: false.")
+        return problems
 
     @model_validator(mode="after")
     def _tenants_can_be_told_apart(self) -> Self:

@@ -18,7 +18,7 @@ class Billing:
         if not tenant.name:
             return
         self._requests.labels(record.model, tenant.label, record.status).inc()
-        charged = record.count.prompt_tokens if record.count else 0
+        charged = record.prepared.charged_tokens if record.prepared else 0
         if result.first_token_at is None and record.status != CLIENT_LEFT:
             tenant.spend(-charged, now)
             return

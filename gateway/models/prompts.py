@@ -38,6 +38,10 @@ class PromptProcessor:
         """The model's own fitter serves every tenant that has no budget of its own."""
         return self._fitters.get("")
 
+    def window(self, tenant: str) -> int | None:
+        fitter = self._fitters.get(tenant, self.fitter)
+        return fitter.window if fitter else None
+
     def counter_and_fitter(self, tenant: str, salt: str) -> tuple[AnyCounter, Fitter]:
         if self.problem or not self.fitter:
             raise unavailable(f"The model {self._name} cannot be served: {self.problem}.")

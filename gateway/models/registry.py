@@ -12,6 +12,7 @@ from gateway.models.pool import WorkerPool
 from gateway.models.resources import Resources
 from gateway.models.tokenizers import Tokenizers
 from gateway.request.record import Failure, RequestRecord
+from gateway.tenants.tenant import ANONYMOUS, Tenant
 from gateway.workers.card import ModelCard
 from gateway.workers.connections import Connections
 from gateway.workers.scrape import Scrape
@@ -48,19 +49,25 @@ class Registry:
         for model in self.models.values():
             model.configure(config)
 
-    def resolve(self, name: str | None) -> tuple[str, Model]:
-        """Return the workers' name for a model or a LoRA adapter, and its model."""
-        name = self.config.current.aliases.get(name or "", name)
-        if name in self.names:
+    def resolve(self, name: str | None, tenant: Tenant = ANONYMOUS) -> tuple[str, Model]:
+        """Return the workers' name for a model or a LoRA adapter, and its model.
+
+        To a tenant, a model that it may not use is like one that does not exist.
+        """
+        asked, name = name, self.config.current.aliases.get(name or "", name)
+        if not name and tenant.models and len(tenant.models) == 1:
+            (name,) = tenant.models
+        if name in self.names and tenant.may_use(name):
             return name, self.names[name]
-        if not self.models or self._is_configured(name):
+        expected = name in tenant.models if tenant.models else self._is_configured(name)
+        if not self.models or expected:
             raise unavailable("No worker of this model has answered yet.")
-        served = ", ".join(sorted(self.names))
-        if name:
-            message = f"The model {name[:200]!r} does not exist. Served here: {served}."
+        served = ", ".join(filter(tenant.may_use, sorted(self.names)))
+        if asked:
+            message = f"The model {asked[:200]!r} does not exist. Served here: {served}."
             raise ApiError(404, "model_not_found", message, param="model")
         active = [model for model in self.models.values() if model.pool.workers]
-        if len(active) > 1:
+        if len(active) > 1 or tenant.models:
             raise invalid(f"Name a model. Served here: {served}.", "model")
         model, *_ = active or self.models.values()
         return model.name, model

@@ -10,6 +10,7 @@ from gateway.base.log import log
 from gateway.metrics.tracing import RequestTrace
 from gateway.pipeline.parse import ParsedRequest
 from gateway.request.ids import read_trace_id
+from gateway.request.packing import unpack_chat
 from gateway.request.prepared import PreparedRequest
 from gateway.request.record import (
     CLIENT_LEFT,
@@ -68,7 +69,7 @@ class RecordBuilder:
             model=model.name if model else "",
             tenant=self.tenant,
             prices=model.config.prices if model else None,
-            prepared=self.prepared,
+            prepared=self.prepared and unpack_chat(self.prepared),
             phases=tuple(self.phases),
             attempts=tuple(self.attempts),
             request_id=self.request_id,

@@ -1,6 +1,6 @@
 """The client's end of a request, as the pipeline sees it. `server` implements it on aiohttp."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
@@ -12,8 +12,8 @@ class IncomingRequest(Protocol):
     @property
     def headers(self) -> Mapping[str, str]: ...
 
-    def read(self) -> AbstractAsyncContextManager[bytes]:
-        """Read the body. The request is open, for a drain and for memory, until the block ends."""
+    def read(self, on_progress: Callable[[int], None]) -> AbstractAsyncContextManager[bytes]:
+        """Read the body, telling its size so far. A drain waits until the block ends."""
 
 
 class ResponseSink(Protocol):

@@ -4,6 +4,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from gateway.base.errors import ApiError, unavailable
 from gateway.config import LiveConfig
@@ -12,7 +13,7 @@ from gateway.models.registry import Registry
 from gateway.pipeline.account import Diagnose, RecordBuilder, Subscriber, account
 from gateway.pipeline.batching import Batching
 from gateway.pipeline.client import IncomingRequest, ResponseSink
-from gateway.pipeline.parse import ParsedRequest, parse
+from gateway.pipeline.parse import ParsedRequest, Parser
 from gateway.pipeline.prepare import Preparer
 from gateway.pipeline.relay import Relay, forwarded_headers, priority_header
 from gateway.pipeline.schedule import schedule
@@ -25,6 +26,7 @@ from gateway.request.ids import REQUEST_ID_HEADER
 from gateway.request.prepared import LocalReply, PreparedRequest
 from gateway.request.record import HttpReply, RelayResult
 from gateway.tenants.auth import Authenticator
+from gateway.tenants.cpu import FairExecutor
 from gateway.workers.connections import Connections
 
 
@@ -33,7 +35,9 @@ class Handler:
     config: LiveConfig
     tenants: Authenticator
     registry: Registry
+    parser: Parser
     preparer: Preparer
+    executor: FairExecutor
     connections: Connections
     stored: StoredResponses
     diagnose: Diagnose
@@ -58,6 +62,8 @@ class Handler:
                     await admitted.enter_async_context(slot)
                 with record.phase("prepare"):
                     prepared = await self.preparer.prepare(parsed, protocol)
+                    if isinstance(prepared, PreparedRequest):
+                        parsed, prepared = await self._pack(parsed, prepared, record)
                 if isinstance(prepared, LocalReply):
                     record.status, record.error_code = 200, "question_for_user"
                     reply = await _relay_local(prepared, parsed.body, sink)
@@ -84,13 +90,13 @@ class Handler:
     ) -> None:
         """Retrieve or cancel a stored response. That runs no prompt, so it does not queue."""
         record = RecordBuilder(route, request_id, request.headers)
-        async with self._accounted(record, sink):
+        async with self._accounted(record, sink), AsyncExitStack() as opened:
             record.tenant = self.tenants.identify(request.headers)
-            async with request.read():
-                with record.phase("relay"):
-                    result = await self.stored.relay(call, record.tenant, request.headers, sink)
-                record.attempts.append(result)
-                await sink.finish(result.reply)
+            await self.parser.read(request, record.tenant, opened)
+            with record.phase("relay"):
+                result = await self.stored.relay(call, record.tenant, request.headers, sink)
+            record.attempts.append(result)
+            await sink.finish(result.reply)
 
     @asynccontextmanager
     async def _accounted(self, record: RecordBuilder, sink: ResponseSink) -> AsyncIterator[None]:
@@ -103,16 +109,26 @@ class Handler:
             record.refuse(error)
             await sink.fail(error)
         finally:
-            account(record, self.diagnose, self.subscribers)
+            end = partial(account, record, self.diagnose, self.subscribers)
+            if record.prepared and record.prepared.packed_bytes:  # unpacking it takes a while
+                await self.executor.on_loop(record.tenant.name, end)
+            else:
+                end()
 
     async def _parse(
         self, request: IncomingRequest, record: RecordBuilder, opened: AsyncExitStack
     ) -> ParsedRequest:
         record.tenant = self.tenants.identify(request.headers)
         record.tenant.check_rate(time.monotonic())
-        raw = await opened.enter_async_context(request.read())
-        record.parsed = parse(request.headers, raw, record.tenant, self.registry)
+        record.parsed = await self.parser.parse(request, record.tenant, opened)
         return record.parsed
+
+    async def _pack(
+        self, parsed: ParsedRequest, prepared: PreparedRequest, record: RecordBuilder
+    ) -> tuple[ParsedRequest, PreparedRequest]:
+        record.prepared = prepared  # it has been charged, even if its client leaves now
+        record.parsed, record.prepared = await self.preparer.pack(parsed, prepared)
+        return record.parsed, record.prepared
 
     async def _forward(
         self,
@@ -124,12 +140,12 @@ class Handler:
     ) -> HttpReply | None:
         """Send a request on, and again if its worker's refusal shows how to make it fit."""
         while True:
-            record.prepared = prepared
             reply = await self._schedule_and_relay(parsed, prepared, protocol, sink, record)
             if not reply or not (
                 again := await self.preparer.refit(parsed, protocol, prepared, reply)
             ):
                 break
+            parsed, again = await self._pack(parsed, again, record)
             prepared = again
         if reply and reply.status == 200 and prepared.amend_reply:
             return replace(reply, body=prepared.amend_reply(reply.body))

@@ -1,14 +1,23 @@
-"""The parse phase decodes a request's body and finds its model."""
+"""The parse phase reads and decodes a request's body, and finds its model."""
 
 from collections.abc import Mapping
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from functools import partial
 
 from gateway.base.errors import invalid
 from gateway.models.model import Model
 from gateway.models.registry import Registry
+from gateway.pipeline.client import IncomingRequest
 from gateway.protocols.fields import with_salted_media
-from gateway.request.body import Body, parse_body
+from gateway.request.body import Body, parse_body, text_memory_bytes
+from gateway.request.encoding import content_encoding, decompress
+from gateway.tenants.cpu import FairExecutor
+from gateway.tenants.memory import MEMORY_PER_BODY_BYTE, BodyMemory, Reservation
 from gateway.tenants.tenant import Tenant
+
+INLINE_BYTES = 2**19
+"""The JSON parser holds the GIL, so only a larger body is worth a thread."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,15 +28,40 @@ class ParsedRequest:
     model: Model
     model_name: str
     """The workers know the model or the LoRA adapter by this name."""
+    memory: Reservation
 
 
-def parse(
-    headers: Mapping[str, str], raw: bytes, tenant: Tenant, registry: Registry
-) -> ParsedRequest:
-    # The JSON parser holds the GIL, so a thread would spare the other streams nothing.
-    body = parse_body(raw)
-    if body.fields.get("kv_transfer_params") and registry.config.current.has_roles:
-        message = "kv_transfer_params is not allowed: the gateway arranges KV transfers itself."
-        raise invalid(message, "kv_transfer_params")
-    model_name, model = registry.resolve(body.get("model", str))
-    return ParsedRequest(headers, with_salted_media(body, tenant), tenant, model, model_name)
+@dataclass(frozen=True)
+class Parser:
+    registry: Registry
+    memory: BodyMemory
+    executor: FairExecutor
+
+    async def read(
+        self, request: IncomingRequest, tenant: Tenant, opened: AsyncExitStack
+    ) -> tuple[bytes, Reservation]:
+        """Return the plain body. The request is open, and holds memory, until `opened` closes."""
+        encoding = content_encoding(request.headers.get("content-encoding", ""))
+        memory = opened.enter_context(self.memory.reservation(tenant.name))
+        reading = request.read(lambda size: memory.grow(MEMORY_PER_BODY_BYTE * size))
+        raw = await opened.enter_async_context(reading)
+        if encoding:
+            max_bytes = self.registry.config.current.limits.max_body_bytes
+            raw = await self.executor.in_thread(
+                tenant.name, partial(decompress, raw, encoding, max_bytes)
+            )
+        return raw, memory
+
+    async def parse(
+        self, request: IncomingRequest, tenant: Tenant, opened: AsyncExitStack
+    ) -> ParsedRequest:
+        raw, memory = await self.read(request, tenant, opened)
+        memory.grow(text_memory_bytes(raw))
+        run = self.executor.in_thread if len(raw) > INLINE_BYTES else self.executor.on_loop
+        body = await run(tenant.name, lambda: with_salted_media(parse_body(raw), tenant))
+        memory.grow(body.memory_bytes)
+        if body.fields.get("kv_transfer_params") and self.registry.config.current.has_roles:
+            message = "kv_transfer_params is not allowed: the gateway arranges KV transfers itself."
+            raise invalid(message, "kv_transfer_params")
+        model_name, model = self.registry.resolve(body.get("model", str), tenant)
+        return ParsedRequest(request.headers, body, tenant, model, model_name, memory)

@@ -3,11 +3,10 @@
 import asyncio
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
-from weakref import WeakValueDictionary
 
 from budget import QuestionForUser
 from budget.serving import Mode
@@ -17,44 +16,39 @@ from gateway.models.counting import WorkerCounter
 from gateway.pipeline.parse import ParsedRequest
 from gateway.pipeline.stored import StoredResponses
 from gateway.protocols.protocol import ApiProtocol
-from gateway.request.body import Body, parse_body
+from gateway.request.body import Body, parse_body, text_memory_bytes
 from gateway.request.context import RequestContext, StoredResponse, body_overrides
+from gateway.request.estimate import BYTES_PER_TOKEN, estimate_tokens
+from gateway.request.packing import MAX_FIELDS, pack
 from gateway.request.prepared import LocalReply, PreparedRequest
 from gateway.request.record import HttpReply
 from gateway.request.session import read_session
 from gateway.summaries.service import ScopedStore, Summaries
 from gateway.summaries.writer import SummaryScope
+from gateway.tenants.cpu import QUICK_SECONDS, FairExecutor, TooSlowForLoop
+from gateway.tenants.memory import LARGE_BYTES
 
 MODE_HEADER = "x-warmgate-mode"
 GROUPS_HEADER = "x-warmgate-tool-groups"
 INLINE_BYTES = 128 * 1024
 """For a body up to this size, a thread costs more than the work."""
-COUNTING_THREADS = 2
-BLOCKING_THREADS = 32
+MIN_PACKED_BYTES = 16 * 1024
 
 T = TypeVar("T")
 
 
-class _FairExecutor:
-    """A tenant has no more calls here than there are threads, so another's call is soon next."""
-
-    def __init__(self, threads: int) -> None:
-        self.executor = ThreadPoolExecutor(threads)
-        self._threads = threads
-        self._limits: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
-
-    async def run(self, tenant: str, call: Callable[[], T]) -> T:
-        async with self._limits.setdefault(tenant, asyncio.Semaphore(self._threads)):
-            return await asyncio.wrap_future(self.executor.submit(call))
-
-
 class Preparer:
-    def __init__(self, config: LiveConfig, stored: StoredResponses, summaries: Summaries) -> None:
+    def __init__(
+        self,
+        config: LiveConfig,
+        stored: StoredResponses,
+        summaries: Summaries,
+        executor: FairExecutor,
+    ) -> None:
         self._config = config
         self._stored = stored
         self._summaries = summaries
-        self._counting = _FairExecutor(COUNTING_THREADS)
-        self._blocking = _FairExecutor(BLOCKING_THREADS)
+        self._executor = executor
 
     async def prepare(
         self, parsed: ParsedRequest, protocol: ApiProtocol
@@ -71,9 +65,26 @@ class Preparer:
                 prepared = await self._run(partial(_prepare, protocol), body, context)
             except QuestionForUser as asked:
                 return protocol.local_reply(asked.text, {**body.fields, "model": parsed.model_name})
+        if tenant.bucket and not prepared.count and protocol.runs_model:
+            estimate = partial(estimate_tokens, body, parsed.model.config.media_tokens)
+            tokens = await self._executor.on_loop(tenant.name, estimate)
+            prepared = replace(prepared, estimated_tokens=tokens)
         tenant.check_rate(time.monotonic())  # again: other requests were charged during counting
-        tenant.spend(prepared.count.prompt_tokens if prepared.count else 0, time.monotonic())
+        tenant.spend(prepared.charged_tokens, time.monotonic())
         return prepared
+
+    async def pack(
+        self, parsed: ParsedRequest, prepared: PreparedRequest
+    ) -> tuple[ParsedRequest, PreparedRequest]:
+        """Let go of a request's parsed values, if the memory is worth the CPU."""
+        body, memory = parsed.body, parsed.memory
+        worthwhile = MIN_PACKED_BYTES if memory.pool.is_scarce else LARGE_BYTES
+        if memory.size_bytes < worthwhile or len(body.fields) > MAX_FIELDS:
+            return parsed, prepared
+        run = self._executor.in_thread if len(body.raw) > INLINE_BYTES else self._executor.on_loop
+        packed = await run(parsed.tenant.name, partial(pack, prepared))
+        memory.resize(packed.packed_bytes + (0 if packed.body.raw is body.raw else len(body.raw)))
+        return replace(parsed, body=Body(body.raw, packed.body.fields)), packed
 
     async def refit(
         self, parsed: ParsedRequest, protocol: ApiProtocol, sent: PreparedRequest, reply: HttpReply
@@ -81,8 +92,14 @@ class Preparer:
         """Prepare a request anew if its worker named a media limit that an edit can now meet."""
         if not parsed.model.prompts.media_limits.learn(reply, time.monotonic()) or not sent.chat:
             return None
-        body = parse_body(parsed.body.raw)  # preparing took the pool marks out of its fields
-        again = await self._run(partial(_prepare, protocol), body, self._context(parsed))
+        # Its fields may be packed, and preparing took the pool marks out of them.
+        parsed.memory.grow(text_memory_bytes(parsed.body.raw))
+        body = await self._executor.in_thread(
+            parsed.tenant.name, partial(parse_body, parsed.body.raw)
+        )
+        parsed.memory.grow(body.memory_bytes)
+        context = self._context(replace(parsed, body=body))
+        again = await self._run(partial(_prepare, protocol), body, context)
         return again if again.chat and again.chat.applied_edits != sent.chat.applied_edits else None
 
     async def dry_run(
@@ -91,17 +108,25 @@ class Preparer:
         """Count or fit a request without storing or generating anything."""
         return await self._run(report, parsed.body, self._context(parsed, dry_run=True))
 
-    def close(self) -> None:
-        for threads in (self._counting, self._blocking):
-            threads.executor.shutdown(wait=False, cancel_futures=True)
-
     async def _run(
         self, work: Callable[[Body, RequestContext], T], body: Body, context: RequestContext
     ) -> T:
-        if not _needs_thread(body, context):
-            return work(body, context)
-        threads = self._blocking if context.may_block else self._counting
-        return await threads.run(context.tenant.name, partial(work, body, context))
+        """Work on the event loop while that is quick, and otherwise in a thread."""
+        tenant, call = context.tenant, partial(work, body, context)
+        if not context.may_block and len(body.raw) <= INLINE_BYTES:
+            with suppress(TooSlowForLoop):
+                return await self._executor.on_loop(tenant.name, call, QUICK_SECONDS)
+            call = partial(work, parse_body(body.raw), context)  # the fields may be half edited
+        try:
+            return await self._executor.in_thread(
+                tenant.name, lambda: _with_pools(call()), may_block=context.may_block
+            )
+        except asyncio.CancelledError:
+            # Leaving must not make counting free.
+            tenant.spend(
+                min(len(body.raw) // BYTES_PER_TOKEN, context.fitter.budget), time.monotonic()
+            )
+            raise
 
     def _context(
         self, parsed: ParsedRequest, previous: StoredResponse | None = None, dry_run: bool = False
@@ -116,13 +141,17 @@ class Preparer:
         return RequestContext(
             counter=counter,
             fitter=fitter,
-            mode=_mode(headers, fitter.config.mode, self._config.current.allow_mode_header),
+            mode=_mode(
+                headers, fitter.config.mode, self._config.current.allows_mode_header(tenant.name)
+            ),
             model_name=parsed.model_name,
             lora_adapter=parsed.model_name if model.is_lora_adapter(parsed.model_name) else "",
             salt=salt,
             session=read_session(headers, parsed.body.fields),
             tool_groups=frozenset(headers.get(GROUPS_HEADER, "").replace(",", " ").split()),
-            may_block=fitter.may_block or isinstance(counter, WorkerCounter),
+            may_block=fitter.may_block
+            or isinstance(counter, WorkerCounter)
+            or not counter.has_checkpoints,
             tenant=tenant,
             repairs=model.config.repairs,
             media_limits=model.prompts.media_limits.current(time.monotonic()),
@@ -131,15 +160,15 @@ class Preparer:
         )
 
 
-def _needs_thread(body: Body, context: RequestContext) -> bool:
-    """Whether preparing on the event loop could hold up other streams."""
-    return context.may_block or len(body.raw) > INLINE_BYTES
+def _with_pools(result: T) -> T:
+    """Work out the pools in the thread too, so that the account phase does not block the loop."""
+    if isinstance(result, PreparedRequest):
+        result.pools()
+    return result
 
 
 def _prepare(protocol: ApiProtocol, body: Body, context: RequestContext) -> PreparedRequest:
     prepared = protocol.prepare(body, context)
-    if _needs_thread(body, context):
-        prepared.pools()  # in this thread, so that the account phase does not block the loop
     return replace(prepared, session=context.session) if context.session else prepared
 
 

@@ -80,4 +80,4 @@ def _messages_and_parts(body: Body) -> Iterator[dict[str, Any]]:
 
 
 def _encoded(body: Body) -> Body:
-    return Body(msgspec.json.encode(body.fields), body.fields)
+    return Body(msgspec.json.encode(body.fields), body.fields, body.values)

@@ -103,6 +103,7 @@ class ByLoad(OpenAiProtocol):
 
     def __init__(self, path: str) -> None:
         self.path = path
+        self.runs_model = not path.endswith("tokenize")
 
     def prepare_uncounted(self, body: Body, overrides: Fields) -> PreparedRequest:
         # These routes render templates too, and a client's own could occupy a worker for good.

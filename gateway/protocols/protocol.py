@@ -40,6 +40,8 @@ class ApiProtocol(ABC):
     """Only the events that match are parsed. The others are relayed unread."""
     preamble: re.Pattern[bytes] | None = None
     """A worker sends the events that match before it has run the prompt."""
+    runs_model = True
+    """Whether a request costs its tenant tokens."""
     opening: re.Pattern[bytes] | None = None
     """The event that matches holds no output. The first token, or an abort, follows at once."""
     has_stream_interval: bool = False

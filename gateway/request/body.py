@@ -11,6 +11,7 @@ from gateway.request.surrogates import lone_surrogate
 
 MAX_DEPTH = 128
 MAX_VALUES = 2_000_000
+_BYTES_PER_VALUE = 150
 _TOO_DEEP = f"The body is nested deeper than the limit of {MAX_DEPTH} levels."
 _KINDS = {bool: "true or false", int: "a whole number", str: "a string", dict: "an object"}
 
@@ -21,6 +22,13 @@ T = TypeVar("T")
 class Body:
     raw: bytes
     fields: dict[str, Any]
+    values: int = 0
+    """The client's body has this many JSON values."""
+
+    @property
+    def memory_bytes(self) -> int:
+        """Estimate the memory that a request takes while this body is parsed."""
+        return text_memory_bytes(self.raw) + _BYTES_PER_VALUE * self.values
 
     def get(self, name: str, kind: type[T]) -> T | None:
         """Return a field, or raise a 400 if it has another type."""
@@ -40,6 +48,11 @@ class Body:
         return b"".join((unclosed, b",", msgspec.json.encode(added)[1:]))
 
 
+def text_memory_bytes(raw: bytes) -> int:
+    """A text is held as sent, as forwarded and as a string, of up to four bytes a character."""
+    return 6 * len(raw)
+
+
 def parse_body(raw: bytes) -> Body:
     raw = raw.removeprefix(b"\xef\xbb\xbf")
     # Counted before parsing: a parsed value takes twenty times the memory of its text.
@@ -56,13 +69,15 @@ def parse_body(raw: bytes) -> Body:
         raise lone_surrogate(raw) or invalid(f"The body is not valid JSON: {error}.") from None
     if not isinstance(fields, dict):
         raise invalid("The body must be a JSON object.")
-    _check_depth(fields)
-    return Body(raw, fields)
+    return Body(raw, fields, _count_values(fields))
 
 
-def _check_depth(fields: dict[str, Any]) -> None:
+def _count_values(fields: dict[str, Any]) -> int:
+    """Count the values one level at a time, and raise a 400 if there are too many levels."""
     level: list[Any] = [fields]
+    values = 0
     for _ in range(MAX_DEPTH):
+        values += sum(map(len, level))
         level = [
             child
             for parent in level
@@ -70,5 +85,5 @@ def _check_depth(fields: dict[str, Any]) -> None:
             if type(child) is dict or type(child) is list
         ]
         if not level:
-            return
+            return values
     raise invalid(_TOO_DEEP)

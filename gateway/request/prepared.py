@@ -59,6 +59,14 @@ class PreparedRequest:
     warnings: tuple[str, ...] = ()
     amend_reply: Callable[[bytes], bytes] | None = None
     """It adds the gateway's own fields to a worker's whole reply, or to whole events."""
+    estimated_tokens: int = 0
+    """A request with no count is charged this much until its usage is known."""
+    packed_bytes: int = 0
+    """A packed request takes this much memory. Its large fields are `msgspec.Raw`."""
+
+    @property
+    def charged_tokens(self) -> int:
+        return self.count.prompt_tokens if self.count else self.estimated_tokens
 
     @property
     def conversation_id(self) -> str | None:

@@ -19,7 +19,7 @@ from gateway.request.body import Body
 from gateway.request.context import RequestContext
 from gateway.request.ids import REQUEST_ID_HEADER, choose_request_id
 from gateway.server.drain import Drain
-from gateway.server.incoming import BodyMemory, HttpRequest
+from gateway.server.incoming import HttpRequest
 from gateway.server.replies import errors_as_json, json_response, response
 from gateway.server.sink import HttpSink
 
@@ -33,7 +33,6 @@ class PublicApi:
     def __init__(self, handler: Handler, drain: Drain) -> None:
         self._handler = handler
         self._drain = drain
-        self._memory = BodyMemory()
 
     def app(self) -> web.Application:
         app = web.Application(middlewares=[errors_as_json])
@@ -70,7 +69,7 @@ class PublicApi:
         return response(await self._handler.dry_run(report, self._incoming(request)))
 
     async def _models(self, request: web.Request) -> web.Response:
-        self._handler.tenants.identify(request.headers)
+        tenant = self._handler.tenants.identify(request.headers)
         models = self._handler.registry.names
         names = {name: name for name in models} | self._handler.config.current.aliases
         cards = [
@@ -81,15 +80,15 @@ class PublicApi:
                 "owned_by": "warmgate",
                 "root": model.prompts.root,
                 "parent": model.name if model.is_lora_adapter(served) else None,
-                "max_model_len": model.prompts.fitter and model.prompts.fitter.window,
+                "max_model_len": model.prompts.window(tenant.name),
             }
             for name, served in sorted(names.items())
-            if (model := models.get(served))
+            if (model := models.get(served)) and tenant.may_use(served)
         ]
         return json_response({"object": "list", "data": cards})
 
     def _incoming(self, request: web.Request) -> HttpRequest:
-        return HttpRequest(request, self._handler.config.current.limits, self._memory, self._drain)
+        return HttpRequest(request, self._handler.config.current, self._drain)
 
 
 def _id(request: web.Request) -> str:

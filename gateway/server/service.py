@@ -12,6 +12,7 @@ from yarl import URL
 from gateway.base.errors import UsageError
 from gateway.base.tasks import Tasks, expire
 from gateway.config import Config, LiveConfig
+from gateway.config.edits import check_edit
 from gateway.config.tls import Listener, server_context
 from gateway.dashboard.gauges import StateGauges
 from gateway.dashboard.live import Dashboard
@@ -25,14 +26,18 @@ from gateway.models.registry import Registry
 from gateway.models.tokenizers import Tokenizers
 from gateway.pipeline.handler import Handler
 from gateway.pipeline.own_requests import complete
+from gateway.pipeline.parse import Parser
 from gateway.pipeline.prepare import Preparer
 from gateway.pipeline.stored import StoredResponses
 from gateway.server.admin import AdminApi
 from gateway.server.drain import Drain
 from gateway.server.public import PublicApi
 from gateway.server.reload import ConfigSource, follow_edits
+from gateway.server.unread import drop_stalled_readers
 from gateway.summaries.service import Summaries
 from gateway.tenants.auth import Authenticator
+from gateway.tenants.cpu import FairExecutor
+from gateway.tenants.memory import BodyMemory
 from gateway.workers.connections import Access, Connections
 
 SHUTDOWN_SECONDS = 2  # for the error events of the requests that a stop cuts short
@@ -60,7 +65,7 @@ class Gateway:
         summaries = Summaries(config.summary_store, write, self._metrics, self._tasks)
         stack.callback(summaries.store.close)
         stored = StoredResponses(live, registry, connections)
-        preparer = stack.enter_context(closing(Preparer(live, stored, summaries)))
+        executor = stack.enter_context(closing(FairExecutor()))
         subscribers = (
             registry.check_count,
             BudgetWarnings().observe,
@@ -75,7 +80,9 @@ class Gateway:
             config=live,
             tenants=self._tenants,
             registry=registry,
-            preparer=preparer,
+            parser=Parser(registry, BodyMemory(live), executor),
+            preparer=Preparer(live, stored, summaries, executor),
+            executor=executor,
             connections=connections,
             stored=stored,
             diagnose=self._dashboard.diagnose,
@@ -107,12 +114,7 @@ class Gateway:
 
     async def configure(self, config: Config) -> None:
         """All of the config applies, or it raises UsageError or BudgetError and none does."""
-        if _listen_settings(config) != _listen_settings(self._config.current):
-            raise UsageError(
-                "host, the ports, and turning tls or client_ca on or off need a restart"
-            )
-        if config.summary_store != self._config.current.summary_store:
-            raise UsageError("summary_store needs a restart")
+        check_edit(self._config.current, config)
         certificates = config.tls and server_context(config.tls)
         access = await asyncio.to_thread(Access, config)  # reads the system's authorities
         await self._registry.check(config)
@@ -144,6 +146,8 @@ class Gateway:
         )
         await runner.setup()
         self._stack.push_async_callback(runner.cleanup)
+        assert runner.server
+        self._tasks.start(drop_stalled_readers(runner.server, self._config))
         host, context = self._config.current.host, self._tls.context if self._tls else None
         site = web.TCPSite(runner, host, port, backlog=4096, ssl_context=context)
         try:
@@ -164,9 +168,3 @@ async def running(
         gateway = Gateway(config, tokenizers or Tokenizers(), stack)
         await gateway.start(source)
         yield gateway
-
-
-def _listen_settings(config: Config) -> tuple[object, ...]:
-    """OpenSSL settles whether to ask for a client's certificate before a context can be swapped."""
-    asks_clients = bool(config.tls.client_ca) if config.tls else None
-    return config.host, config.port, config.admin_port, asks_clients

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from hashlib import sha256
 
 from gateway.base.errors import ApiError
+from gateway.base.log import log
 from gateway.config import Config
 from gateway.tenants.tenant import ANONYMOUS, UNLISTED, Tenant, TokenBucket
 
@@ -26,6 +27,7 @@ def unauthorized(message: str) -> ApiError:
 class Authenticator:
     def __init__(self, config: Config) -> None:
         self._by_name: dict[str, Tenant] = {}
+        self._warned: list[str] = []
         self.configure(config)
 
     def configure(self, config: Config) -> None:
@@ -33,7 +35,12 @@ class Authenticator:
         self._secret = config.salt_secret.value.encode() if config.salt_secret else b""
         self._by_name = {
             name: Tenant(
-                name, name, own.priority, self._bucket(name, own.tokens_per_minute), self._secret
+                name,
+                name,
+                own.priority,
+                self._bucket(name, own.tokens_per_minute),
+                self._secret,
+                frozenset(config.aliases.get(m, m) for m in own.models) if own.models else None,
             )
             for name, own in config.tenants.items()
         }
@@ -42,6 +49,10 @@ class Authenticator:
             for name, tenant in config.tenants.items()
             for key in tenant.keys
         }
+        warned, self._warned = self._warned, config.passable_windows()
+        for problem in self._warned:
+            if problem not in warned:
+                log("tenant_warning", level="warning", problem=problem)
 
     def identify(self, headers: Mapping[str, str]) -> Tenant:
         if not self._by_name and not self._header:

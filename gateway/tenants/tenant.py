@@ -48,12 +48,17 @@ class Tenant:
     priority: int = 1
     bucket: TokenBucket | None = None
     secret: bytes = field(default=b"", repr=False)
+    models: frozenset[str] | None = None
+    """It may use only the models that the workers know by these names, or with None any."""
 
     def salt(self, client_salt: str) -> str:
         """Derive a cache salt. A client's salt can split its tenant's cache, but not leave it."""
         if not self.name:
             return client_salt
         return hmac.digest(self.secret, ascii((self.name, client_salt)).encode(), "sha256").hex()
+
+    def may_use(self, model_name: str) -> bool:
+        return self.models is None or model_name in self.models
 
     def check_rate(self, now: float) -> None:
         if self.bucket and (seconds := self.bucket.wait_seconds(now)):

@@ -1,0 +1,24 @@
+"""Some edits of the config take a restart, and a running gateway refuses them."""
+
+from gateway.base.errors import UsageError
+from gateway.config import Config
+
+_GUARDS = ("tenants", "tenant_header", "salt_secret", "admin_key")
+"""A file that was cut short is often a valid config, and must not turn any of these off."""
+
+
+def check_edit(current: Config, edited: Config) -> None:
+    if _listen_settings(edited) != _listen_settings(current):
+        raise UsageError("host, the ports, and turning tls or client_ca on or off need a restart")
+    if edited.summary_store != current.summary_store:
+        raise UsageError("summary_store needs a restart")
+    if removed := [
+        name for name in _GUARDS if getattr(current, name) and not getattr(edited, name)
+    ]:
+        raise UsageError(f"removing {' and '.join(removed)} needs a restart")
+
+
+def _listen_settings(config: Config) -> tuple[object, ...]:
+    """OpenSSL settles whether to ask for a client's certificate before a context can be swapped."""
+    asks_clients = bool(config.tls.client_ca) if config.tls else None
+    return config.host, config.port, config.admin_port, asks_clients

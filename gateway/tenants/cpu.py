@@ -1,0 +1,122 @@
+"""Tenants share the event loop and the threads that decompress, parse and count requests."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import lru_cache
+from math import inf
+from typing import TypeVar
+
+from budget.serving import Interrupted, on_checkpoint
+from gateway.base.errors import ApiError
+
+QUICK_SECONDS = 0.025
+"""A call that takes longer is slow. It leaves the event loop, and waits for its tenant's turn."""
+MAX_CPU_SECONDS = 30
+LOOP_SHARE = 0.8
+_SHORTEST_PAUSE_SECONDS = 0.01
+COMPUTING_THREADS, COMPUTING_PER_TENANT = 8, 2
+BLOCKING_THREADS, BLOCKING_PER_TENANT = 64, 32
+_MAX_TENANTS = 4096
+
+T = TypeVar("T")
+
+
+class TooSlowForLoop(Interrupted):
+    """The call was stopped on the event loop, and should be made again in a thread."""
+
+
+@dataclass(slots=True)
+class _Share:
+    computing: asyncio.Semaphore = field(
+        default_factory=lambda: asyncio.Semaphore(COMPUTING_PER_TENANT)
+    )
+    blocking: asyncio.Semaphore = field(
+        default_factory=lambda: asyncio.Semaphore(BLOCKING_PER_TENANT)
+    )
+    slow: threading.Semaphore = field(
+        default_factory=lambda: threading.Semaphore(COMPUTING_PER_TENANT)
+    )
+    """Each busy thread delays the event loop, so calls that may block take turns to be slow."""
+    loop_paid_at: float = 0.0
+    """By this time, the tenant's use of the event loop is back within `LOOP_SHARE`."""
+
+
+class FairExecutor:
+    def __init__(self) -> None:
+        self._computing = ThreadPoolExecutor(COMPUTING_THREADS)
+        self._blocking = ThreadPoolExecutor(BLOCKING_THREADS)
+        self._share = lru_cache(_MAX_TENANTS)(lambda _: _Share())
+
+    async def on_loop(self, tenant: str, call: Callable[[], T], seconds: float = inf) -> T:
+        """Make a call when it is the tenant's turn. Past `seconds`, raise `TooSlowForLoop`."""
+        share = self._share(tenant)
+        while (pause := share.loop_paid_at - time.monotonic()) > _SHORTEST_PAUSE_SECONDS:  # noqa: ASYNC110
+            await asyncio.sleep(pause)
+        start = time.monotonic()
+
+        def check() -> None:
+            if time.monotonic() - start > seconds:
+                raise TooSlowForLoop
+
+        token = on_checkpoint.set(check)
+        try:
+            return call()
+        finally:
+            on_checkpoint.reset(token)
+            spent = time.monotonic() - start
+            share.loop_paid_at = max(share.loop_paid_at, start) + spent / LOOP_SHARE
+
+    async def in_thread(self, tenant: str, call: Callable[[], T], *, may_block: bool = False) -> T:
+        """If this is cancelled, the call stops at its next checkpoint."""
+        share, loop = self._share(tenant), asyncio.get_running_loop()
+        turns = share.blocking if may_block else share.computing
+        threads = self._blocking if may_block else self._computing
+        running = _ThreadCall(share.slow)
+        await turns.acquire()
+        # The tenant's turn ends when the thread is free again, and not when its client leaves.
+        ended = loop.run_in_executor(threads, running.run, call)
+        ended.add_done_callback(lambda _: turns.release())
+        try:
+            return await asyncio.shield(ended)
+        except asyncio.CancelledError:
+            running.abandoned = True
+            ended.add_done_callback(lambda _: ended.cancelled() or ended.exception())  # not logged
+            raise
+
+    def close(self) -> None:
+        for threads in (self._computing, self._blocking):
+            threads.shutdown(wait=False, cancel_futures=True)
+
+
+class _ThreadCall:
+    def __init__(self, slow: threading.Semaphore) -> None:
+        self.abandoned = False
+        self._slow, self._is_slow = slow, False
+        self._cpu_at_start = self._next_check_at = 0.0
+
+    def run(self, call: Callable[[], T]) -> T:
+        self._cpu_at_start = time.thread_time()
+        on_checkpoint.set(self._check)
+        try:
+            self._check()
+            return call()
+        except Interrupted:
+            message = f"The request takes over the limit of {MAX_CPU_SECONDS} s of CPU to read."
+            raise ApiError(400, "too_slow_to_count", message) from None
+        finally:
+            if self._is_slow:
+                self._slow.release()
+
+    def _check(self) -> None:
+        seconds = 0.0
+        if (now := time.monotonic()) >= self._next_check_at:  # the CPU clock is a system call
+            self._next_check_at = now + QUICK_SECONDS
+            seconds = time.thread_time() - self._cpu_at_start
+        while seconds > QUICK_SECONDS and not (self._is_slow or self.abandoned):
+            self._is_slow = self._slow.acquire(timeout=QUICK_SECONDS)
+        if self.abandoned or seconds > MAX_CPU_SECONDS:
+            raise Interrupted

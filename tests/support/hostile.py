@@ -1,0 +1,37 @@
+"""Clients that misbehave, towards a gateway that a test has started."""
+
+import asyncio
+import json
+import socket
+
+from yarl import URL
+
+from tests.support.rig import CHAT
+
+
+def many_messages(count, text="a"):
+    roles = ("user", "assistant")
+    return {"messages": [{"role": roles[n % 2], "content": text} for n in range(count)]}
+
+
+async def unfinished_upload(stack, url, sent, headers=None):
+    """Sends all but the last byte of a body, and returns the reader of the reply."""
+    reader, writer = await asyncio.open_connection(URL(url).host, URL(url).port)
+    stack.callback(lambda: writer.transport.abort())  # a writer that is collected closes
+    writer.write(_head(len(sent) + 1, headers) + sent)
+    return reader
+
+
+async def unread_request(stack, url, request, headers=None):
+    """Sends a request on a socket that is never read."""
+    loop, body = asyncio.get_running_loop(), json.dumps(request).encode()
+    client = stack.enter_context(socket.socket())
+    client.setblocking(False)
+    await loop.sock_connect(client, (URL(url).host, URL(url).port))
+    await loop.sock_sendall(client, _head(len(body), headers) + body)
+
+
+def _head(length, headers):
+    fields = {"Host": "gateway", "Content-Length": length, **(headers or {})}
+    lines = [f"POST {CHAT} HTTP/1.1", *(f"{name}: {value}" for name, value in fields.items())]
+    return "\r\n".join([*lines, "", ""]).encode()
