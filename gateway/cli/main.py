@@ -1,9 +1,11 @@
 import sys
+from typing import Annotated
 
 import typer
 
 from budget import BudgetError
 from gateway.base.errors import UsageError
+from gateway.base.version import VERSION
 from gateway.cli.check import check
 from gateway.cli.demo import demo
 from gateway.cli.explain import explain
@@ -13,9 +15,23 @@ from gateway.cli.schema import schema
 from gateway.cli.serve import serve
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"warmgate {VERSION}")
+        raise typer.Exit
+
+
+_VERSION = typer.Option("--version", help="Print the version.", callback=_print_version)
+
+
+def _global_options(version: Annotated[bool, _VERSION] = False) -> None:
+    pass
+
+
 def main() -> None:
     app = typer.Typer(
         help="Fits chat requests to a token budget, and routes them to a warm vLLM worker.",
+        callback=_global_options,
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,  # its tracebacks can show prompts and keys
