@@ -1,0 +1,175 @@
+"""The memory of recent requests, from which one request or one conversation can be looked up."""
+
+import time
+from collections import Counter, OrderedDict, deque
+from collections.abc import Hashable, Iterator
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Any, NamedTuple
+
+import msgspec
+
+from budget.serving import Mode
+from gateway.base.printing import printable
+from gateway.diagnostics.cut_messages import find_cut_messages
+from gateway.request.record import RequestRecord
+
+MAX_REQUESTS = 10_000
+MAX_BYTES = 32 << 20
+MAX_TURNS_SHOWN = 200
+_MAX_CUT_LISTS = 1024
+_MAX_RESPONSE_ID_CHARACTERS = 300
+_LAST_STEPS = 8
+
+Report = dict[str, Any]
+
+
+class _Entry(NamedTuple):
+    request_id: str
+    conversation: str | None
+    other_ids: tuple[str | None, ...]
+    prompt_tokens: int
+    uncached_tokens: int
+    miss_cause: str | None
+    json: bytes
+
+
+class RecentRequests:
+    """A request is kept as JSON, so its size is known and it can hold on to no prompt.
+
+    Requests come far more often than look-ups, so there is no index, and a look-up scans.
+    """
+
+    def __init__(self) -> None:
+        self._entries: deque[_Entry] = deque()
+        self._bytes = 0
+        self._cut_lists: OrderedDict[Hashable, msgspec.Raw] = OrderedDict()
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def add(self, record: RequestRecord) -> None:
+        report, count, miss = _report(record), record.count, record.miss
+        report["cut_messages"] = self._cut_messages(record)
+        entry = _Entry(
+            record.request_id,
+            record.conversation,
+            (record.trace_id, report["response_id"]),
+            count.prompt_tokens if count and miss else 0,
+            sum(miss.tokens_by_cause.values()) if miss else 0,
+            report["miss_cause"],
+            # The encoder's own buffer can be half as large again as its content.
+            bytes(memoryview(msgspec.json.encode(report))),
+        )
+        self._entries.append(entry)
+        self._bytes += len(entry.json)
+        while len(self._entries) > MAX_REQUESTS or self._bytes > MAX_BYTES:
+            self._bytes -= len(self._entries.popleft().json)
+
+    def request(self, request_id: str) -> Report | None:
+        """Return the newest request with this id, or else with this trace id or response id."""
+        found = [entry for entry in self._entries if entry.request_id == request_id]
+        found = found or [entry for entry in self._entries if request_id in entry.other_ids]
+        return _decode(found[-1]) | {"requests_with_this_id": len(found)} if found else None
+
+    def conversation(self, conversation: str) -> Report | None:
+        if not (turns := [entry for entry in self._entries if entry.conversation == conversation]):
+            return None
+        shown = sorted(map(_decode, turns[-MAX_TURNS_SHOWN:]), key=lambda turn: turn["time"])
+        return _totals(turns) | {"turns": shown}
+
+    def costliest_conversations(self, count: int) -> list[Report]:
+        """A conversation's cost is the prompt tokens that workers had to compute for it."""
+        costs: dict[str | None, int] = {}
+        for entry in self._entries:
+            if entry.conversation and entry.prompt_tokens:
+                costs[entry.conversation] = costs.get(entry.conversation, 0) + entry.uncached_tokens
+        turns: dict[str | None, list[_Entry]] = {
+            conversation: [] for conversation, _ in Counter(costs).most_common(count)
+        }
+        for entry in self._entries:
+            if entry.conversation in turns:
+                turns[entry.conversation].append(entry)
+        return list(map(_totals, turns.values()))
+
+    def latest(self, count: int) -> Iterator[Report]:
+        return map(_decode, islice(reversed(self._entries), count))
+
+    def _cut_messages(self, record: RequestRecord) -> msgspec.Raw | None:
+        """A cut stays the same from one step to the next, so its list is made once."""
+        prepared, chat, count = record.prepared, record.chat, record.count
+        if not (prepared and chat and count and count.cuts and count.mode == Mode.TRIM):
+            return None
+        key = prepared.prefix.conversation_key, chat.fitted.cuts, chat.fitted.step_turns
+        if (listed := self._cut_lists.pop(key, None)) is None:
+            listed = msgspec.Raw(msgspec.json.encode(find_cut_messages(chat)))
+        self._cut_lists[key] = listed
+        if len(self._cut_lists) > _MAX_CUT_LISTS:
+            self._cut_lists.popitem(last=False)
+        return listed
+
+
+def _report(record: RequestRecord) -> Report:
+    count, chat, miss, result = record.count, record.chat, record.miss, record.result
+    usage, started_at = result.usage, record.started_at
+    return {
+        "request_id": record.request_id,
+        "conversation": record.conversation,
+        "trace_id": record.trace_id,
+        "response_id": result.response_id and result.response_id[:_MAX_RESPONSE_ID_CHARACTERS],
+        "time": datetime.fromtimestamp(time.time() - time.monotonic() + started_at, UTC),
+        "route": record.route,
+        "model": record.model,
+        "tenant": record.tenant.label or None,
+        "status": record.status,
+        "error_code": record.error_code,
+        "error_details": record.error_details or None,
+        "seconds": record.ended_at - started_at,
+        "first_token_seconds": result.first_token_at and result.first_token_at - started_at,
+        "phases": [{"name": p.name, "seconds": p.ended_at - p.started_at} for p in record.phases],
+        "mode": count and count.mode,
+        "exact": count and count.exact,
+        "budget_tokens": count and count.budget_tokens,
+        "original_tokens": count and count.original_tokens,
+        "prompt_tokens": count and count.prompt_tokens,
+        "cached_tokens": usage and usage.cached_tokens,
+        "output_tokens": usage and usage.output_tokens,
+        "miss_cause": miss and miss.main_cause,
+        "uncached_tokens": miss and miss.tokens_by_cause,
+        "prefix_changes": miss and list(map(printable, miss.changes)),
+        "pools": record.pools,
+        "cuts": count.cuts if count else (),
+        "step_turns": chat.fitted.step_turns[-_LAST_STEPS:] if chat else (),
+        "worker": result.worker or None,
+        "route_reason": result.reason or None,
+        "attempts": [
+            {
+                "worker": attempt.worker,
+                "route_reason": attempt.reason,
+                "predicted_cached_tokens": attempt.predicted_cached_tokens,
+                "best_cached_tokens": attempt.best_cached_tokens,
+                "status": attempt.status,
+                "failure": attempt.failure and attempt.failure.cause,
+            }
+            for attempt in record.attempts
+        ],
+    }
+
+
+def _decode(entry: _Entry) -> Report:
+    return msgspec.json.decode(entry.json, type=Report)
+
+
+def _totals(turns: list[_Entry]) -> Report:
+    causes: Counter[str | None] = Counter()
+    for turn in turns:
+        if turn.miss_cause != "new_text":
+            causes[turn.miss_cause] += turn.uncached_tokens
+    served = any(turn.miss_cause for turn in turns)
+    return {
+        "conversation": turns[0].conversation,
+        "requests": len(turns),
+        "prompt_tokens": sum(turn.prompt_tokens for turn in turns),
+        "uncached_tokens": sum(turn.uncached_tokens for turn in turns),
+        "miss_cause": max(+causes, key=causes.__getitem__, default="new_text" if served else None),
+    }
