@@ -5,10 +5,16 @@ import time
 from collections import defaultdict
 from typing import Any
 
+from prometheus_client import Gauge
+
+from gateway.base.version import VERSION
 from gateway.config import Config
+from gateway.config.changes import config_hash
 from gateway.dashboard.pages.render import charts, render
+from gateway.dashboard.window import HEADLINE_SECONDS, WINDOW_SECONDS, Window
 from gateway.diagnostics.findings import Findings
 from gateway.diagnostics.observer import Observer, uncached_counter
+from gateway.diagnostics.recent_requests import RecentRequests
 from gateway.diagnostics.recording import Recorder
 from gateway.diagnostics.timeline import Timeline
 from gateway.metrics.series import Metrics
@@ -18,11 +24,22 @@ from router import Capacity
 
 _ADVICE_REQUESTS = 10_000
 _SAMPLE_SECONDS = 1
+_LISTED_ROWS = 8
 _BUCKET_SECONDS, _BUCKETS, _POINTS = 2, 900, 150
 
 
 class Dashboard:
     def __init__(self, registry: Registry, metrics: Metrics) -> None:
+        self.requests = RecentRequests()
+        self.window = Window()
+        self.config_hash = ""
+        self.config_problem: str | None = None
+        self._info = Gauge(
+            "warmgate_info",
+            "The version, and the hash of the config in force.",
+            ("version", "config_hash"),
+            registry=metrics.registry,
+        )
         self._registry = registry
         self._recorder: Recorder | None = None
         uncached = uncached_counter(metrics)
@@ -38,6 +55,12 @@ class Dashboard:
             recorder = Recorder(config.recording) if config.recording else None
             self.close()
             self._recorder = recorder
+        self.config_hash = config_hash(config)
+        self._info.clear()
+        self._info.labels(VERSION, self.config_hash).set(1)
+
+    def note_config_problem(self, problem: str | None) -> None:
+        self.config_problem = problem
 
     def close(self) -> None:
         if self._recorder:
@@ -45,6 +68,8 @@ class Dashboard:
         self._recorder = None
 
     def observe(self, record: RequestRecord) -> None:
+        self.window.add(record)
+        self.requests.add(record)
         prepared, result = record.prepared, record.result
         if self._recorder and prepared and prepared.chat:
             request, scope_hash = prepared.chat.original, prepared.prefix.scope_hash
@@ -68,13 +93,34 @@ class Dashboard:
             await asyncio.sleep(_SAMPLE_SECONDS)
 
     def status(self, model: str) -> dict[str, Any]:
-        return self._observers[model].summary(self._registry.models[model].config)
+        now = time.monotonic()
+        return {
+            **self._observers[model].summary(self._registry.models[model].config),
+            "last_minute": self.window.model_summary(model, now, HEADLINE_SECONDS),
+            "recent": self.window.model_summary(model, now, WINDOW_SECONDS),
+        }
 
     def page(self) -> str:
         """The page holds no data: its script fetches the view."""
         return render("status.html")
 
-    def view(self, status: dict[str, Any]) -> str:
+    def view(self, status: dict[str, Any], find: str, client_url: str) -> str:
+        """Render the overview, or else the request or conversation that has the id `find`."""
+        shown = self._found(find) if find else self._overview(status) | {"client_url": client_url}
+        return render("view.html", status=status, find=find, remembered=len(self.requests), **shown)
+
+    def _found(self, find: str) -> dict[str, Any]:
+        request = self.requests.request(find)
+        conversation = request["conversation"] if request else find
+        return {
+            "request": request,
+            "conversation": conversation and self.requests.conversation(conversation),
+        }
+
+    def _overview(self, status: dict[str, Any]) -> dict[str, Any]:
         timelines = {name: self._observers[name].timeline for name in status["models"]}
-        plots = {name: charts(timeline.plot(_POINTS)) for name, timeline in timelines.items()}
-        return render("view.html", status=status, plots=plots)
+        return {
+            "plots": {name: charts(timeline.plot(_POINTS)) for name, timeline in timelines.items()},
+            "costliest": self.requests.costliest_conversations(_LISTED_ROWS),
+            "latest": list(self.requests.latest(_LISTED_ROWS)),
+        }

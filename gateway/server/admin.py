@@ -1,13 +1,17 @@
-"""The admin port: probes, metrics, status, and taking a worker out of service."""
+"""The admin port: probes, metrics, status, recent requests, and taking a worker out of service."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from yarl import URL
 
 from gateway.base.errors import ApiError, invalid
 from gateway.config import LiveConfig
+from gateway.dashboard.health import health
 from gateway.dashboard.live import Dashboard
 from gateway.dashboard.status import status
 from gateway.metrics.series import Metrics
@@ -28,6 +32,7 @@ class AdminApi:
     metrics: Metrics
     dashboard: Dashboard
     drain: Drain
+    public_url: Callable[[], str]
 
     def app(self) -> web.Application:
         app = web.Application(middlewares=[errors_as_json])
@@ -37,6 +42,11 @@ class AdminApi:
         app.router.add_get("/metrics", self._scrape)
         app.router.add_get("/status", self._status)
         app.router.add_get("/status/view", self._view)
+        recent = self.dashboard.requests
+        app.router.add_get("/requests/{id:.+}", partial(self._recent, "request", recent.request))
+        app.router.add_get(
+            "/conversations/{id:.+}", partial(self._recent, "conversation", recent.conversation)
+        )
         app.router.add_post("/workers/cordon", partial(self._cordon, True))
         app.router.add_post("/workers/uncordon", partial(self._cordon, False))
         return app
@@ -57,15 +67,30 @@ class AdminApi:
 
     async def _status(self, request: web.Request) -> web.Response:
         self._authorize(request)
-        return json_response(status(self.registry, self.metrics, self.dashboard))
+        return json_response(self._report())
 
     async def _page(self, _: web.Request) -> web.Response:
         return web.Response(text=self.dashboard.page(), content_type="text/html")
 
     async def _view(self, request: web.Request) -> web.Response:
         self._authorize(request)
-        view = self.dashboard.view(status(self.registry, self.metrics, self.dashboard))
+        # The address that the gateway listens on, such as 0.0.0.0, may be of no use to a client.
+        client_url = URL(self.public_url()).with_host(request.url.host or "localhost")
+        view = self.dashboard.view(self._report(), request.query.get("find", ""), str(client_url))
         return web.Response(text=view, content_type="text/html")
+
+    def _report(self) -> dict[str, Any]:
+        verdict = health(self.registry, self.dashboard, draining=self.drain.begun)
+        return verdict | status(self.registry, self.metrics, self.dashboard)
+
+    async def _recent(
+        self, kind: str, find: Callable[[str], object], request: web.Request
+    ) -> web.Response:
+        self._authorize(request)
+        if found := find(request.match_info["id"]):
+            return json_response(found)
+        message = f"This replica's last {len(self.dashboard.requests):,} requests lack this id."
+        raise ApiError(404, f"{kind}_not_found", message)
 
     async def _cordon(self, cordoned: bool, request: web.Request) -> web.Response:
         self._authorize(request)

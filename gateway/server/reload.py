@@ -13,6 +13,7 @@ from budget import BudgetError
 from gateway.base.errors import UsageError
 from gateway.base.log import log
 from gateway.config import Config
+from gateway.config.changes import changed_keys, config_hash
 
 POLL_SECONDS = 0.5
 RETRY_SECONDS = 10
@@ -29,6 +30,7 @@ async def follow_edits(
     config: Config,
     apply: Callable[[Config], Awaitable[None]],
     registry: CollectorRegistry,
+    note_problem: Callable[[str | None], None],
 ) -> None:
     """Poll the file: a ConfigMap is swapped through a symlink, which no watch would see."""
     valid = Gauge("warmgate_config_valid", "0 while an edit is refused.", registry=registry)
@@ -47,15 +49,17 @@ async def follow_edits(
             edited = await asyncio.to_thread(source.load)
             await apply(edited)  # the first time too: a file may have changed during the start
             if tried or edited != config:
-                log("config_reloaded")
+                changed = changed_keys(config, edited)
+                log("config_reloaded", changed=changed, config_hash=config_hash(edited))
         except (UsageError, BudgetError) as error:
             if str(error) != problem:
                 log("config_refused", level="error", problem=str(error))
             problem, retry_at = str(error), time.monotonic() + RETRY_SECONDS
         else:
-            files, problem, retry_at = _inputs(source, edited), None, inf
+            config, files, problem, retry_at = edited, _inputs(source, edited), None, inf
         tried = seen
         valid.set(problem is None)
+        note_problem(problem)
 
 
 def _inputs(source: ConfigSource, config: Config) -> list[Path]:

@@ -9,10 +9,12 @@ from math import inf
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from budget import Pool
 from gateway.base.printing import printable
+from gateway.dashboard.pages import explanations
+from gateway.dashboard.window import outcome
 from gateway.diagnostics import wording
 from gateway.diagnostics.timeline import HIT_RATE, WORKERS_BUSIEST, WORKERS_MEAN, Plot, Series
 
@@ -75,20 +77,34 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     folder = files(__package__) / "templates"
-    style, script = ((folder / name).read_text("utf-8") for name in ("style.css", "status.js"))
+    names = "style.css", "status.css", "status.js"
+    style, status_style, script = ((folder / name).read_text("utf-8") for name in names)
     policy = (
         "default-src 'none'; connect-src 'self'; img-src data:; base-uri 'none'; "
-        f"form-action 'none'; style-src {_csp_hash(style)}; script-src {_csp_hash(script)}"
+        f"form-action 'none'; style-src {_csp_hash(style)} {_csp_hash(status_style)}; "
+        f"script-src {_csp_hash(script)}"
     )
     environment.globals |= {
         "style": Markup(style),
+        "status_style": Markup(status_style),
         "script": Markup(script),
         "policy": policy,
         "cause_names": wording.CAUSE_NAMES,
+        "cause_colours": {cause: colour for colour, cause in enumerate(wording.CAUSE_NAMES)},
+        "cause_explanations": explanations.CAUSES,
+        "route_reasons": explanations.ROUTE_REASONS,
+        "explain_error": explanations.explain_error,
+        "request_outcome": outcome,
     }
+    environment.filters["lines"] = _with_line_breaks
     for function in (wording.number, wording.percent, wording.duration):
         environment.filters[function.__name__] = function
     return environment
+
+
+def _with_line_breaks(text: str) -> Markup:
+    """Escape a text like any other value, but keep its line breaks."""
+    return Markup("\n").join(escape(printable(line)) for line in text.splitlines())
 
 
 def _csp_hash(source: str) -> str:

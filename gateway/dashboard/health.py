@@ -1,0 +1,79 @@
+"""The verdict on the gateway's health, with each problem that led to it, the worst first."""
+
+import time
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import Any
+
+from gateway.base.version import VERSION
+from gateway.dashboard.live import Dashboard
+from gateway.diagnostics.wording import duration
+from gateway.models.registry import Registry
+
+
+class State(IntEnum):
+    HEALTHY = 0
+    DEGRADED = 1
+    FAILING = 2
+    STOPPING = 3
+    DOWN = 4
+
+
+# For each count of recent requests: what happened, and the shares that are degraded and failing.
+_SHARES = {
+    "failed": ("failed", 0.001, 0.05),
+    "refused": ("were refused", 0.01, 0.25),
+    "abandoned": ("lost their client before the reply began", 0.1, 0.5),
+    "retried": ("needed a second attempt", 0.01, float("inf")),
+}
+_Problem = tuple[State, str]
+
+
+def health(registry: Registry, dashboard: Dashboard, *, draining: bool) -> dict[str, Any]:
+    """Return the part of `/status` that is about the gateway as a whole."""
+    recent = dashboard.window.summary(time.monotonic())
+    problems = [*_readiness(registry), *_traffic(recent), *_queues(registry)]
+    if draining:
+        problems.append((State.STOPPING, "The gateway is stopping, and lets open requests finish."))
+    if refusal := dashboard.config_problem:
+        text = f"An edit of the config was refused, so the old one holds: {refusal}"
+        problems.append((State.DEGRADED, text))
+    problems.sort(key=lambda problem: -problem[0])
+    state = problems[0][0] if problems else State.HEALTHY
+    return {
+        "health": {"state": state.name.lower(), "problems": [text for _, text in problems]},
+        "version": VERSION,
+        "config": {"hash": dashboard.config_hash, "problem": refusal},
+        "recent": recent,
+    }
+
+
+def _readiness(registry: Registry) -> Iterator[_Problem]:
+    workers, unserved = registry.workers.values(), {}
+    for name, model in registry.models.items():
+        if model.prompts.problem:
+            unserved[name] = model.prompts.problem
+        elif not model.pool.available_count():
+            unserved[name] = "every worker is down, asleep or cordoned"
+    is_down = len(unserved) == len(registry.models)
+    for name, why in unserved.items():
+        yield State.DOWN if is_down else State.FAILING, f"{name} cannot be served: {why}."
+    if not registry.models:
+        yield State.DOWN, "No worker has answered yet." if workers else "No worker is known yet."
+    elif down := sum(not worker.healthy for worker in workers):
+        verb = "is" if down == 1 else "are"
+        yield State.DEGRADED, f"{down} of {len(workers)} workers {verb} down."
+
+
+def _traffic(recent: dict[str, Any]) -> Iterator[_Problem]:
+    requests, window = recent["requests"], duration(recent["seconds"])
+    for key, (what, degraded, failing) in _SHARES.items():
+        if recent[key] and (share := recent[key] / requests) >= degraded:
+            text = f"{recent[key]:,} of {requests:,} requests {what} in the last {window}."
+            yield State.FAILING if share >= failing else State.DEGRADED, text
+
+
+def _queues(registry: Registry) -> Iterator[_Problem]:
+    for name, model in registry.models.items():
+        if queued := model.pool.admission.queued:
+            yield State.DEGRADED, f"The gateway's own queue for {name} is {queued:,} long."

@@ -1,0 +1,47 @@
+"""Plain words for the fixed names that the status page shows. A name without any is shown as is."""
+
+CAUSES = {
+    "new_text": "No earlier request had sent this text.",
+    "budget_step": "The prompt crossed a limit and was cut further, which changed its prefix.",
+    "eviction": "This text was sent before, but the worker no longer had it.",
+    "routed_elsewhere": "Another worker held this text.",
+    "template_rewrite": "The chat template wrote an earlier turn differently this time.",
+    "client_change": "The client changed text that it had sent before.",
+}
+ROUTE_REASONS = {
+    "same_conversation": "it served the previous turn",
+    "cached_prefix": "it held the prompt's prefix",
+    "no_cached_prefix": "no worker held the prefix",
+    "popular_prefix": "many conversations share the prefix, so they are spread",
+    "cache_pressure": "the previous worker's cache was full",
+    "overload": "the worker with the prefix was overloaded",
+    "least_loaded": "it had the fewest requests",
+    "round_robin": "it was next in turn",
+    "prefix_hash": "the prompt's start hashes to it",
+    "soonest_prefill": "it would finish the prefill soonest",
+}
+ERRORS = {
+    "no_worker": "No worker could take it",
+    "worker_failed": "The worker broke off or timed out",
+    "overloaded": "The gateway's queue was full or too slow",
+    "rate_limit_exceeded": "The tenant was over its token rate",
+    "context_length_exceeded": "The prompt could not be made to fit",
+    "invalid_request": "A field was malformed or refused",
+    "invalid_api_key": "The API key was wrong",
+    "model_not_found": "No worker serves the model that it named",
+    "response_not_found": "No worker holds the stored response",
+    "body_too_large": "The body was too large",
+    "upload_timeout": "The body arrived too slowly",
+    "unsupported_encoding": "The body's content encoding is not supported",
+    "too_slow_to_count": "The prompt would take too long to count",
+    "gateway_stopping": "The gateway was stopping",
+    "store_down": "The summary store did not answer",
+    "internal_error": "A fault in the gateway. The log says where",
+    "question_for_user": "The gateway asked the user what to cut",
+}
+
+
+def explain_error(status: int, code: str | None) -> str:
+    if code:
+        return ERRORS.get(code, code)
+    return "The client left" if status == 499 else f"The worker answered {status}"
