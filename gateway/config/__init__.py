@@ -93,6 +93,8 @@ class RepairsConfig(Section):
     """Regular expressions. A line of the system prompt that has a match is removed."""
     move_system_lines: tuple[re.Pattern[str], ...] = ()
     """Regular expressions. A matching line of the system prompt moves to the last message's end."""
+    move_task_lines: tuple[re.Pattern[str], ...] = ()
+    """The same, for the lines of the messages between the system prompt and the first reply."""
 
 
 class TenantConfig(Section):

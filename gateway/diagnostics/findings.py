@@ -2,7 +2,7 @@
 
 from collections import Counter
 from random import Random
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from budget import Pool, PoolUse
 from budget.serving import (
@@ -13,9 +13,11 @@ from budget.serving import (
     text_of,
     tool_name,
 )
+from gateway.diagnostics.causes.changes import Change, RequestPart
 from gateway.diagnostics.causes.diagnosis import Cause, Diagnosis
-from gateway.diagnostics.causes.fingerprint import Change, encoded
+from gateway.diagnostics.causes.fingerprint import encoded
 from gateway.diagnostics.messages import MAX_NAME_CHARS, all_text, result_tools
+from gateway.request.prepared import Count
 
 K = TypeVar("K")
 
@@ -23,10 +25,20 @@ _NEAR_QUOTA = 0.95  # a pool that is being cut stays a little under its quota
 _MAX_KEYS = 256
 # Reading a request's parts takes longer than all the rest, so after the first few it is sampled.
 _READ_FIRST, _READ_SHARE = 32, 1 / 32
+# A problem is over once it has stayed away for this many replies, and this many of its usual gaps.
+_QUIET_REPLIES, _QUIET_GAPS = 20, 10
 
 
 _OfReplies = Literal["replies", "served_tokens", "at_reserve"]
 _OfSamples = Literal["samples", "sampled_tokens", "many_tools", "large_documents"]
+
+
+class Limit(NamedTuple):
+    """A limit of this many tokens was in force for this tenant, with a window of that many."""
+
+    tenant: str
+    tokens: int
+    window: int = 0
 
 
 class Findings:
@@ -35,6 +47,15 @@ class Findings:
     def __init__(self, memory: int | None = None) -> None:
         self._memory = memory
         self._rng = Random(0)
+        self.clear()
+
+    def clear(self) -> None:
+        self._replies = 0
+        self._occurrences: dict[Cause | RequestPart, tuple[int, int]] = {}
+        """Each problem has the number of replies that showed it, and the last one's number."""
+        self.window = 0
+        self.reserve: Limit | None = None
+        self.quotas: dict[Pool, Limit] = {}
         self.totals: Counter[_OfReplies | _OfSamples] = Counter()
         self.causes: Counter[Cause] = Counter()
         self.changes: Counter[Change] = Counter()
@@ -44,23 +65,43 @@ class Findings:
         self.result_tokens: Counter[str] = Counter()
         self.most_tools = self.largest_document_tokens = 0
 
-    def add_reply(self, tokens: int, diagnosis: Diagnosis, *, at_reserve: bool) -> None:
+    def add_reply(self, count: Count, diagnosis: Diagnosis, at_reserve: bool, tenant: str) -> None:
         totals = self.totals
         totals["replies"] += 1
-        totals["served_tokens"] += tokens
-        totals["at_reserve"] += at_reserve
-        self.causes.update(diagnosis.causes)
+        totals["served_tokens"] += count.prompt_tokens
+        self._replies += 1
+        self.window = count.budget_tokens + count.reserve_tokens
+        if at_reserve:
+            totals["at_reserve"] += 1
+            self.reserve = Limit(tenant, count.reserve_tokens, self.window)
+        for cause, tokens in diagnosis.causes.items():
+            if tokens:
+                self.causes[cause] += tokens
+                self._occurred(cause)
         for change in diagnosis.changes:
             _add(self.changes, change, diagnosis.causes[Cause.CLIENT_CHANGE])
+            self._occurred(change.part)
         if totals["replies"] == self._memory:
             by_tool = (self.schema_tokens, self.result_tokens)
             for sums in (totals, self.causes, self.changes, self.at_quota, *by_tool):
                 _halve(sums)
 
+    def is_ongoing(self, problem: Cause | RequestPart) -> bool:
+        """Whether a problem still occurs. Without `memory`, all the traffic counts alike."""
+        times, last = self._occurrences.get(problem, (0, 0))
+        quiet = self._replies - last
+        return not self._memory or quiet < _QUIET_REPLIES or quiet * times < _QUIET_GAPS * last
+
+    def _occurred(self, problem: Cause | RequestPart) -> None:
+        times, _ = self._occurrences.get(problem, (0, 0))
+        self._occurrences[problem] = times + 1, self._replies
+
     def wants_prompt(self) -> bool:
         return self.totals["samples"] < _READ_FIRST or self._rng.random() < _READ_SHARE
 
-    def add_prompt(self, forwarded: ChatRequest, pools: dict[Pool, PoolUse]) -> None:
+    def add_prompt(
+        self, forwarded: ChatRequest, pools: dict[Pool, PoolUse], tenant: str = ""
+    ) -> None:
         """Add a sampled prompt. Its parts' tokens are estimated from their lengths."""
         totals, tools = self.totals, forwarded.get("tools") or []
         totals["samples"] += 1
@@ -68,6 +109,7 @@ class Findings:
         for pool, use in pools.items():
             if use.quota and use.tokens >= _NEAR_QUOTA * use.quota:
                 self.at_quota[pool] += 1
+                self.quotas[pool] = Limit(tenant, use.quota)
         if len(tools) > MANY_TOOLS:
             totals["many_tools"] += 1
             self.most_tools = max(self.most_tools, len(tools))

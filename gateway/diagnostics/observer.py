@@ -1,15 +1,17 @@
 """An observer diagnoses one model's served requests, for the gateway or for `warmgate replay`."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cache
+from math import inf
 from typing import Any
 
 import prometheus_client
 
 from budget import Pool
-from gateway.config import ModelConfig
-from gateway.diagnostics.advice import advise
+from gateway.config import Config, ModelConfig
+from gateway.diagnostics.advice import NO_OVERRIDES, Overrides, advise
 from gateway.diagnostics.causes.diagnosis import Diagnoser, ServedPrompt
 from gateway.diagnostics.findings import Findings
 from gateway.diagnostics.timeline import HIT_RATE, WORKERS_BUSIEST, WORKERS_MEAN, Timeline
@@ -17,6 +19,7 @@ from gateway.metrics.series import Metrics
 from gateway.request.record import CacheMiss, RequestRecord
 
 _SHOWN_CHANGES = 10
+_PROMPT_SETTINGS = {"tokenizer", "chat_template", "chat_template_kwargs", "repairs"}
 
 
 def uncached_counter(metrics: Metrics) -> prometheus_client.Counter:
@@ -31,6 +34,17 @@ class Observer:
         self._uncached = cache(uncached.labels)
         self._findings = findings
         self._diagnoser = Diagnoser()
+        self._findings_since = -inf
+
+    def reconfigure(self, model: str, old: Config, new: Config, now: float) -> None:
+        """Advice holds for one config, so it starts afresh when the model's settings change."""
+        before, after = old.for_model(model), new.for_model(model)
+        changed = {key for key, value in after if value != getattr(before, key)}
+        if rewrites := bool(changed & _PROMPT_SETTINGS) or old.budgets(model) != new.budgets(model):
+            self._diagnoser.reconfigure(now)
+        if rewrites or "routing" in changed:
+            self._findings.clear()
+            self._findings_since = now
 
     def observe(self, record: RequestRecord, now: float, block_tokens: int) -> CacheMiss | None:
         """Diagnose one request. `block_tokens` is the size of its worker's cache blocks."""
@@ -56,12 +70,13 @@ class Observer:
         causes = {cause.value: tokens for cause, tokens in diagnosis.causes.items() if tokens}
         for cause, tokens in causes.items():
             self._uncached(record.model, cause).inc(tokens)
-        at_reserve = bool(chat and usage and usage.output_tokens >= count.reserve_tokens)
-        self._findings.add_reply(count.prompt_tokens, diagnosis, at_reserve=at_reserve)
+        if record.started_at >= self._findings_since:
+            at_reserve = bool(chat and usage and usage.output_tokens >= count.reserve_tokens)
+            self._findings.add_reply(count, diagnosis, at_reserve, record.tenant.label)
+            if chat and self._findings.wants_prompt():
+                self._findings.add_prompt(chat.fitted.request, pools, record.tenant.label)
         ratios = [(pool, u.tokens, u.quota or count.budget_tokens) for pool, u in pools.items()]
         self.timeline.add(now, [(HIT_RATE, cached, count.prompt_tokens), *ratios])
-        if chat and self._findings.wants_prompt():
-            self._findings.add_prompt(chat.fitted.request, pools)
         return CacheMiss(causes, tuple(change.where for change in diagnosis.changes))
 
     def observe_workers(self, now: float, kv_usages: Sequence[float]) -> None:
@@ -69,9 +84,14 @@ class Observer:
         busiest = WORKERS_BUSIEST, max(kv_usages, default=0), bool(kv_usages)
         self.timeline.add(now, [mean, busiest])
 
-    def summary(self, config: ModelConfig) -> dict[str, Any]:
-        changes = self._findings.changes.most_common(_SHOWN_CHANGES)
+    def summary(self, config: ModelConfig, overrides: Overrides = NO_OVERRIDES) -> dict[str, Any]:
+        changes: Counter[tuple[str, str]] = Counter()
+        for change, tokens in self._findings.changes.items():
+            changes[change.part, change.where] += tokens
         return {
-            "prefix_changes": [{**asdict(change), "tokens": tokens} for change, tokens in changes],
-            "advice": list(map(asdict, advise(self._findings, config))),
+            "prefix_changes": [
+                {"part": part, "where": where, "tokens": tokens}
+                for (part, where), tokens in changes.most_common(_SHOWN_CHANGES)
+            ],
+            "advice": list(map(asdict, advise(self._findings, config, overrides))),
         }

@@ -1,8 +1,9 @@
 """Repairs undo what clients change in their prefix. They are safe on a malformed request."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, takewhile
 from typing import Any
 
 from budget.serving import ChatRequest, system_message_count, tool_name
@@ -14,7 +15,7 @@ class RepairedRequest:
     request: ChatRequest
     """The next turn will extend this request. It is the client's own object if nothing changed."""
     moved_lines: tuple[str, ...] = ()
-    """These lines left the system prompt, and go to the end of the last message."""
+    """These lines left the system prompt or the task, and go to the end of the last message."""
 
 
 JoinedTexts = Mapping[str, Sequence[str]]
@@ -28,19 +29,31 @@ def repair(
     if config.sort_tools and isinstance(tools, list):
         ordered = sorted(tools, key=tool_name)
         request = request if ordered == tools else {**request, "tools": ordered}
-    lines = _LineRepair(config, joined or {})
-    if (config.drop_system_lines or config.move_system_lines) and isinstance(messages, list):
-        system = messages[: system_message_count(messages)]
-        kept = [lines.apply(message, "content") for message in system]
-        if kept != system:
-            request = {**request, "messages": kept + messages[len(system) :]}
-    return RepairedRequest(request, tuple(lines.moved))
+    moved: list[str] = []
+    if isinstance(messages, list):
+        start = system_message_count(messages)
+        system, task = messages[:start], []
+        if config.drop_system_lines or config.move_system_lines:
+            lines = _LineRepair(config.drop_system_lines, config.move_system_lines, joined, moved)
+            system = [lines.apply(message, "content") for message in system]
+        if config.move_task_lines:
+            lines = _LineRepair((), config.move_task_lines, joined, moved)
+            task = [lines.apply(m, "content") for m in takewhile(_is_task, messages[start:])]
+        if (opening := system + task) != messages[: len(opening)]:
+            request = {**request, "messages": opening + messages[len(opening) :]}
+    return RepairedRequest(request, tuple(moved))
 
 
+def _is_task(message: Any) -> bool:
+    return isinstance(message, dict) and message.get("role") != "assistant"
+
+
+@dataclass(frozen=True, slots=True)
 class _LineRepair:
-    def __init__(self, config: RepairsConfig, joined: JoinedTexts) -> None:
-        self.moved: list[str] = []
-        self._config, self._joined = config, joined
+    drop: Sequence[re.Pattern[str]]
+    move: Sequence[re.Pattern[str]]
+    joined: JoinedTexts | None
+    moved: list[str]
 
     def apply(self, holder: Any, key: str) -> Any:
         value = holder.get(key) if isinstance(holder, dict) else None
@@ -49,7 +62,7 @@ class _LineRepair:
         if not isinstance(value, str):
             return holder
         pieces, separator = [], ""
-        for text in self._joined.get(value, [value]):
+        for text in (self.joined or {}).get(value, [value]):
             lines = text.split("\n")
             stays = [self._stays(line.removesuffix("\r")) for line in lines]
             if any(stays):
@@ -59,9 +72,9 @@ class _LineRepair:
         return {**holder, key: "".join(pieces)}
 
     def _stays(self, line: str) -> bool:
-        if any(pattern.search(line) for pattern in self._config.drop_system_lines):
+        if any(pattern.search(line) for pattern in self.drop):
             return False
-        if any(pattern.search(line) for pattern in self._config.move_system_lines):
+        if any(pattern.search(line) for pattern in self.move):
             self.moved.append(line)
             return False
         return True

@@ -104,3 +104,13 @@ async def test_a_line_ends_with_its_text_although_vllm_joins_the_texts(rig, syst
     assert sent.body["system"] in (left, text_blocks(left))
     assert b"tokens are left" not in sent.raw
     assert sent.raw.count(b"Never push.") == 1
+
+
+def test_only_lines_before_the_first_reply_are_the_task_s():
+    def say(role, text):
+        return {"role": role, "content": text}
+
+    later = [say("assistant", "Now: 2"), say("user", "Now: 3\nGo on.")]
+    request = chat("Now: 0", say("user", "Now: 1\nFix it."), *later)
+    moved = [say("user", "Fix it."), later[0], say("user", "Now: 3\nGo on.\n\nNow: 1")]
+    assert repair(request, RepairsConfig(move_task_lines=["^Now"])) == chat("Now: 0", *moved)

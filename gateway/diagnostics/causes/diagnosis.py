@@ -7,10 +7,11 @@ cached, that were evicted, that would be cached had the prefix not changed, and 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from math import inf
 
 from budget.serving import ChatRequest
-from gateway.diagnostics.causes.fingerprint import Change, RequestPart, first_difference
-from gateway.diagnostics.causes.history import Comparison, RequestHistory
+from gateway.diagnostics.causes.changes import Change, RequestPart
+from gateway.diagnostics.causes.history import Comparison, RequestHistory, SentChat
 from gateway.diagnostics.causes.recent import SeenBlocks
 from router import BLOCK_TOKENS, Prefix
 
@@ -26,6 +27,7 @@ class Cause(StrEnum):
     ROUTED_ELSEWHERE = "routed_elsewhere"
     TEMPLATE_REWRITE = "template_rewrite"
     CLIENT_CHANGE = "client_change"
+    CONFIG_CHANGE = "config_change"
 
 
 @dataclass(slots=True, kw_only=True)
@@ -63,17 +65,24 @@ class Diagnoser:
     def __init__(self) -> None:
         self._seen = SeenBlocks(_SEEN_BLOCKS)
         self._history = RequestHistory()
+        self._reconfigured_at = -inf
+
+    def reconfigure(self, now: float) -> None:
+        """Note that the gateway writes prompts differently from now on."""
+        self._reconfigured_at = now
+        self._history.forget_preambles()
 
     def diagnose(self, served: ServedPrompt) -> Diagnosis:
         prefix, tokens, broken = served.prefix, served.prefix.tokens, None
         blocks = self._seen.add(prefix.block_hashes, served.arrived_at)
         seen = (blocks - 1) * BLOCK_TOKENS
         if served.request:
-            comparison = self._history.add(served.request, prefix, served.original_tokens, blocks)
+            sent = SentChat(served.request, prefix, served.original_tokens, served.arrived_at)
+            comparison = self._history.add(sent, blocks)
             if comparison.before and comparison.extends:
                 seen = max(seen, comparison.before.tokens)
             else:
-                broken = _explain(comparison, served)
+                broken = _explain(comparison, served, self._reconfigured_at)
         # A worker always computes the last token, and so the whole block that holds it.
         seen = min(seen, tokens - 1) // served.block_tokens * served.block_tokens
         cached = max(0, tokens - served.uncached_tokens)
@@ -90,27 +99,28 @@ class Diagnoser:
         return Diagnosis(causes)
 
 
-def _explain(comparison: Comparison, served: ServedPrompt) -> _PrefixBreak | None:
+def _explain(
+    comparison: Comparison, served: ServedPrompt, reconfigured_at: float
+) -> _PrefixBreak | None:
     """Find why a prompt does not extend an earlier one, and how many of its tokens are not new."""
-    current, before = comparison.current, comparison.before
+    current, before, changes = comparison.current, comparison.before, comparison.changes
     if before is None:
-        if comparison.sibling and (changes := current.preamble.changes_from(comparison.sibling)):
-            return _PrefixBreak(Cause.CLIENT_CHANGE, served.preamble_tokens, changes)
-        return None
+        return (
+            _PrefixBreak(Cause.CLIENT_CHANGE, served.preamble_tokens, changes) if changes else None
+        )
     growth = max(0, current.original_tokens - before.original_tokens)
     # Where old text has shrunk, the growth understates the new text.
     conversation_tokens = current.original_tokens - served.preamble_tokens
     new_tokens = max(growth, int(conversation_tokens * comparison.new_share))
+    if before.arrived_at < reconfigured_at <= current.arrived_at:
+        return _PrefixBreak(Cause.CONFIG_CHANGE, current.tokens - new_tokens)
     stepped = current.original_tokens - current.tokens != before.original_tokens - before.tokens
-    changes = current.preamble.changes_from(before.preamble)
     if stepped:  # many templates ignore these two, so the step is the surer cause
         changes = [c for c in changes if c.part not in (RequestPart.DOCUMENTS, RequestPart.OPTIONS)]
     if changes:
-        return _PrefixBreak(Cause.CLIENT_CHANGE, current.tokens - growth, changes)
-    same = first_difference(current.messages, before.messages)
-    if same < len(before.messages):
-        change = Change(RequestPart.MESSAGE, f"messages[{same + current.preamble.system_messages}]")
-        return _PrefixBreak(Cause.CLIENT_CHANGE, current.tokens - new_tokens, [change])
+        only_grew = current.messages[: len(before.messages)] == before.messages
+        reusable_tokens = current.tokens - (growth if only_grew else new_tokens)
+        return _PrefixBreak(Cause.CLIENT_CHANGE, reusable_tokens, changes)
     if stepped:
         return _PrefixBreak(Cause.BUDGET_STEP, current.tokens - growth)
     # A moved line ends each prompt, and the next one does not repeat it.

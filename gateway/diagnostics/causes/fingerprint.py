@@ -3,37 +3,18 @@
 import json
 from array import array
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import Any, Self
 
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from budget.serving import ChatRequest, system_message_count, text_of, tool_name
+from budget.serving import ChatRequest, system_message_count, tool_name
+from gateway.diagnostics.causes.changes import Change, RequestPart
+from gateway.diagnostics.causes.lines import Lines, Messages
 from gateway.diagnostics.messages import MAX_NAME_CHARS
 
 _OPTIONS = ("tool_choice", "reasoning_effort", "chat_template_kwargs")
-_MAX_LINES = 4096  # the rest of a system prompt counts as its last line
 _ALIKE_SHARE = 0.8
-
-
-class RequestPart(StrEnum):
-    """Each member is a part of a request that a client can change between turns."""
-
-    TOOL_ORDER = "tool_order"
-    TOOL = "tool"
-    SYSTEM = "system"
-    MESSAGE = "message"
-    DOCUMENTS = "documents"
-    OPTIONS = "options"
-
-
-@dataclass(frozen=True, slots=True)
-class Change:
-    """A client made this change to a prefix that it had sent before."""
-
-    part: RequestPart
-    where: str
 
 
 def encoded(values: list[Any]) -> list[bytes]:
@@ -57,8 +38,7 @@ class Preamble:
     digest: int
     tools: tuple[tuple[str, int], ...]
     system_messages: int
-    lines: "array[int]"
-    line_chars: "array[int]"
+    lines: Lines
     documents: int
     options: int
 
@@ -66,7 +46,6 @@ class Preamble:
     def of(cls, digest: int, request: ChatRequest, parts: list[bytes], seed: int) -> Self:
         tools, messages = request.get("tools") or [], request["messages"]
         system = messages[: system_message_count(messages)]
-        lines = "\n".join(map(text_of, system)).encode(errors="replace").split(b"\n", _MAX_LINES)
         return cls(
             digest=digest,
             tools=tuple(
@@ -74,33 +53,36 @@ class Preamble:
                 for tool, data in zip(tools, encoded(tools), strict=True)
             ),
             system_messages=len(system),
-            lines=array("Q", [xxh3_64_intdigest(line, seed) for line in lines]),
-            line_chars=array("I", map(len, lines)),
+            lines=Lines.of(system, seed),
             documents=xxh3_64_intdigest(parts[2], seed),
             options=xxh3_64_intdigest(parts[3], seed),
         )
 
     @property
     def size_bytes(self) -> int:
-        return 500 + 220 * len(self.tools) + 12 * len(self.lines)
+        return 300 + 220 * len(self.tools) + self.lines.size_bytes
 
     @property
     def similarity_key(self) -> tuple[int, ...]:
         """Return a key that ignores the order of the tools and the text of short lines."""
-        longest = self.lines[self.line_chars.index(max(self.line_chars))]
+        hashes, sizes = self.lines.hashes, self.lines.sizes
         tools = sum(digest for _, digest in self.tools)
-        return len(self.lines), longest, tools, self.documents, self.options
+        return len(hashes), hashes[sizes.index(max(sizes))], tools, self.documents, self.options
 
     def is_like(self, other: Self) -> bool:
-        lines = zip(self.lines, other.lines, self.line_chars, strict=False)
-        same = sum(chars for mine, theirs, chars in lines if mine == theirs)
-        return same >= _ALIKE_SHARE * sum(self.line_chars)
+        lines = zip(self.lines.hashes, other.lines.hashes, self.lines.sizes, strict=False)
+        same = sum(size for mine, theirs, size in lines if mine == theirs)
+        return same >= _ALIKE_SHARE * sum(self.lines.sizes)
 
-    def changes_from(self, old: Self) -> list[Change]:
+    def changes_from(self, old: Self, system: Messages) -> list[Change]:
+        """`system` is the system prompt that this preamble was made from."""
         changes = []
         if self.lines != old.lines:
-            line = first_difference(self.lines, old.lines) + 1
-            changes.append(Change(RequestPart.SYSTEM, f"line {line} of the system prompt"))
+            line = first_difference(self.lines.hashes, old.lines.hashes) + 1
+            patterns = self.lines.stamp_patterns(old.lines, system)
+            changes.append(
+                Change(RequestPart.SYSTEM, f"line {line} of the system prompt", patterns)
+            )
         if altered := set(self.tools) ^ set(old.tools):
             changes.append(Change(RequestPart.TOOL, f"the tool “{min(altered)[0]}”"))
         elif self.tools != old.tools:

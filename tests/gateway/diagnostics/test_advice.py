@@ -1,13 +1,13 @@
-"""Each piece of advice appears when it should, and names a setting that exists."""
+"""Each piece of advice appears when it should, and its setting can be pasted."""
 
-import re
+from itertools import chain
 
 import pytest
-from pydantic import BaseModel
+import yaml
 
-from gateway.config import ModelConfig
-from gateway.diagnostics import advice
-from tests.gateway.diagnostics.traffic import one_call, scripts, send, tool
+from gateway.config import Config
+from gateway.config.section import overlay
+from tests.gateway.diagnostics.traffic import HOSTILE, one_call, scripts, send, tool, with_clock
 from tests.support.rig import ask, until
 from tests.support.tenants import sent_by, tenancy
 
@@ -18,24 +18,75 @@ BORROWING = {"context_budget": {"pools": {"user_constraints": 20}, "borrow": Tru
 FULL = {"context_budget": {"pools": {"system_schema": 20}}}
 
 
+NINE_TOOLS = ask(tools=[tool(f"t{n}") for n in range(9)])
+
+
 @pytest.mark.parametrize(
-    ("body", "settings", "topic", "words"),
+    ("body", "settings", "topic", "words", "key"),
     [
-        (one_call("orders", ROWS), {}, "large_tool", "“orders” takes"),
-        (ask(tools=[tool(f"t{n}") for n in range(9)]), {}, "many_tools", "9 tools"),
-        (ask(tools=[tool(f"t{n}") for n in range(8)]), FULL, "full_pool", "system_schema"),
-        (ask(ROWS * 10), {}, "large_document", "tokens is forwarded whole"),
-        (MANUAL, {}, "large_document", "tokens is forwarded whole"),
-        (ask(tools=[WORDY_TOOL]), {}, "large_tool", "its schema"),
-        (ask("Hello " * 40), BORROWING, "full_pool", "Raise the quota."),
-        (ask(), {"context_budget": {"reserve_output": 8}}, "small_reserve", "100% of replies"),
+        (one_call("orders", ROWS), {}, "large_tool", "“orders” takes", "tool_results: 1024"),
+        (NINE_TOOLS, {}, "many_tools", "9 tools", "tool_groups"),
+        (ask(tools=NINE_TOOLS["tools"][:8]), FULL, "full_pool", "system_schema", "schema: 40"),
+        (ask(ROWS * 10), {}, "large_document", "is forwarded whole", "search_documents: true"),
+        (MANUAL, {}, "large_document", "is forwarded whole", "search_documents: true"),
+        (ask(tools=[WORDY_TOOL]), {}, "large_tool", "its schema", "tool_descriptions"),
+        (ask("Hello " * 40), BORROWING, "full_pool", "Raise the quota.", "user_constraints: 40"),
+        (ask(), {"context_budget": {"reserve_output": 8}}, "small_reserve", "100%", "output: 16"),
     ],
 )
-async def test_advice(rig, body, settings, topic, words):
-    client = await rig.gateway(*await rig.simulated(1), **settings)
-    (given,) = (await send(client, [body]))["advice"]
+async def test_advice_can_be_pasted_and_is_not_given_twice(rig, body, settings, topic, words, key):
+    workers = await rig.simulated(1)
+    (given,) = (await send(await rig.gateway(*workers, **settings), [body]))["advice"]
     assert given["topic"] == topic
     assert words in given["text"]
+    assert key in given["setting"]
+    followed = await rig.gateway(*workers, **overlay(settings, yaml.safe_load(given["setting"])))
+    again = (await send(followed, [body]))["advice"]
+    assert given["setting"] not in [advice["setting"] for advice in again]
+
+
+@pytest.mark.parametrize("body", [one_call("orders", ROWS), NINE_TOOLS, MANUAL])
+async def test_no_cut_is_advised_where_the_gateway_does_not_cut(rig, body):
+    client = await rig.gateway(*await rig.simulated(1), context_budget={"mode": "observe"})
+    assert [advice["setting"] for advice in (await send(client, [body]))["advice"]] == [""]
+
+
+async def test_a_hostile_tool_name_stays_a_name_in_the_setting(rig):
+    name = "a: b\n#" + HOSTILE
+    body = ask(tools=[{"type": "function", "function": {"name": name, "description": ROWS}}])
+    (given,) = (await send(await rig.gateway(*await rig.simulated(1)), [body]))["advice"]
+    assert given["setting"].replace("\n", "").isprintable()
+    config = Config.model_validate(yaml.safe_load(given["setting"]))
+    assert list(config.context_budget.tool_descriptions) == [name]
+
+
+async def test_a_setting_goes_under_the_model_s_own_section(rig):
+    own = {"simulated": {"context_budget": {"reserve_output": 8}}}
+    client = await rig.gateway(*await rig.simulated(1), models=own)
+    (given,) = (await send(client, [ask()]))["advice"]
+    wanted = {"models": {"simulated": {"context_budget": {"reserve_output": 16}}}}
+    assert yaml.safe_load(given["setting"]) == wanted
+
+
+async def test_the_window_advised_against_eviction_lessens_it(rig):
+    async def run(**settings):
+        client = await rig.gateway(*await rig.simulated(1, cache_tokens=16384), **settings)
+        return await send(client, chain(*zip(*scripts(3, turns=20), strict=True)))
+
+    before = await run()
+    (setting,) = [given["setting"] for given in before["advice"] if given["topic"] == "eviction"]
+    after = await run(**yaml.safe_load(setting))
+    assert after["miss_causes"]["eviction"] < before["miss_causes"]["eviction"] / 2
+
+
+async def test_advice_goes_soon_after_the_client_is_mended(rig):
+    async def topics(requests):
+        return [given["topic"] for given in (await send(client, requests))["advice"]]
+
+    client = await rig.gateway(*await rig.simulated(1))
+    assert "changed_system" in await topics(with_clock(scripts()[0]))
+    assert "changed_system" in await topics([ask()] * 5)
+    assert "changed_system" not in await topics([ask()] * 20)
 
 
 async def test_a_conversation_of_hundreds_of_messages_gets_advice_too(rig):
@@ -69,23 +120,10 @@ async def test_advice_fades_when_its_cause_is_gone(rig, monkeypatch):
     assert not (await send(client, [ask("Hello there")] * 20))["advice"]
 
 
-def test_every_setting_that_advice_names_exists():
-    def has(section, path):
-        kinds = getattr(section, "__args__", (section,))
-        models = [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)]
-        if not (path and models):
-            return True
-        field = models[0].model_fields.get(path[0])
-        return field is not None and has(field.annotation, path[1:])
-
-    source = advice.__loader__.get_source(advice.__name__)
-    settings = re.findall(r'"((?:repairs|context_budget|routing|chat_template)[\w.]*\w)', source)
-    assert len(settings) > 10
-    assert [setting for setting in settings if not has(ModelConfig, setting.split("."))] == []
-
-
 async def test_a_tenant_s_replies_are_measured_against_its_own_reserve(rig, tmp_path):
     red = {"context_budget": {"window": 1000, "reserve_output": 8}}
     client = await rig.gateway(*await rig.simulated(1), **tenancy(tmp_path, red=red))
     await client.post(ask(), headers=sent_by("red"))
-    assert [given["topic"] for given in (await send(client, []))["advice"]] == ["small_reserve"]
+    (given,) = (await send(client, []))["advice"]
+    wanted = {"tenants": {"red": {"context_budget": {"reserve_output": 16}}}}
+    assert (given["topic"], yaml.safe_load(given["setting"])) == ("small_reserve", wanted)

@@ -55,7 +55,7 @@ async def test_routed_elsewhere(rig):
     client = await rig.gateway(*await rig.simulated(3), routing={"policy": "round_robin"})
     status = await send(client, scripts()[0])
     assert main_cause(status) == "routed_elsewhere"
-    assert "routing.policy: warm" in [advice["setting"] for advice in status["advice"]]
+    assert "routing:\n  policy: warm" in [advice["setting"] for advice in status["advice"]]
 
 
 async def test_large_worker_blocks_are_not_taken_for_eviction(rig):
@@ -96,7 +96,7 @@ async def test_a_changing_prefix_is_named_and_repaired(rig, spoil, where, repair
     assert main_cause(spoiled) == "client_change"
     assert [change["where"] for change in spoiled["prefix_changes"]] == [where]
     assert where in spoiled["advice"][0]["text"]
-    assert spoiled["advice"][0]["setting"].startswith("repairs.")
+    assert spoiled["advice"][0]["setting"].startswith("repairs:")
     assert hit_rate(spoiled) < hit_rate(clean) - 0.3
     assert hit_rate(repaired) > hit_rate(clean) - 0.03
     assert repaired["miss_causes"]["client_change"] == 0
