@@ -17,6 +17,7 @@ from gateway.pipeline.parse import ParsedRequest, Parser
 from gateway.pipeline.prepare import Preparer
 from gateway.pipeline.relay import Relay, forwarded_headers, priority_header
 from gateway.pipeline.schedule import schedule
+from gateway.pipeline.split import SplitRelay, schedule_prefill, without_failed_transfer
 from gateway.pipeline.stored import StoredCall, StoredResponses
 from gateway.protocols.errors import as_api_error
 from gateway.protocols.protocol import ApiProtocol, json_reply
@@ -166,15 +167,23 @@ class Handler:
         # vLLM names its reply and its log lines after the header, and else after this field.
         if REQUEST_ID_HEADER in headers or "request_id" not in parsed.body.fields:
             headers[REQUEST_ID_HEADER] = record.request_id
+        new_relay = partial(
+            Relay, protocol=protocol, sink=sink, timeouts=config.timeouts, batching=self.batching
+        )
         while True:
             failed = [attempt for attempt in record.attempts if attempt.failure]
             with record.phase("schedule"):
-                placement = await schedule(prepared, pool, parsed.model_name, failed)
+                counted = without_failed_transfer(failed)
+                placement = await schedule(prepared, pool, parsed.model_name, counted)
             if placement is None:
                 refusal = _last_refusal(failed, parsed.model.name)
                 record.status = refusal.status
                 return refusal
-            relay = Relay(placement, protocol, sink, config.timeouts, self.batching)
+            relay: Relay | SplitRelay
+            if not record.attempts and (prefill := schedule_prefill(placement, parsed, protocol)):
+                relay = SplitRelay(prefill, placement, new_relay, self.registry)
+            else:
+                relay = new_relay(placement)
             try:
                 with record.phase("relay"):
                     if record.trace:

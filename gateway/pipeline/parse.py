@@ -5,11 +5,11 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
 
-from gateway.base.errors import invalid
 from gateway.models.model import Model
 from gateway.models.registry import Registry
 from gateway.pipeline.client import IncomingRequest
 from gateway.protocols.fields import with_salted_media
+from gateway.protocols.transfer import refuse_client_transfer
 from gateway.request.body import Body, parse_body, text_memory_bytes
 from gateway.request.encoding import content_encoding, decompress
 from gateway.tenants.cpu import FairExecutor
@@ -60,8 +60,7 @@ class Parser:
         run = self.executor.in_thread if len(raw) > INLINE_BYTES else self.executor.on_loop
         body = await run(tenant.name, lambda: with_salted_media(parse_body(raw), tenant))
         memory.grow(body.memory_bytes)
-        if body.fields.get("kv_transfer_params") and self.registry.config.current.has_roles:
-            message = "kv_transfer_params is not allowed: the gateway arranges KV transfers itself."
-            raise invalid(message, "kv_transfer_params")
+        if self.registry.config.current.has_roles:
+            refuse_client_transfer(body)
         model_name, model = self.registry.resolve(body.get("model", str), tenant)
         return ParsedRequest(request.headers, body, tenant, model, model_name, memory)

@@ -4,7 +4,10 @@ from typing import Any
 
 import msgspec
 
+from gateway.base.errors import invalid
 from gateway.protocols.protocol import Fields
+from gateway.request.body import Body
+from gateway.request.prepared import PreparedRequest
 
 _ONE_TOKEN = {
     "/v1/chat/completions": {"max_tokens": 1},
@@ -20,10 +23,18 @@ class _Prefilled(msgspec.Struct):
     kv_transfer_params: dict[str, Any] | None = None
 
 
-def can_split(path: str, fields: Fields) -> bool:
+def refuse_client_transfer(body: Body) -> None:
+    """vLLM also gives its connector whatever `vllm_xargs` has under that name."""
+    name = "kv_transfer_params"
+    if body.fields.get(name) or name in (body.get("vllm_xargs", dict) or {}):
+        raise invalid(f"{name} is not allowed: the gateway arranges KV transfers itself.", name)
+
+
+def can_split(path: str, prepared: PreparedRequest) -> bool:
     """A transfer serves one sequence, and carries no log probabilities of the prompt."""
-    prompt = fields.get("prompt")
-    is_batch = isinstance(prompt, list) and len(prompt) > 1 and not isinstance(prompt[0], int)
+    fields, count = prepared.fields, prepared.count
+    # The prefix of a batch is that of its longest prompt.
+    is_batch = "prompt" in fields and count and count.prompt_tokens > prepared.prefix.tokens
     has_several = is_batch or fields.get("n") not in (None, 1) or fields.get("use_beam_search")
     scores_prompt = fields.get("echo") or fields.get("prompt_logprobs") is not None
     return path in _ONE_TOKEN and not has_several and not scores_prompt
