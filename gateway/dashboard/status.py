@@ -46,6 +46,8 @@ def worker_status(registry: Registry) -> list[dict[str, Any]]:
                 "url": url,
                 "model": worker.card and worker.card.name,
                 "role": worker.role,
+                "version": worker.version.text,
+                "lacks": worker.version.lacks if worker.card else [],
                 "healthy": worker.healthy,
                 "cordoned": worker.cordoned,
                 "problem": worker.problem,

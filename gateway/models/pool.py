@@ -4,6 +4,7 @@ import time
 
 from gateway.config import Config
 from gateway.tenants.admission import Admission
+from gateway.workers.version import Release
 from gateway.workers.worker import Worker
 from router import Router, RoutingConfig
 
@@ -22,9 +23,18 @@ class WorkerPool:
     def available_count(self) -> int:
         return sum(worker.available for worker in self.workers.values())
 
-    def workers_without(self, model_name: str) -> frozenset[str]:
-        """Return the URLs of the workers that do not serve a name, such as a LoRA adapter's."""
-        return frozenset(url for url, w in self.workers.items() if not w.serves(model_name))
+    def workers_without(self, model_name: str, release: Release) -> frozenset[str]:
+        """Return the URLs of the workers that lack a name, such as an adapter's, or are older."""
+        return frozenset(
+            url
+            for url, worker in self.workers.items()
+            if not worker.serves(model_name) or worker.version.release < release
+        )
+
+    def is_older_than(self, release: Release) -> bool:
+        """Whether there are available workers, and all of them are older."""
+        releases = (w.version.release for w in self.workers.values() if w.available)
+        return max(releases, default=release) < release
 
     def add(self, worker: Worker) -> None:
         """Take in a new worker, or the new capacity of a known one."""

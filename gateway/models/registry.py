@@ -16,6 +16,7 @@ from gateway.tenants.tenant import ANONYMOUS, Tenant
 from gateway.workers.card import ModelCard
 from gateway.workers.connections import Connections
 from gateway.workers.scrape import Scrape
+from gateway.workers.version import Version
 from gateway.workers.worker import BUSY_STATUSES, Role, Worker
 
 RETIRE_SECONDS = 600
@@ -89,15 +90,17 @@ class Registry:
         self._index_names()
         log("worker_removed", worker=url)
 
-    def mark_up(self, worker: Worker, card: ModelCard, scrape: Scrape) -> None:
+    def mark_up(self, worker: Worker, card: ModelCard, version: Version, scrape: Scrape) -> None:
         before = self._model_of(worker)
         restarted = _restarted(worker, scrape)
         changed = worker.fault or card != worker.card or scrape.capacity != worker.scrape.capacity
         if worker.fault:
             log("worker_up", worker=worker.url, model=card.name)
+        if (worker.fault or version != worker.version) and (warning := version.warning):
+            log("worker_outdated", level="warning", worker=worker.url, problem=f"It {warning}.")
         sleep_changed = scrape.asleep != worker.scrape.asleep
         worker.token_seconds = scrape.token_seconds_since(worker.scrape) or worker.token_seconds
-        worker.fault, worker.card, worker.scrape = None, card, scrape
+        worker.fault, worker.card, worker.version, worker.scrape = None, card, version, scrape
         if card.name not in self.models:
             self.models[card.name] = Model(card, self.config.current, self.resources)
         model = self.models[card.name]

@@ -9,6 +9,7 @@ import msgspec
 from gateway.models.registry import Registry
 from gateway.request.prepared import NO_PREFIX
 from gateway.workers.connections import Connections
+from gateway.workers.version import SALTS_GENERATION
 
 TIMEOUT_SECONDS = 600
 
@@ -19,7 +20,8 @@ async def complete(registry: Registry, connections: Connections, body: Mapping[s
     This raises ApiError, NoWorkerError, aiohttp.ClientError or TimeoutError.
     """
     name, model = registry.resolve(body["model"])
-    lease = model.pool.router.route(NO_PREFIX, time.monotonic(), model.pool.workers_without(name))
+    exclude = model.pool.workers_without(name, SALTS_GENERATION if "cache_salt" in body else (0, 0))
+    lease = model.pool.router.route(NO_PREFIX, time.monotonic(), exclude)
     try:
         raw = msgspec.json.encode({**body, "model": name})
         return await connections.post(f"{lease.worker}/v1/chat/completions", raw, TIMEOUT_SECONDS)

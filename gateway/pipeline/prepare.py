@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from budget import QuestionForUser
 from budget.serving import Mode
-from gateway.base.errors import invalid
+from gateway.base.errors import invalid, unavailable
 from gateway.config import LiveConfig
 from gateway.models.counting import WorkerCounter
 from gateway.pipeline.parse import ParsedRequest
@@ -27,6 +27,7 @@ from gateway.summaries.service import ScopedStore, Summaries
 from gateway.summaries.writer import SummaryScope
 from gateway.tenants.cpu import QUICK_SECONDS, FairExecutor, TooSlowForLoop
 from gateway.tenants.memory import LARGE_BYTES
+from gateway.workers.version import dotted
 
 MODE_HEADER = "x-warmgate-mode"
 GROUPS_HEADER = "x-warmgate-tool-groups"
@@ -69,6 +70,7 @@ class Preparer:
             estimate = partial(estimate_tokens, body, parsed.model.config.media_tokens)
             tokens = await self._executor.on_loop(tenant.name, estimate)
             prepared = replace(prepared, estimated_tokens=tokens)
+        prepared = _keeping_salt(prepared, parsed, protocol)
         tenant.check_rate(time.monotonic())  # again: other requests were charged during counting
         tenant.spend(prepared.charged_tokens, time.monotonic())
         return prepared
@@ -100,6 +102,7 @@ class Preparer:
         parsed.memory.grow(body.memory_bytes)
         context = self._context(replace(parsed, body=body))
         again = await self._run(partial(_prepare, protocol), body, context)
+        again = _keeping_salt(again, parsed, protocol)
         return again if again.chat and again.chat.applied_edits != sent.chat.applied_edits else None
 
     async def dry_run(
@@ -158,6 +161,20 @@ class Preparer:
             summary_store=store,
             previous_response=previous,
         )
+
+
+def _keeping_salt(
+    prepared: PreparedRequest, parsed: ParsedRequest, protocol: ApiProtocol
+) -> PreparedRequest:
+    """Keep a request from the workers that would ignore its salt, and so share its cache."""
+    if not (prepared.fields.get("cache_salt") and protocol.runs_model):
+        return prepared
+    if parsed.model.pool.is_older_than(release := protocol.salted_since):
+        raise unavailable(
+            f"No live worker of {parsed.model.name} is known to keep caches apart on "
+            f"{protocol.path}. That takes vLLM {dotted(release)} or later."
+        )
+    return replace(prepared, min_release=release)
 
 
 def _with_pools(result: T) -> T:

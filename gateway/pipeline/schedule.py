@@ -52,7 +52,7 @@ async def schedule(
         # This is asked again after each wait, during which a worker may have joined.
         required = prepared.required_worker
         others = pool.workers.keys() - {required} if required else ()
-        return pool.workers_without(model_name).union(others)
+        return pool.workers_without(model_name, prepared.min_release).union(others)
 
     failures = [attempt.failure for attempt in failed if attempt.failure]
     sends = sum(failure.sent and not failure.declined for failure in failures)

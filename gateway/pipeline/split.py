@@ -24,7 +24,8 @@ def schedule_prefill(
     pool, prepared = parsed.model.prefill_pool, decode.prepared
     if not pool.workers or not can_split(protocol.path, prepared):
         return None
-    mode, exclude = parsed.model.config.split, pool.workers_without(parsed.model_name)
+    mode = parsed.model.config.split
+    exclude = pool.workers_without(parsed.model_name, prepared.min_release)
     lease = pool.router.route_prefill(
         prepared.prefix, decode.lease, mode, time.monotonic(), exclude
     )

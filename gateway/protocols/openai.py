@@ -11,6 +11,7 @@ from gateway.base.errors import ApiError, invalid
 from gateway.protocols.protocol import ApiProtocol, Fields, ParsedEvent, encode_event, new_id
 from gateway.request.body import Body
 from gateway.request.prepared import LocalReply, PreparedRequest
+from gateway.workers.version import SALTS_POOLING
 from router import Usage
 
 _BY_LOAD_PATHS = (
@@ -100,6 +101,8 @@ def openai_error(error: ApiError) -> dict[str, Any]:
 
 class ByLoad(OpenAiProtocol):
     """These routes are neither counted nor cut, and go to the least loaded worker."""
+
+    salted_since = SALTS_POOLING
 
     def __init__(self, path: str) -> None:
         self.path = path

@@ -14,6 +14,7 @@ from gateway.request.body import Body
 from gateway.request.context import RequestContext
 from gateway.request.prepared import LocalReply, PreparedRequest
 from gateway.request.record import HttpReply
+from gateway.workers.version import SALTS_GENERATION
 from router import Usage
 
 Fields = Mapping[str, Any]
@@ -41,7 +42,9 @@ class ApiProtocol(ABC):
     preamble: re.Pattern[bytes] | None = None
     """A worker sends the events that match before it has run the prompt."""
     runs_model = True
-    """Whether a request costs its tenant tokens."""
+    """Whether a request costs its tenant tokens, and uses a worker's cache."""
+    salted_since = SALTS_GENERATION
+    """An older vLLM may ignore `cache_salt` on this route."""
     opening: re.Pattern[bytes] | None = None
     """The event that matches holds no output. The first token, or an abort, follows at once."""
     has_stream_interval: bool = False

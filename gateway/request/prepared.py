@@ -55,6 +55,8 @@ class PreparedRequest:
     """Whether the gateway asked for a usage event that the client did not."""
     clamped_max_tokens: int | None = None
     required_worker: str | None = None
+    min_release: tuple[int, int] = (0, 0)
+    """A worker with an older vLLM would ignore the request's cache salt."""
     session: Session | None = None
     warnings: tuple[str, ...] = ()
     amend_reply: Callable[[bytes], bytes] | None = None

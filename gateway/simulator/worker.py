@@ -56,6 +56,7 @@ class SimulatedWorker:
     def app(self) -> web.Application:
         app = web.Application(client_max_size=_MAX_BODY_BYTES, middlewares=[_errors_as_json])
         app.router.add_get("/health", self._health)
+        app.router.add_get("/version", self._version)
         app.router.add_get("/v1/models", self._models)
         app.router.add_get("/metrics", self._scrape)
         app.router.add_post("/tokenize", self._tokenize)
@@ -65,6 +66,9 @@ class SimulatedWorker:
 
     async def _health(self, request: web.Request) -> web.Response:
         return web.Response()
+
+    async def _version(self, request: web.Request) -> web.Response:
+        return web.json_response({"version": "0.35.0+simulated"})
 
     async def _models(self, request: web.Request) -> web.Response:
         card = {

@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from gateway.workers.card import ModelCard
 from gateway.workers.scrape import Scrape
+from gateway.workers.version import Version
 
 BUSY_STATUSES = (429, 503)
 
@@ -25,6 +26,7 @@ class Worker:
     stalled: bool = False
     cordoned: bool = False
     card: ModelCard | None = None
+    version: Version = field(default_factory=Version)
     scrape: Scrape = field(default_factory=Scrape)
     attempts: set[asyncio.Timeout] = field(default_factory=set)
     """Each request that is open on it has its deadline here."""

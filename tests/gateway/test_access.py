@@ -5,6 +5,8 @@ from collections import Counter
 
 import pytest
 
+from gateway.config import Config
+from gateway.offline.check.deployment import check_deployment
 from gateway.tenants.tenant import TokenBucket
 from tests.gateway.test_overload import gated
 from tests.gateway.test_reload import publish
@@ -45,7 +47,10 @@ async def test_a_tenant_can_be_held_to_its_window_and_is_shown_it(rig, tmp_path,
     refused = await gateway.post(long, headers=sent_by("held") | off)
     assert (refused.status, refused.error["param"]) == (400, "x-warmgate-mode")
     assert (await gateway.post(long, headers=sent_by("loose") | off)).status == 200
-    assert [r.fields["problem"] for r in caplog.records if r.msg == "tenant_warning"] == [
+    warnings = [r.fields["problem"] for r in caplog.records if r.msg == "tenant_warning"]
+    checked = {name: found async for name, found in check_deployment(Config(**settings), None)}
+    assert [finding.text for finding in checked["tenants"]] == warnings
+    assert warnings == [
         "The tenant loose can pass its window of 1000 tokens with x-warmgate-mode. "
         "Set its allow_mode_header: false.",
         "The tenant observed can pass its window of 1000 tokens, since its mode is observe.",

@@ -79,6 +79,7 @@ class StubWorker:
         self.cards = [{"id": model, "root": root or model_folder(), "max_model_len": window}]
         self.reply = answer
         self.metrics = None
+        self.version = "0.35.0"
         self.health = 200
         self.received = []
         self.open_requests = 0
@@ -116,6 +117,10 @@ class StubWorker:
                 return web.Response(status=self.health)
             case "/v1/models":
                 return web.json_response({"data": self.cards})
+            case "/version":
+                return web.json_response(
+                    {"version": self.version}, status=200 if self.version else 404
+                )
             case "/metrics" if self.metrics is not None:
                 return web.Response(text=self.metrics)
             case "/metrics" | "/kv_event_sources" | "/tokenize" | "/v1/chat/completions/render":

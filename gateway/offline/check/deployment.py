@@ -56,6 +56,8 @@ async def check_deployment(config: Config, tokenizers: Tokenizers) -> AsyncItera
     served = {name for own in cards.values() for card in own.values() for name in card.names}
     for name in sorted({*config.models, *config.aliases.values()} - served) if cards else ():
         yield name, [warning("the config names this model, and no worker serves it")]
+    if problems := config.passable_windows():
+        yield "tenants", list(map(warning, problems))
 
 
 async def _look_up(source: DiscoverySource) -> tuple[Urls, Finding]:

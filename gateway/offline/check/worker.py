@@ -17,6 +17,7 @@ from gateway.workers.card import ModelCard, parse_card
 from gateway.workers.connections import Connections, describe_failure
 from gateway.workers.kv_events.sources import find_sources
 from gateway.workers.scrape import Scrape, fetch_scrape
+from gateway.workers.version import Version, fetch_version
 from router import Usage
 
 GENERATE_SECONDS = 120
@@ -43,7 +44,9 @@ class WorkerCheck:
         except ValueError as error:
             return None, [failed(f"/v1/models is not a list of models: {error}")]
         scrape = await fetch_scrape(self.connections, self.url) or Scrape()
-        findings = [ok(f"serves {card.name}"), await self._counting(card), _metrics(scrape)]
+        version = await fetch_version(self.connections, self.url) or Version()
+        findings = [ok(f"serves {card.name}"), _version(version)]
+        findings += [await self._counting(card), _metrics(scrape)]
         try:
             findings += [await self._caching(card, scrape), await self._tools(card)]
         except _NO_ANSWER as error:
@@ -113,6 +116,13 @@ class WorkerCheck:
             if usage := CHAT.parse_event(await reply.read()).usage:
                 return usage
         raise ValueError("it has no usage")
+
+
+def _version(version: Version) -> Finding:
+    if version.warning:
+        return warning(version.warning)
+    lacks = f", which lacks {'; '.join(version.lacks)}" if version.lacks else ""
+    return ok(f"runs vLLM {version.text}{lacks}")
 
 
 def _metrics(scrape: Scrape) -> Finding:

@@ -21,6 +21,7 @@ from gateway.protocols.translation import Translation
 from gateway.request.body import Body
 from gateway.request.context import RequestContext
 from gateway.request.prepared import LocalReply, PreparedRequest
+from gateway.workers.version import SALTS_MESSAGES
 from router import Usage
 
 MIN_THINKING_TOKENS = 1024
@@ -72,6 +73,7 @@ class _Reply(msgspec.Struct):
 class Messages(TranslatedProtocol):
     path = "/v1/messages"
     output_limit = "max_tokens"
+    salted_since = SALTS_MESSAGES
     from_chat = staticmethod(write_messages)
     event_filter = re.compile(rb'"usage": ?\{|"error": ?\{|"message_stop"')
     opening = re.compile(rb'"type": ?"message_start"')
