@@ -9,6 +9,7 @@ from gateway.base.version import VERSION
 from gateway.dashboard.live import Dashboard
 from gateway.diagnostics.wording import duration
 from gateway.models.registry import Registry
+from gateway.summaries.breaker import CircuitBreaker
 
 
 class State(IntEnum):
@@ -29,7 +30,9 @@ _SHARES = {
 _Problem = tuple[State, str]
 
 
-def health(registry: Registry, dashboard: Dashboard, *, draining: bool) -> dict[str, Any]:
+def health(
+    registry: Registry, dashboard: Dashboard, store: CircuitBreaker, *, draining: bool
+) -> dict[str, Any]:
     """Return the part of `/status` that is about the gateway as a whole."""
     recent = dashboard.window.summary(time.monotonic())
     problems = [*_readiness(registry), *_traffic(recent), *_queues(registry)]
@@ -37,6 +40,9 @@ def health(registry: Registry, dashboard: Dashboard, *, draining: bool) -> dict[
         problems.append((State.STOPPING, "The gateway is stopping, and lets open requests finish."))
     if refusal := dashboard.config_problem:
         text = f"An edit of the config was refused, so the old one holds: {refusal}"
+        problems.append((State.DEGRADED, text))
+    if store.problem:
+        text = f"The latest call to the summary store failed: {store.problem}"
         problems.append((State.DEGRADED, text))
     problems.sort(key=lambda problem: -problem[0])
     state = problems[0][0] if problems else State.HEALTHY
@@ -76,4 +82,5 @@ def _traffic(recent: dict[str, Any]) -> Iterator[_Problem]:
 def _queues(registry: Registry) -> Iterator[_Problem]:
     for name, model in registry.models.items():
         if queued := model.pool.admission.queued:
-            yield State.DEGRADED, f"The gateway's own queue for {name} is {queued:,} long."
+            waiting = "1 request waits" if queued == 1 else f"{queued:,} requests wait"
+            yield State.DEGRADED, f"{waiting} in the gateway's own queue for {name}."

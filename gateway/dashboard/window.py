@@ -32,7 +32,7 @@ def outcome(status: int, reply_began: bool) -> Outcome:
 class Window:
     def __init__(self) -> None:
         self._buckets: dict[int, _Tables] = {}
-        self._latest_errors: dict[tuple[int, str | None], str] = {}
+        self._latest_errors: dict[tuple[int, str | None], tuple[str, float]] = {}
 
     def add(self, record: RequestRecord) -> None:
         tables, model, result = self._bucket(record.ended_at), record.model, record.result
@@ -42,7 +42,10 @@ class Window:
         outcomes["retried"] += ended_as is Outcome.SERVED and len(record.attempts) > 1
         if ended_as is not Outcome.SERVED:
             tables["errors", ""][record.status, record.error_code] += 1
-            self._latest_errors[record.status, record.error_code] = record.request_id
+            self._latest_errors[record.status, record.error_code] = (
+                record.request_id,
+                record.ended_at,
+            )
         if tenant := record.tenant.label:
             tables["tenants", tenant][ended_as] += 1
         count, miss = record.count, record.miss
@@ -60,11 +63,9 @@ class Window:
         sums["budget_tokens"] += count.budget_tokens
         sums["first_token_us"] += int(1e6 * (result.first_token_at - record.started_at))
         sums["cut"] += count.prompt_tokens < count.original_tokens
-        causes, pools, limits = (
-            tables["causes", model],
-            tables["pools", model],
-            tables["limits", model],
-        )
+        sums["split"] += result.is_split
+        causes, pools = tables["causes", model], tables["pools", model]
+        limits = tables["limits", model]
         for cause, tokens in miss.tokens_by_cause.items():
             causes[cause] += tokens
         for pool, use in record.pools.items():
@@ -86,7 +87,8 @@ class Window:
                     "status": status,
                     "error_code": code,
                     "requests": requests,
-                    "latest_request_id": self._latest_errors[status, code],
+                    "latest_request_id": self._latest_errors[status, code][0],
+                    "latest_age_seconds": now - self._latest_errors[status, code][1],
                 }
                 for (status, code), requests in tables["errors", ""].most_common()
             ],
@@ -110,6 +112,7 @@ class Window:
             "budget_utilization": ratio(sums["prompt_tokens"], sums["budget_tokens"]),
             "mean_first_token_seconds": ratio(sums["first_token_us"] / 1e6, requests),
             "cut_share": ratio(sums["cut"], requests),
+            "split_share": ratio(sums["split"], requests),
             "miss_causes": dict(tables["causes", model]),
             "pools": {
                 pool: {"mean_tokens": tokens / requests, "utilization": ratio(tokens, limits[pool])}

@@ -12,7 +12,7 @@ import msgspec
 from budget.serving import Mode
 from gateway.base.printing import printable
 from gateway.diagnostics.cut_messages import find_cut_messages
-from gateway.request.record import RequestRecord
+from gateway.request.record import RelayResult, RequestRecord
 
 MAX_REQUESTS = 10_000
 MAX_BYTES = 32 << 20
@@ -142,17 +142,19 @@ def _report(record: RequestRecord) -> Report:
         "step_turns": chat.fitted.step_turns[-_LAST_STEPS:] if chat else (),
         "worker": result.worker or None,
         "route_reason": result.reason or None,
-        "attempts": [
-            {
-                "worker": attempt.worker,
-                "route_reason": attempt.reason,
-                "predicted_cached_tokens": attempt.predicted_cached_tokens,
-                "best_cached_tokens": attempt.best_cached_tokens,
-                "status": attempt.status,
-                "failure": attempt.failure and attempt.failure.cause,
-            }
-            for attempt in record.attempts
-        ],
+        "attempts": list(map(_attempt, record.attempts)),
+    }
+
+
+def _attempt(attempt: RelayResult) -> Report:
+    return {
+        "worker": attempt.worker,
+        "route_reason": attempt.reason,
+        "predicted_cached_tokens": attempt.predicted_cached_tokens,
+        "best_cached_tokens": attempt.best_cached_tokens,
+        "status": attempt.status,
+        "failure": attempt.failure and attempt.failure.cause,
+        "prefill": attempt.prefill and _attempt(attempt.prefill),
     }
 
 

@@ -20,6 +20,7 @@ from gateway.request.body import parse_body
 from gateway.server.drain import Drain
 from gateway.server.incoming import read_body
 from gateway.server.replies import errors_as_json, json_response
+from gateway.summaries.breaker import CircuitBreaker
 from gateway.tenants.auth import fingerprint, given_key, unauthorized
 
 MAX_BODY_BYTES = 4096
@@ -31,6 +32,7 @@ class AdminApi:
     registry: Registry
     metrics: Metrics
     dashboard: Dashboard
+    store: CircuitBreaker
     drain: Drain
     public_url: Callable[[], str]
 
@@ -80,7 +82,7 @@ class AdminApi:
         return web.Response(text=view, content_type="text/html")
 
     def _report(self) -> dict[str, Any]:
-        verdict = health(self.registry, self.dashboard, draining=self.drain.begun)
+        verdict = health(self.registry, self.dashboard, self.store, draining=self.drain.begun)
         return verdict | status(self.registry, self.metrics, self.dashboard)
 
     async def _recent(

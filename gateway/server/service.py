@@ -63,7 +63,7 @@ class Gateway:
 
         write = partial(complete, registry, connections)
         summaries = Summaries(config.summary_store, write, self._metrics, self._tasks)
-        stack.callback(summaries.store.close)
+        self._store = stack.enter_context(closing(summaries.store))
         stored = StoredResponses(live, registry, connections)
         executor = stack.enter_context(closing(FairExecutor()))
         subscribers = (
@@ -92,9 +92,8 @@ class Gateway:
 
     async def start(self, source: ConfigSource | None) -> None:
         config, drain = self._config.current, self._drain
-        admin = AdminApi(
-            self._config, self._registry, self._metrics, self._dashboard, drain, lambda: self.url
-        )
+        watched = self._registry, self._metrics, self._dashboard, self._store
+        admin = AdminApi(self._config, *watched, drain, lambda: self.url)
         public = PublicApi(self._handler, drain)
         self.admin_url, _ = await self._listen(admin.app(), config.admin_port)
         self.url, self._public = await self._listen(public.app(), config.port)

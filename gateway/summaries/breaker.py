@@ -18,6 +18,8 @@ class CircuitBreaker:
     """The breaker opens the store on first use, and skips it briefly after a failure."""
 
     def __init__(self, config: StoreConfig, metrics: Metrics) -> None:
+        self.problem: str | None = None
+        """The problem says why the latest call failed, if it did."""
         self._config = config
         self._store: Store | None = None
         self._opening = Lock()
@@ -36,11 +38,11 @@ class CircuitBreaker:
         except StoreError as error:
             if self._retry_at is None:
                 log("summary_store_down", level="warning", problem=str(error))
-            self._retry_at = time.monotonic() + COOL_DOWN_SECONDS
+            self.problem, self._retry_at = str(error), time.monotonic() + COOL_DOWN_SECONDS
             self._errors.labels(model).inc()
             return None
         if self._retry_at is not None:
-            self._retry_at = None
+            self.problem = self._retry_at = None
             log("summary_store_up")
         return result
 

@@ -11,6 +11,7 @@ from gateway.config.changes import changed_keys, config_hash
 from gateway.dashboard.window import Window
 from gateway.request.record import RequestRecord
 from tests.support.rig import CHAT, ask, until
+from tests.support.stub_worker import delta, open_stream
 
 
 async def health_becomes(gateway, state):
@@ -54,6 +55,18 @@ async def test_errors_count_though_the_worker_passes_its_checks(rig, status, wor
     assert f"1 of 2 requests {words}" in await health_becomes(gateway, "failing")
     (error,) = (await gateway.status())["recent"]["errors"]
     assert (error["status"], error["latest_request_id"]) == (status, "last")
+
+
+async def test_a_stream_that_breaks_off_counts_as_failed(rig):
+    async def broken(request):
+        stream = await open_stream(request)
+        await stream.write(delta("Hello"))
+        return stream
+
+    worker = await rig.stub()
+    gateway, worker.reply = await rig.gateway(worker), broken
+    assert (await gateway.post(ask(stream=True))).status == 200
+    assert "1 of 1 requests failed" in await health_becomes(gateway, "failing")
 
 
 def test_errors_are_forgotten_after_five_minutes():

@@ -9,6 +9,7 @@ from playwright.async_api import expect
 
 from gateway.dashboard import live
 from tests.gateway.diagnostics.traffic import one_call, scripts, send, with_clock
+from tests.gateway.test_worker_faults import sleep_state
 from tests.real.browser import check_layouts
 from tests.support.rig import ask
 from tests.support.stub_worker import hang
@@ -110,6 +111,19 @@ async def test_dead_workers_and_failures_come_first(rig, page):
     await check_layouts(page, "failed-request")
 
 
+async def test_workers_out_of_service_lead_a_long_list(rig, page):
+    workers = [await rig.stub() for _ in range(12)]
+    client = await rig.gateway(*workers)
+    await page.goto(client.admin_url)
+    await page.get_by_text("4 more").click()
+    workers[10].metrics = sleep_state(False)
+    await workers[11].stop()
+    await expect(page.locator(".workers .tag")).to_have_text(["down", "asleep", *["up"] * 10])
+    await expect(figure(page, "Workers")).to_have_text("10 of 12")
+    await expect(page.locator(".workers .tag").last).to_be_visible()
+    await check_layouts(page, "many-workers")
+
+
 async def test_the_queue_and_a_refused_edit_are_shown(rig, page, tmp_path):
     worker, path = await rig.stub(), tmp_path / "warmgate.yaml"
     path.write_text(
@@ -178,6 +192,7 @@ async def test_a_request_id_leads_to_the_miss_and_the_cut(rig, page):
     await expect(page.locator(".turns li")).to_have_count(len(script))
     await page.locator(".turns a").last.click()
     await expect(page.locator(".miss")).to_contain_text("line 2 of the system prompt")
+    await expect(page.locator(".turns")).to_contain_text("because it served the previous turn")
 
 
 async def test_names_stay_text(rig, page, monkeypatch):

@@ -7,6 +7,7 @@ CAUSES = {
     "routed_elsewhere": "Another worker held this text.",
     "template_rewrite": "The chat template wrote an earlier turn differently this time.",
     "client_change": "The client changed text that it had sent before.",
+    "config_change": "A reload changed how this conversation's prompt is made.",
 }
 ROUTE_REASONS = {
     "same_conversation": "it served the previous turn",
@@ -33,6 +34,7 @@ ERRORS = {
     "body_too_large": "The body was too large",
     "upload_timeout": "The body arrived too slowly",
     "unsupported_encoding": "The body's content encoding is not supported",
+    "compaction_unsupported": "It asked the server to compact the conversation",
     "too_slow_to_count": "The prompt would take too long to count",
     "gateway_stopping": "The gateway was stopping",
     "store_down": "The summary store did not answer",

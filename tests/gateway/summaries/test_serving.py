@@ -117,6 +117,7 @@ async def test_a_store_that_cannot_be_opened_leaves_the_rule_based_cut(start, su
     assert RECORD_OPENING.encode() in await summariser.forwarded(gateway, talk(STEP_TURN))
     assert await gateway.metric("summaries_store_errors_total") == 1
     assert not summariser.briefs
+    assert "summary store failed" in (await gateway.status())["health"]["problems"][0]
 
 
 async def test_no_salt_sees_the_summaries_of_another(start, summariser):

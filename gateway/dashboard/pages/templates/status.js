@@ -21,6 +21,7 @@ function update(view) {
   const parts = [...view.children].map((fresh) => {
     const part = old.get(fresh.id), source = fresh.outerHTML;
     if (!part) return Object.assign(fresh, { source });
+    if (part.querySelector("details[open]")) fresh.querySelector("details")?.toggleAttribute("open");
     const isHeld = !selection.isCollapsed && selection.containsNode(part, true);
     part.classList.toggle("held", isHeld);
     return isHeld || part.source === source ? part : Object.assign(fresh, { source });
