@@ -122,6 +122,20 @@ httpGet: {path: {{ index . 1 }}, port: admin{{ if $tls }}, scheme: HTTPS{{ end }
 {{- toYaml $args }}
 {{- end }}
 
+{{/*
+A workload's `replicas`, from (list $ KIND NAME COUNT). Under an autoscaler it is the cluster's
+present count, since an upgrade that removed the field would leave one pod.
+*/}}
+{{- define "warmgate.replicas" -}}
+{{- if (first .).Values.autoscaling.enabled }}
+  {{- with lookup "apps/v1" (index . 1) (first .).Release.Namespace (index . 2) -}}
+replicas: {{ .spec.replicas }}
+  {{- end }}
+{{- else -}}
+replicas: {{ last . | int }}
+{{- end }}
+{{- end }}
+
 {{- define "warmgate.huggingfaceToken" -}}
 - name: HF_TOKEN
   valueFrom:

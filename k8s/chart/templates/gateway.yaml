@@ -6,9 +6,7 @@ kind: Deployment
 metadata:
   {{- include "warmgate.metadata" (list . $name) | nindent 2 }}
 spec:
-  {{- if not .Values.autoscaling.enabled }}
-  replicas: {{ int $gateway.replicas }}
-  {{- end }}
+  {{- include "warmgate.replicas" (list . "Deployment" $name $gateway.replicas) | nindent 2 }}
   strategy:
     rollingUpdate:
       maxSurge: 1

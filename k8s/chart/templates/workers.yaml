@@ -6,9 +6,7 @@ kind: StatefulSet
 metadata:
   {{- include "warmgate.metadata" (list $ .name) | nindent 2 }}
 spec:
-  {{- if not $.Values.autoscaling.enabled }}
-  replicas: {{ int .replicas }}
-  {{- end }}
+  {{- include "warmgate.replicas" (list $ "StatefulSet" .name .replicas) | nindent 2 }}
   serviceName: {{ .name }}
   podManagementPolicy: Parallel
   selector:

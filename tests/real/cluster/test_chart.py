@@ -111,6 +111,20 @@ def test_pods_restart_only_for_config_that_cannot_reload(cluster):
     assert restarted_by(tls={"certificate": "/another.pem", "client_ca": "/ca.pem"}) == {"restarts"}
 
 
+def test_an_upgrade_under_autoscaling_removes_no_pod(cluster):
+    release, values = Release(cluster, "scaled", "scaled"), {"models": ["a/b"]}
+
+    def replicas_after_upgrade():
+        release.upgrade(values | {"autoscaling": {"enabled": True}})
+        found = release.objects("deployments,statefulsets")
+        return {name: one["spec"]["replicas"] for (_, name), one in found.items()}
+
+    release.install(values)
+    assert replicas_after_upgrade() == {"scaled": 2, "scaled-b": 2}
+    cluster.kubectl("scale", "statefulset/scaled-b", "--replicas=6", "-n", "scaled")
+    assert replicas_after_upgrade() == {"scaled": 2, "scaled-b": 6}
+
+
 def test_services_of_another_namespace_may_be_followed(cluster):
     cluster.kubectl("create", "namespace", "serving")
     config = {"discovery": {"kubernetes": {"namespace": "serving", "port_name": "api"}}}
