@@ -7,9 +7,11 @@ import re
 import unicodedata
 from collections import Counter
 
+from budget.chat.blocks import split_blocks
 from budget.chat.text import own_text, placeholder_message
 from budget.context import FitContext
-from budget.cutting.spans import Conversation, Kind
+from budget.cutting.spans import Kind
+from budget.cutting.wording import ASKING
 from budget.errors import ContextOverflowError, QuestionForUser
 from budget.fitted import Fitted
 from budget.messages import Message, text_of
@@ -17,7 +19,6 @@ from budget.prompt import ChatRequest
 from budget.rules import output_limit
 from budget.trim import Trimmer
 
-_OPENING = "This conversation no longer fits my memory. Which of your earlier messages may go?"
 _WITHDRAWN = "[The user withdrew this message.]"
 _ASKED = "[The user was asked which earlier messages may go.]"
 _MAX_LISTED = 40
@@ -42,20 +43,22 @@ def trim_or_ask(context: FitContext, trimmer: Trimmer, original_tokens: int) -> 
     tokens = fitted.prompt.tokens
     if rules.admits(tokens, output_limit(request)):
         return fitted
-    if text := _question(request, context.parse(request), tokens - rules.budget):
+    if text := _question(context, request, tokens - rules.budget):
         overflow = ContextOverflowError(original_tokens, tokens, rules.budget, rules.window)
         raise QuestionForUser(text, overflow)
     return fitted if rules.order[-1] == "ask_user" else trimmer.run(rules.order)
 
 
-def _question(request: ChatRequest, conversation: Conversation, excess_tokens: int) -> str | None:
+def _question(context: FitContext, request: ChatRequest, excess_tokens: int) -> str | None:
     """Returns the question, or None if it would break the client or no answer could help."""
-    messages = request["messages"]
+    messages, conversation = request["messages"], context.parse(request)
     newest = conversation.turns[-1].spans
     if messages[-1]["role"] != "user" or _expects_data(request):
         return None
     if any(span.kind in (Kind.TOOL_CALL, Kind.TOOL_RESULT) for span in newest):
         return None
+    if split_blocks(own_text(messages[-1], context.rules.markers.tags))[0].tag:
+        return None  # a program may have written this, and could not answer
     sizes: Counter[int] = Counter()
     unanswered = (_pending_index(messages), len(messages) - 1)
     for span in conversation.spans():
@@ -71,7 +74,7 @@ def _question(request: ChatRequest, conversation: Conversation, excess_tokens: i
         if index in listed
     ]
     request_for_numbers = f"Reply with their numbers alone. About {excess_tokens} tokens must go."
-    return "\n".join([f"{_OPENING} {request_for_numbers}", "", *lines])
+    return "\n".join([f"{ASKING} {request_for_numbers}", "", *lines])
 
 
 def apply_answers(request: ChatRequest, retrieval_tags: tuple[str, ...]) -> ChatRequest:
@@ -113,7 +116,7 @@ def _put_pending_last(messages: list[Message]) -> None:
 
 
 def _is_question(message: Message) -> bool:
-    return message["role"] == "assistant" and text_of(message).lstrip().startswith(_OPENING)
+    return message["role"] == "assistant" and text_of(message).lstrip().startswith(ASKING)
 
 
 def _chosen_numbers(asked: str, answer: str) -> set[int]:

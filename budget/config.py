@@ -16,15 +16,23 @@ class Mode(StrEnum):
 
 
 CutName = Literal[
-    "shrink_retrieval", "clear_tool_results", "compress_history", "ask_user", "refuse", "tiers"
+    "shrink_retrieval",
+    "clear_tool_results",
+    "compress_history",
+    "ask_user",
+    "archive_user_text",
+    "refuse",
+    "tiers",
 ]
 DEFAULT_ORDER: tuple[CutName, ...] = (
     "shrink_retrieval",
     "clear_tool_results",
     "compress_history",
     "ask_user",
+    "archive_user_text",
     "refuse",
 )
+_SKILL_LOADERS = ("skill", "use_skill", "load_skill", "read_skill", "activate_skill", "skill_view")
 
 
 def _split_order(given: Any) -> Any:
@@ -97,7 +105,12 @@ class BudgetConfig(_Section):
         list[CutName], BeforeValidator(_split_order, json_schema_input_type=str | list[str])
     ] = []
     """What gives way first: a list of steps, steps joined by `_then_`, or `tiers`. Those not named
-    follow in the order shrink_retrieval, clear_tool_results, compress_history, ask_user, refuse."""
+    follow in the order shrink_retrieval, clear_tool_results, compress_history, ask_user,
+    archive_user_text, refuse. `tiers_then_refuse` is `tiers` without archive_user_text."""
+    recall: bool = True
+    """Quotes the cut text that best matches the user's newest message, beside that message."""
+    keep_tools: list[_Word] = list(_SKILL_LOADERS)
+    """Tools whose results are instructions, and are pinned. Letter case does not matter."""
     retrieval_tools: list[_Word] = []
     """Tools whose results are retrieved text."""
     retrieval_tags: list[_Tag] = []
@@ -123,12 +136,15 @@ class BudgetConfig(_Section):
     def _each_once(cls, cuts: list[CutName]) -> list[CutName]:
         if len(set(cuts)) < len(cuts):
             raise ValueError("a step is named twice")
-        if "tiers" in cuts and len(cuts) > 1:
-            raise ValueError("tiers is a whole order, and takes no other step")
+        if "tiers" in cuts and cuts not in (["tiers"], ["tiers", "refuse"]):
+            raise ValueError("tiers is a whole order, and only refuse may follow it")
         return cuts
 
     @property
     def order(self) -> tuple[CutName, ...]:
         """Returns the cuts that are switched on, in order, up to `refuse`."""
-        cuts = list(dict.fromkeys((*self.on_overflow, *DEFAULT_ORDER)))
+        named = self.on_overflow
+        if named == ["tiers", "refuse"]:
+            named = ["tiers", *(cut for cut in DEFAULT_ORDER if cut != "archive_user_text")]
+        cuts = list(dict.fromkeys((*named, *DEFAULT_ORDER)))
         return tuple(s for s in cuts[: cuts.index("refuse")] if s != "ask_user" or self.ask_user)

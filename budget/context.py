@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from budget.chat.costs import fixed_probe, measure_costs, measure_fixed, template_options
+from budget.chat.instructions import find_instructions
 from budget.chat.marks import without_marks
 from budget.chat.read import ChatParser
+from budget.chat.stored_reading import read_as_stored
 from budget.chat.text import with_suffix
+from budget.chat.user_text import Labels, classify_user_text
 from budget.cutting.spans import Conversation, Edits, Kind
 from budget.fitted import Fitted
 from budget.memo import Memo
@@ -15,6 +18,8 @@ from budget.pools import MessageCost, Pool, PoolUse
 from budget.prompt import ChatRequest, TokenCounter
 from budget.rules import Rules
 from budget.usage import NO_WEIGHTS, PoolWeights, add_turns, message_costs, uncut_pool_use
+
+_Weighed = tuple[PoolWeights, Labels]
 
 
 @dataclass(slots=True)
@@ -27,10 +32,25 @@ class FitContext:
     rules: Rules
     counter: TokenCounter
     memo: Memo
+    indexes: Memo
     suffix: str = ""
 
     def parse(self, request: ChatRequest, *, for_cut: bool = False) -> Conversation:
         """Returns the spans of a request whose shape has been checked, each with its token cost."""
+        self._classify(conversation := self._read(request, for_cut))
+        return conversation
+
+    def parse_as_stored(self, request: ChatRequest) -> Conversation:
+        return read_as_stored(self._read(request), self.counter.count)
+
+    def _classify(self, conversation: Conversation, known: Labels | None = None) -> Labels:
+        labels = classify_user_text(conversation.turns, self.counter.count, known)
+        find_instructions(
+            conversation, self.rules.keep_tools, self.rules.budget, self.counter.count
+        )
+        return labels
+
+    def _read(self, request: ChatRequest, for_cut: bool = False) -> Conversation:
         counter, memo, options = self.counter, self.memo, template_options(request)
         costs = memo.get(counter, "costs", options, partial(measure_costs, options, counter))
         probe = fixed_probe(request)
@@ -58,20 +78,22 @@ class FitContext:
         known = _last_turn(roles)
         parsed: list[Conversation] = []
 
-        def weigh(before: PoolWeights | None) -> PoolWeights:
+        def weigh(before: _Weighed | None) -> _Weighed:
             if before:
                 opening = [{"role": "system", "content": ""}] * (roles[0] in SYSTEM_ROLES)
                 opening.append(messages[roles.index("user")])
-                parsed.append(self.parse({**request, "messages": opening + messages[known:]}))
+                parsed.append(self._read({**request, "messages": opening + messages[known:]}))
+                labels = self._classify(parsed[0], before[1])
                 first, last = parsed[0].turns
-                # Later user messages read otherwise while only retrieved text has come before.
-                if any(s.kind is Kind.USER_TEXT for s in first.spans):
-                    return add_turns(before, [last])
-            parsed[:] = [self.parse(request)]
-            return add_turns(NO_WEIGHTS, parsed[0].turns)
+                # Earlier messages read otherwise once a new label is known, or before any task.
+                if labels == before[1] and any(s.kind is Kind.USER_TEXT for s in first.spans):
+                    return add_turns(before[0], [last]), labels
+            parsed[:] = [self._read(request)]
+            labels = self._classify(parsed[0])
+            return add_turns(NO_WEIGHTS, parsed[0].turns), labels
 
         purpose = ("pools", hash(repr(template_options(request))))
-        weights = self.memo.extend(self.counter, purpose, messages, known, weigh)
+        weights, _ = self.memo.extend(self.counter, purpose, messages, known, weigh)
         return uncut_pool_use(weights, parsed[0], tokens, self.rules.quotas)
 
     def _uncut_costs(self, request: ChatRequest) -> list[MessageCost]:

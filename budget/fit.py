@@ -16,6 +16,8 @@ from budget.summaries.history import HistorySummaries
 from budget.summaries.store import SummaryStore
 from budget.trim import Trimmer
 
+_INDEX_BYTES = 64 << 20
+
 
 class Fitter:
     """A fitter fits chat requests to one budget, and is safe to call from several threads.
@@ -28,7 +30,7 @@ class Fitter:
     ) -> None:
         """`expects_passages` says that any request may bring retrieved text."""
         self._rules = rules = Rules(config, model_window, expects_passages)
-        self._memo = Memo()
+        self._memo, self._indexes = Memo(), Memo(_INDEX_BYTES)
         self.config, self.window = config, rules.window
         self.budget, self.reserve_tokens = rules.budget, rules.reserve_tokens
         self.warnings = rules.warnings()
@@ -52,7 +54,7 @@ class Fitter:
         the cut, so that the cut sees each message as the next request will hold it.
         """
         rules, mode = self._rules, Mode(mode or self.config.mode)
-        context = FitContext(rules, counter, self._memo, suffix)
+        context = FitContext(rules, counter, self._memo, self._indexes, suffix)
         original = context.measure(request)
         has_options = rules.cuts_within_budget or rules.has_rewrites
         if mode is Mode.OFF or (original.prompt.tokens <= self.budget and not has_options):
@@ -76,7 +78,7 @@ def _trim(
     rules, summaries = context.rules, None
     if store and rules.config.summaries and mode is Mode.TRIM:
         # Summary keys hash the conversation as it is before the constraint list enters.
-        conversation = context.parse(pipeline.request)
+        conversation = context.parse_as_stored(pipeline.request)
         prefix_is_new = pipeline.list_constraints(conversation, store)
         summaries = HistorySummaries(context, conversation, store, prefix_is_new)
     if pipeline.measured.prompt.tokens <= rules.budget and not rules.cuts_within_budget:

@@ -31,6 +31,9 @@ class Fitted:
     cuts: tuple[Cut, ...] = ()
     step_turns: tuple[int, ...] = ()
     """The cut moved at these turns. Every other turn only extended the prompt."""
+    recalled_passages: int = 0
+    recalled_tokens: int = 0
+    """Recall has added this many tokens, which count in the `retrieval` pool."""
 
     @property
     def messages(self) -> list[dict[str, Any]]:

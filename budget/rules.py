@@ -24,6 +24,7 @@ class Rules:
                 f"prompt in a window of {self.window} tokens"
             )
         self.order = config.order
+        self.keep_tools = frozenset(tool.casefold() for tool in config.keep_tools)
         self.quotas = {Pool(pool): quota for pool, quota in config.pools if quota}
         self.tool_groups = ToolGroups(config.tool_groups)
         tags = (*config.retrieval_tags, *([EXCERPTS_TAG] if config.search_documents else []))

@@ -13,6 +13,7 @@ from budget.cutting.planner import exempt_turns, make_plan
 from budget.errors import TemplateError
 from budget.fitted import Cut, Fitted
 from budget.prompt import ChatRequest
+from budget.recall.search import recall
 from budget.summaries.history import HistorySummaries
 from budget.usage import apportion, message_costs, pool_use
 
@@ -46,6 +47,8 @@ class Trimmer:
         if self._is_within_limits():
             return self._uncut
         fixed, budget = self._conversation.fixed_tokens, self._rules.budget
+        if self._uncut.prompt.tokens <= budget:
+            order = tuple(cut for cut in order if cut != "archive_user_text")
         room = budget - fixed - self._suffix_tokens()
         best, ratio = self._uncut, _FALLBACK_RATIOS[0]
         for renders_left in reversed(range(_MAX_RENDERS)):
@@ -88,6 +91,7 @@ class Trimmer:
             summary_turns=config.summaries.every_turns if config.summaries else 0,
             exempt_turns=self._exempt_turns,
             expects_passages=rules.expects_passages,
+            recall=config.recall,
         )
 
     def _render(self, plan: Plan) -> Fitted:
@@ -96,6 +100,12 @@ class Trimmer:
         edits = write_edits(plan, summary, context.counter, context.memo)
         if not (edits.texts or edits.folds):
             return uncut
+        recalled = {
+            slot.question[0]: found
+            for slot in plan.recall_slots
+            if (found := recall(plan, slot, context.counter, context.indexes))
+        }
+        edits = replace(edits, recalled={span: found.block for span, found in recalled.items()})
         request = context.outgoing(apply_edits(self.request, conversation, edits))
         try:
             prompt = context.counter.prompt(request)
@@ -114,4 +124,6 @@ class Trimmer:
             message_costs=partial(message_costs, conversation, edits, count),
             cuts=tuple(Cut(name, tokens) for name, tokens in shares.items() if tokens),
             step_turns=tuple(plan.step_turns),
+            recalled_passages=sum(found.passages for found in recalled.values()),
+            recalled_tokens=sum(found.tokens for found in recalled.values()),
         )

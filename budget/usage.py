@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import TypeVar
 
-from budget.cutting.spans import PINNED, POOLS, Conversation, Edits, Kind, Span, Turn
+from budget.cutting.spans import POOLS, Conversation, Edits, Kind, Span, Turn
 from budget.pools import MessageCost, Pool, PoolUse
 
 K = TypeVar("K")
@@ -52,21 +52,21 @@ def pool_use(
         (number for number, turn in enumerate(conversation.turns) if turn.has_user_message),
         default=0,
     )
-    folded = edits.folded_turns
     for span in conversation.spans():
         tokens = 0 if span.template_drops and span.turn <= last_user_turn else span.tokens
         pool = POOLS[span.kind]
         before[pool] += tokens + span.markup_tokens
         if span in edits.texts:
             saved[pool] += tokens - count(edits.texts[span])
-        elif span.turn in folded and span.kind not in PINNED:
+        elif span in edits.dropped:
             saved[pool] += tokens + span.markup_tokens
     for fold in edits.folds:
         saved[Pool.HISTORY] -= count(fold.record + fold.bridge) + conversation.message_tokens
+    saved[Pool.RETRIEVAL] -= sum(map(count, edits.recalled.values()))
 
     original, forwarded = totals
     after = apportion(forwarded, {pool: max(0, before[pool] - saved[pool]) for pool in Pool})
-    # Records of results can make the history grow; that growth is known, and the rest is shared.
+    # Records and recall can make a pool grow; that growth is known, and the rest is shared.
     grown = {pool: min(after[pool], max(0, -saved[pool])) for pool in Pool}
     removed = original - forwarded + sum(grown.values())
     lost = apportion(removed, {pool: max(0, saved[pool]) for pool in Pool})
@@ -105,7 +105,7 @@ def message_costs(
     conversation: Conversation, edits: Edits, count: Callable[[str], int]
 ) -> list[MessageCost]:
     def left(span: Span) -> int:
-        if span.turn in edits.folded_turns and span.kind not in PINNED:
+        if span in edits.dropped:
             return 0
         tokens = count(edits.texts[span]) if span in edits.texts else span.tokens
         return span.markup_tokens + tokens

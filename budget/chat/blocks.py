@@ -1,4 +1,4 @@
-"""A block is a tagged or fenced part of a user's text."""
+"""A block is a tagged or fenced part of a text."""
 
 import re
 from typing import NamedTuple
@@ -10,15 +10,18 @@ _LINE_OPENING = re.compile("\n" + _OPENING.pattern)
 # Each block that is never closed costs a scan of the rest of the text.
 _MAX_UNCLOSED = 8
 
+FENCE = "```"
+
 
 class Piece(NamedTuple):
     start: int
     stop: int
-    is_block: bool
+    tag: str = ""
+    """A block has its tag's name or `FENCE` here, and prose has nothing."""
 
 
 def split_blocks(text: str) -> list[Piece]:
-    """Returns pieces that cover the text. Neighbouring blocks are one piece.
+    """Returns pieces that cover the text. White space alone is never one.
 
     A block opens a line or follows another block. One that is never closed is prose.
     """
@@ -33,16 +36,13 @@ def split_blocks(text: str) -> list[Piece]:
             match = _LINE_OPENING.search(text, match.end())
             continue
         if match.start() > after_space:
-            pieces.append(Piece(done, match.start() + 1, False))
-            done = match.start() + 1
-        elif pieces:
-            done = pieces.pop().start
+            pieces.append(Piece(done, done := match.start() + 1))
         after_space = skip(text, stop)
-        pieces.append(Piece(done, after_space if after_space == len(text) else stop, True))
-        done = pieces[-1].stop
+        end = after_space if after_space == len(text) else stop
+        pieces.append(Piece(done, done := end, match[1] or FENCE))
         match = _OPENING.match(text, after_space) or _LINE_OPENING.search(text, stop)
     if done < len(text) or not pieces:
-        pieces.append(Piece(done, len(text), False))
+        pieces.append(Piece(done, len(text)))
     return pieces
 
 

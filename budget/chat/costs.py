@@ -12,8 +12,8 @@ from budget.errors import InvalidRequestError
 from budget.messages import SYSTEM_ROLES, Message
 from budget.prompt import ChatRequest, TokenCounter
 
-# Quotes and line breaks show whether a template escapes a text.
-_FILLER = 'one "two"\n' * 32 + "end"
+# Quotes and control characters show whether a template escapes a text.
+_FILLER = 'one "two"\x1b\n' * 32 + "end"
 _PASSAGE = {"title": "x", "text": "x"}
 _FIXED_FIELDS = ("model", "tools", "tool_choice", "response_format", "add_special_tokens")
 _OPTION_FIELDS = ("reasoning_effort", "chat_template_kwargs")

@@ -1,10 +1,9 @@
-"""The chat parser splits a request into spans, and decides the kind of each."""
+"""The chat parser splits a request into spans, by role and by part, and counts each."""
 
 import json
 from itertools import groupby
 from typing import Any
 
-from budget.chat.blocks import split_blocks
 from budget.chat.costs import Lifetime, Rendering, TemplateCosts, arguments_tokens, text_tokens
 from budget.chat.marks import POOL_MARK
 from budget.chat.retrieved import RetrievalMarkers, is_tagged, rank_siblings, split_tagged
@@ -39,9 +38,7 @@ class ChatParser:
         self._costs, self._markers, self._counter, self._memo = costs, markers, counter, memo
         self._count = counter.count
         self._turn = 0
-        self._has_task = False
         self._has_passages = False
-        self._marked: set[Span] = set()
         self._open_calls = PendingCalls()
 
     def parse(self, request: ChatRequest, fixed_tokens: int) -> Conversation:
@@ -53,8 +50,6 @@ class ChatParser:
                 turn.spans += self._result(index, message)
             elif role == "user":
                 turn.spans += self._user(index, message)
-                is_plain = "content" in message and message.keys() <= _PLAIN_KEYS
-                turn.joinable &= is_plain and not turn.has_user_message
                 turn.has_user_message = True
             elif role == "assistant" and index + 1 < len(messages):
                 self._turn += 1
@@ -62,8 +57,7 @@ class ChatParser:
             else:
                 # A final assistant message is one to be continued, so it starts no turn.
                 kind = Kind.SYSTEM if role in SYSTEM_ROLES else Kind.OPAQUE
-                turn.spans += self._pinned(index, message, kind)
-                turn.joinable = False
+                turn.spans += self._whole(index, message, kind)
         for turn in turns if self._has_passages else ():
             for _, siblings in groupby(turn.spans, lambda span: _sibling_key(span, messages)):
                 rank_siblings(list(siblings))
@@ -98,10 +92,10 @@ class ChatParser:
         return spans
 
     def _apply_mark(self, span: Span, mark: Pool) -> Span:
-        """Applies a pool mark. Any text may be marked as retrieved, but only a user's as more."""
+        """Applies a pool mark. Any text may be pinned or retrieved; a user's may join any pool."""
+        span.pinned = mark in (Pool.USER_CONSTRAINTS, Pool.SYSTEM_SCHEMA)
         if mark == Pool.RETRIEVAL or span.kind is Kind.USER_TEXT:
-            span.kind = _MARKED_USER_TEXT[mark]
-            self._marked.add(span)
+            span.kind, span.mark = _MARKED_USER_TEXT[mark], mark
             self._has_passages = True
         return span
 
@@ -111,55 +105,35 @@ class ChatParser:
         self._has_passages = True
         pieces, tags = [], self._markers.tags
         for span in spans:
-            pieces += [span] if span in self._marked else split_tagged(span, tags, self._count)
+            pieces += [span] if span.mark else split_tagged(span, tags, self._count)
         return pieces
 
-    def _pinned(self, index: int, message: Message, kind: Kind) -> list[Span]:
+    def _whole(self, index: int, message: Message, kind: Kind) -> list[Span]:
         if message["role"] == "assistant":
             spans = self._reply(index, message)
         else:
             spans = self._split_tagged(self._content(index, message, kind))
         for span in spans:
-            span.kind = span.kind if span.kind is Kind.PASSAGE else kind
+            if span.kind is not Kind.PASSAGE:
+                span.kind, span.speaker = kind, ""
+                span.pinned |= "tools" in message
         spans[0].markup_tokens = self._costs.message_tokens
         return spans
 
     def _user(self, index: int, message: Message) -> list[Span]:
         spans = self._split_tagged(self._content(index, message, Kind.USER_TEXT))
-        if self._has_task:
-            spans = self._split_blocks(spans)
-        else:
-            for span in spans:
-                if span.kind is not Kind.PASSAGE and span not in self._marked:
-                    span.kind = Kind.USER_TEXT
-                self._has_task |= span.kind is not Kind.PASSAGE
+        joinable = "content" in message and message.keys() <= _PLAIN_KEYS
+        for span in spans:
+            span.speaker, span.joinable = "user", joinable
         first_text = next((span for span in spans if span.kind is Kind.USER_TEXT), spans[0])
         first_text.markup_tokens = self._costs.message_tokens
-        return spans
-
-    def _split_blocks(self, parts: list[Span]) -> list[Span]:
-        """Splits off blocks: tool output if the message opens with one, else pasted text."""
-        spans = []
-        block_kind = None
-        for part in parts:
-            is_prose = part.kind is Kind.USER_TEXT and part.text and part not in self._marked
-            pieces = split_blocks(part.text) if is_prose else None
-            if not pieces:
-                spans.append(part)
-                continue
-            block_kind = block_kind or (Kind.TOOL_RESULT if pieces[0].is_block else Kind.PASTED)
-            for start, stop, is_block in pieces:
-                text = part.text[start:stop]
-                tokens = part.tokens if len(pieces) == 1 else self._count(text)
-                kind = block_kind if is_block else Kind.USER_TEXT
-                spans.append(Span(kind, part.turn, (*part.address[:2], start), text, tokens))
         return spans
 
     def _reply(self, index: int, message: Message) -> list[Span]:
         costs, calls = self._costs, message.get("tool_calls") or ()
         rendering = Rendering.PLAIN if costs.text_beside_calls or not calls else Rendering.OMITTED
         spans = self._content(index, message, Kind.REPLY, rendering)
-        text = spans[0].text
+        text, content = spans[0].text, message.get("content")
         if rendering is Rendering.PLAIN and text.startswith("<think>") and _THINK_END in text:
             stop = text.index(_THINK_END) + len(_THINK_END)
             address, rest = spans[0].address, text[stop:]
@@ -167,6 +141,10 @@ class ChatParser:
                 self._reasoning(address, text[:stop], costs.think_tags),
                 Span(Kind.REPLY, self._turn, (*address[:2], stop), rest, self._count(rest)),
             )
+        for span in spans:
+            part = content[span.address[1]] if isinstance(content, list) and content else None
+            is_thought = isinstance(part, dict) and part.get("type") == "thinking"
+            span.speaker = "" if is_thought else "assistant"
         spans[0].markup_tokens = costs.round_tokens if calls else costs.message_tokens
         if thought := message.get("reasoning") or message.get("reasoning_content"):
             spans.append(self._reasoning((index, REASONING, 0), thought, costs.reasoning))
@@ -204,7 +182,9 @@ class ChatParser:
         if len(spans) > 1 and all(span.kind is Kind.TOOL_RESULT for span in spans):
             # The template gets these as one text, and they are one result.
             whole = {"content": "\n".join(span.text for span in spans)}
+            pinned = any(span.pinned for span in spans)
             spans = self._content(index, whole, Kind.TOOL_RESULT, self._costs.results)
+            spans[0].pinned = pinned
         spans[0].markup_tokens = self._costs.call_tokens
         for span in spans:
             span.tool = tool

@@ -1,11 +1,12 @@
 """Edits are written into a copy of the chat request. Whatever they do not touch stays as it is."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
+from budget.chat.pieces import by_message
 from budget.chat.read import CALLS, CONTENT, REASONING
-from budget.cutting.spans import PINNED, Conversation, Edits, Kind, Span, Turn
+from budget.cutting.spans import Conversation, Edits, Kind, Span, Turn
 from budget.cutting.wording import JOINER
 from budget.messages import Message, text_field
 from budget.prompt import ChatRequest
@@ -13,23 +14,29 @@ from budget.prompt import ChatRequest
 
 def apply_edits(request: ChatRequest, conversation: Conversation, edits: Edits) -> ChatRequest:
     turns, original = conversation.turns, request["messages"]
-    messages = list(_whole(turns[0], original, edits.texts))
+    texts = {**edits.texts, **dict.fromkeys(edits.dropped, "")}
+    texts |= {span: block + texts.get(span, span.text) for span, block in edits.recalled.items()}
+    messages: list[Message] = []
+    done = 0
     for fold in edits.folds:
+        messages += _whole(turns[done : fold.turns.start], original, texts)
         messages.append({"role": "assistant", "content": fold.record})
-        kept = [list(_pinned(turns[turn], original, edits.texts)) for turn in fold.turns]
-        kept = list(filter(None, kept))
+        done = fold.turns.stop
+        grouped = (spans for turn in turns[fold.turns.start : done] for spans in by_message(turn))
+        kept = [spans for spans in grouped if not edits.dropped.issuperset(spans)]
+        left = [_rewrite(original[spans[0].address[0]], spans, texts) for spans in kept]
         if fold.bridge:
             messages.append({"role": "user", "content": fold.bridge})
         else:
-            messages += kept[0] if len(kept) == 1 else [_join([only for (only,) in kept])]
-    for turn in turns[edits.folded_turns.stop :]:
-        messages += _whole(turn, original, edits.texts)
+            is_joined = len(kept) > 1 and all(spans[0].joinable for spans in kept)
+            messages += [_join(left)] if is_joined else left
+    messages += _whole(turns[done:], original, texts)
     fitted = {**request, "messages": messages}
-    if texts := {s.address: edits.texts[s] for s in conversation.passages if s in edits.texts}:
+    if cut := {s.address: edits.texts[s] for s in conversation.passages if s in edits.texts}:
         fitted["documents"] = [
-            _document(document, texts[index]) if index in texts else document
+            _document(document, cut[index]) if index in cut else document
             for index, document in enumerate(request["documents"])
-            if texts.get(index) != ""
+            if cut.get(index) != ""
         ]
     return fitted
 
@@ -38,23 +45,13 @@ def _document(document: dict[str, Any], text: str) -> dict[str, Any]:
     return {**document, max(document, key=lambda key: len(str(document[key]))): text}
 
 
-def _by_message(turn: Turn, original: list[Message]) -> Iterator[tuple[Message, list[Span]]]:
-    for index, spans in groupby(turn.spans, lambda span: span.address[0]):
-        yield original[index], list(spans)
-
-
-def _whole(turn: Turn, original: list[Message], texts: Mapping[Span, str]) -> Iterator[Message]:
-    for message, spans in _by_message(turn, original):
-        if not (spans[0].rank and all(s.rank and texts.get(s) == "" for s in spans)):
-            yield _rewrite(message, spans, texts)
-
-
-def _pinned(turn: Turn, original: list[Message], texts: Mapping[Span, str]) -> Iterator[Message]:
-    """Yields the messages that a folded turn leaves behind, with only their pinned spans."""
-    for message, spans in _by_message(turn, original):
-        if any(span.kind in PINNED for span in spans):
-            removed = {span: "" for span in spans if span.kind not in PINNED}
-            yield _rewrite(message, spans, {s: texts[s] for s in spans if s in texts} | removed)
+def _whole(
+    turns: Sequence[Turn], original: list[Message], texts: Mapping[Span, str]
+) -> Iterator[Message]:
+    for turn in turns:
+        for spans in by_message(turn):
+            if not (spans[0].rank and all(s.rank and texts.get(s) == "" for s in spans)):
+                yield _rewrite(original[spans[0].address[0]], spans, texts)
 
 
 def _rewrite(message: Message, spans: list[Span], texts: Mapping[Span, str]) -> Message:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from budget.cutting.plan import CutFunction, Plan
 from budget.cutting.retrieval import KEEP_SOME, keep_best, latest_passages, shrink_retrieval
 from budget.cutting.spans import Kind, Span
+from budget.pools import Pool
 
 KEPT_SHARE = 0.6
 """A step fills this share of the room that it may use, and leaves the rest for later turns."""
@@ -18,6 +19,7 @@ COOLDOWN_TURNS = 4
 """After a step that could not reach its limit, the next waits this many turns."""
 
 _MIN_SHRUNK_TOKENS = 48
+_LARGE_CALL_TOKENS = 400
 
 
 def clear_tool_results(plan: Plan, target_tokens: int) -> None:
@@ -25,15 +27,29 @@ def clear_tool_results(plan: Plan, target_tokens: int) -> None:
     _clear_oldest(plan, Kind.TOOL_RESULT, lambda: plan.tokens > target_tokens)
 
 
+def fold_large_calls(plan: Plan, target_tokens: int) -> None:
+    """Folds turns whose arguments are large, and leaves the turns between them.
+
+    A recent one goes only if clearing every result would not be enough.
+    """
+    queue = plan.queues[Kind.TOOL_CALL]
+    while queue and queue[0].turn < plan.turn:
+        is_recent = queue[0].turn > plan.turn - RECENT_TURNS
+        if (plan.total_with(Pool.TOOL_RESULTS, 0) if is_recent else plan.tokens) <= target_tokens:
+            break
+        if (call := queue.popleft()).tokens >= _LARGE_CALL_TOKENS:
+            plan.fold(call.turn)
+
+
 def compress_history(plan: Plan, target_tokens: int, kept_turns: int = 1) -> None:
     """Folds whole turns, oldest first, so that a call goes or stays with its results."""
     while plan.tokens > target_tokens and plan.unfolded_turns > kept_turns:
-        plan.fold()
+        plan.fold_oldest()
 
 
 def shrink_records(plan: Plan, target_tokens: int) -> None:
     """Drops the newest reasoning and identifiers in records, to make room for the newest turn."""
-    plan.merge_groups(0)
+    plan.folds.join(0)
     for span in plan.newest:
         if span.kind is Kind.REASONING and plan.size(span) and plan.tokens > target_tokens:
             plan.clear(span)
@@ -49,6 +65,8 @@ def clear_pasted_text(plan: Plan, target_tokens: int) -> None:
     _clear_oldest(plan, Kind.PASTED, lambda: plan.tokens > needed)
     if plan.tokens > needed:
         _shrink(plan, Kind.PASTED, target_tokens)
+    if plan.tokens > needed:
+        _shrink(plan, Kind.INSTRUCTIONS, target_tokens)
 
 
 def shrink_last_reply(plan: Plan, target_tokens: int) -> None:
@@ -58,6 +76,12 @@ def shrink_last_reply(plan: Plan, target_tokens: int) -> None:
 def shrink_unread_results(plan: Plan, target_tokens: int) -> None:
     """Shrinks the tool results of the newest turn, which the model has not read yet."""
     _shrink(plan, Kind.TOOL_RESULT, target_tokens)
+
+
+def shrink_possible_output(plan: Plan, target_tokens: int) -> None:
+    """Shrinks a newest message that may be a command's output, which nobody could send shorter."""
+    if plan.tokens > target_tokens + _spare_tokens(plan):
+        _shrink(plan, Kind.USER_TEXT, target_tokens)
 
 
 def drop_passages(plan: Plan, target_tokens: int) -> None:
@@ -95,11 +119,14 @@ def _clear_oldest(plan: Plan, kind: Kind, is_over: Callable[[], bool]) -> None:
 
 
 def _floor_tokens(plan: Plan) -> int:
-    return max(_MIN_SHRUNK_TOKENS, (plan.limit_tokens - plan.pinned_tokens) // 8)
+    return max(_MIN_SHRUNK_TOKENS, (plan.limits.tokens - plan.kept_tokens) // 8)
 
 
 def _newest(plan: Plan, kind: Kind) -> list[Span]:
-    return sorted((span for span in plan.newest if span.kind is kind), key=plan.size)
+    spans = (span for span in plan.newest if span.kind is kind and not span.pinned)
+    return sorted(
+        (s for s in spans if kind is not Kind.USER_TEXT or s.may_be_output), key=plan.size
+    )
 
 
 def _spare_tokens(plan: Plan) -> int:

@@ -1,10 +1,14 @@
 """Edits are a plan turned into text: the records, and what is left of each shrunk span."""
 
 import json
+from collections import Counter
+from collections.abc import Sequence
 from functools import partial
+from itertools import pairwise
 
 from budget.cutting import wording
-from budget.cutting.identifiers import CutText, choose_identifiers
+from budget.cutting.folds import FoldGroup
+from budget.cutting.notes import CutText, write_notes
 from budget.cutting.plan import Plan
 from budget.cutting.shrink import shrink
 from budget.cutting.spans import Edits, Fold, Kind, Span
@@ -23,20 +27,37 @@ def write_edits(plan: Plan, summary: str, counter: TokenCounter, memo: Memo) -> 
         for span in plan.shrunk
         if not plan.is_folded(span)
     }
-    identifiers = _choose_identifiers(plan, texts, counter, memo)
+    notes = _notes(plan, texts, counter, memo)
     texts |= {span: text for span, text in plan.replaced.items() if not plan.is_folded(span)}
-    for span in plan.cleared:
-        if not plan.is_folded(span):
-            texts[span] = wording.span_record(span, identifiers.get(span, ""))
+    for span in plan.cleared - plan.dropped:
+        texts[span] = wording.span_record(span, notes.get(span, ""))
+    groups = plan.folds.groups
+    calls = {group.start: Counter[str]() for group in groups}
+    for group, reporter in zip(groups, _reporters(groups), strict=True):
+        calls[reporter].update(group.calls)
+    summarised = max((g.start for g in groups if g.start < plan.first_unfolded_turn), default=0)
     folds = []
-    for group in plan.all_groups:
-        by_tool = {tool: identifiers.get((group.start, tool), "") for tool in ("", *group.calls)}
-        record = wording.fold_record(group.calls, by_tool)
-        if summary and group.stop == plan.first_unfolded_turn:
+    for group in groups:
+        by_tool = {tool: notes.get((group.start, tool), "") for tool in ("", *calls[group.start])}
+        record = wording.fold_record(calls[group.start], group.removed_messages, by_tool)
+        if summary and group.start == summarised:
             record += wording.summary_record(summary)
-        bridge = wording.BRIDGE if group.open else ""
+        bridge = "" if group.kept_messages else wording.BRIDGE
         folds.append(Fold(range(group.start, group.stop), record, bridge))
-    return Edits(texts, folds)
+    return Edits(texts, folds, frozenset(plan.dropped))
+
+
+def _reporters(groups: Sequence[FoldGroup]) -> list[int]:
+    """Returns, for each group, the first turn of the one whose record tells of its calls.
+
+    Joined user messages only grow. A record before them that changed at each step would have them
+    all recomputed, so their group leaves the telling to the next.
+    """
+    reporters = [group.start for group in groups]
+    for place, (group, later) in enumerate(pairwise(groups)):
+        if group.joined_tokens and group.stop == later.start:
+            reporters[place] = later.start
+    return reporters
 
 
 def _shrunk(span: Span, tokens: int, counter: TokenCounter, memo: Memo) -> str:
@@ -46,36 +67,39 @@ def _shrunk(span: Span, tokens: int, counter: TokenCounter, memo: Memo) -> str:
     return memo.get(counter, ("shrunk", tokens), span.text, make)
 
 
-def _choose_identifiers(
+def _notes(
     plan: Plan, shrunk: dict[Span, str], counter: TokenCounter, memo: Memo
 ) -> dict[_Record, str]:
-    """Returns each record's identifiers. It reads no later than the last step, so they stay put."""
-    if not plan.identifier_tokens:
-        return {}
-    groups = {turn: group for group in plan.all_groups for turn in range(group.start, group.stop)}
+    """Returns each record's notes. It reads no later than the last step, so they stay put."""
+    groups, step_turn = plan.folds.groups, plan.last_step_turn
+    reporter_of = {
+        turn: reporter
+        for group, reporter in zip(groups, _reporters(groups), strict=True)
+        for turn in range(group.start, group.stop)
+    }
     records: dict[_Record, int] = {}
     sources, kept = [], []
-    for turn in plan.conversation.turns[: plan.last_step_turn + 1]:
+    for number, turn in enumerate(plan.conversation.turns[: step_turn + 1]):
+        tools = {span.tool for span in turn.spans if span.kind is Kind.TOOL_CALL}
         for span in turn.spans:
-            record: _Record
-            if span.kind is Kind.PASSAGE:
+            record: _Record = span
+            if span.kind in (Kind.PASSAGE, Kind.SYSTEM) and plan.is_cut(span):
                 continue
-            if plan.is_folded(span):
-                group = groups[span.turn]
-                record = (group.start, span.tool if span.tool in group.calls else "")
-            elif span in plan.cleared and span.kind is not Kind.REASONING:
-                record = span
-            else:
-                if span.tokens and span.kind is not Kind.REASONING:
+            if span not in plan.dropped and span not in plan.cleared:
+                if span.tokens and span.kind not in (Kind.REASONING, Kind.PASSAGE):
                     kept.append(shrunk.get(span, span.text))
                 continue
-            number = records.setdefault(record, len(records))
-            age_turns = plan.last_step_turn - span.turn
-            sources.append(CutText(number, age_turns, span.kind in _BY_MODEL, span.text))
+            if number in reporter_of:
+                record = (reporter_of[number], span.tool if span.tool in tools else "")
+            elif span.kind is Kind.REASONING:
+                continue
+            place = records.setdefault(record, len(records))
+            by_model, is_result = span.kind in _BY_MODEL, span.kind is Kind.TOOL_RESULT
+            sources.append(CutText(place, step_turn - number, by_model, is_result, span.text))
 
-    def choose() -> str:
-        chosen = choose_identifiers(sources, "\n".join(kept), plan.identifier_tokens, counter.count)
-        return json.dumps([chosen.get(number, "") for number in records.values()])
+    def write() -> str:
+        notes = write_notes(sources, "\n".join(kept), plan.identifier_tokens, counter.count)
+        return json.dumps([notes.get(number, "") for number in records.values()])
 
-    identifiers = memo.get(counter, ("names", plan.identifier_tokens), [sources, kept], choose)
-    return dict(zip(records, json.loads(identifiers), strict=True))
+    written = memo.get(counter, ("notes", plan.identifier_tokens), [sources, kept], write)
+    return dict(zip(records, json.loads(written), strict=True))

@@ -1,12 +1,14 @@
 """A plan holds the cuts made up to some turn, as token counts. `edits.py` turns it into text."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from budget.config import CutName
 from budget.cutting import wording
-from budget.cutting.spans import PINNED, POOLS, Conversation, Kind, Span
+from budget.cutting.folds import Folds
+from budget.cutting.spans import KEPT, POOLS, QUOTABLE, Conversation, Kind, Span
 from budget.pools import Pool
 
 # Old results, media and reasoning share one queue, so that they go oldest first.
@@ -15,7 +17,9 @@ _QUEUE_OF = {
     Kind.MEDIA: Kind.TOOL_RESULT,
     Kind.REASONING: Kind.TOOL_RESULT,
     Kind.PASTED: Kind.PASTED,
+    Kind.INSTRUCTIONS: Kind.PASTED,
     Kind.PASSAGE: Kind.PASSAGE,
+    Kind.TOOL_CALL: Kind.TOOL_CALL,
 }
 # Of the tokens that are cut, at most one in this many is set aside for their identifiers.
 _CUT_TOKENS_PER_IDENTIFIER_TOKEN = 3
@@ -40,17 +44,14 @@ class PlanLimits:
     """Quotas, the trigger and summaries skip this many turns, unless `tokens` forces a step."""
     expects_passages: bool
     """If true, room is reserved for passages even in a request that has none."""
+    recall: bool
 
 
-@dataclass(slots=True)
-class FoldGroup:
-    """A fold group is folded turns that share a record. A turn with pinned text closes it."""
+class RecallSlot(NamedTuple):
+    """A slot is the room that a plan holds for the recall block of one question."""
 
-    start: int
-    stop: int
-    calls: dict[str, int] = field(default_factory=dict)
-    open: bool = True
-    joinable: bool = True
+    question: Sequence[Span]
+    tokens: int
 
 
 class Plan:
@@ -67,12 +68,15 @@ class Plan:
         withheld: frozenset[Span],
     ) -> None:
         """The `withheld` spans do not count with their turn, but only once `admit` gets them."""
-        self.conversation = conversation
-        self.limit_tokens = limits.tokens
+        self.conversation, self.limits = conversation, limits
         self.turn = -1
         """The model has not read the results of the newest turn so far."""
         self.newest: list[Span] = []
+        self.question: Sequence[Span] = ()
+        """The newest question is never archived, however many turns have followed it."""
         self.step_turns: list[int] = []
+        self.trigger_tokens = limits.tokens
+        """The last step expected the next one at this size."""
         self.summary_turns: list[int] = []
         """A summary is wanted up to each of these turns."""
         self.last_fold_turn = 0
@@ -80,6 +84,10 @@ class Plan:
         self.saved: Counter[str] = Counter()
         """Savings are estimated tokens, by the name of the cut."""
         self.pinned_tokens = conversation.fixed_tokens
+        self.cut_text_tokens = 0
+        """Recall can choose from this much of what has been cut."""
+        self.recall_slots: tuple[RecallSlot, ...] = ()
+        self.recall_tokens = 0
         self.queues: dict[Kind, deque[Span]] = defaultdict(deque)
         """Queues hold spans that can be cut, oldest first. Some may have been folded since."""
         self.sizes: dict[Span, int] = {}
@@ -88,10 +96,11 @@ class Plan:
         self.shrunk: set[Span] = set()
         self.replaced: dict[Span, str] = {}
         self.passages_left: dict[Span, int] = {}
-        self.groups: deque[FoldGroup] = deque()
-        self.merged_groups: list[FoldGroup] = []
-        """Merged groups precede `groups`, and have been merged as far as they can be."""
+        self.folds = Folds(conversation.message_tokens, count)
+        self.dropped: set[Span] = set()
+        """These spans have gone with their turn, and leave no record of their own."""
         self.first_unfolded_turn = 1
+        """All earlier turns are folded, but for those that hold instructions or the plan."""
         self.first_uncleared_turn = 0
         """The quota on tool results has already dealt with all results before this turn."""
         self.record_cap_tokens = 0
@@ -100,22 +109,29 @@ class Plan:
         self._withheld = withheld
         self._tokens = conversation.fixed_tokens
         self._pool_tokens = dict.fromkeys(Pool, 0)
-        self._summary_tokens = limits.summary_tokens
-        self._group_tokens = 0
+        self._kept_tokens = conversation.fixed_tokens
         self._cut_tokens = 0
         self._to_be_dropped: list[Span] = []
-        self._opening_tokens = conversation.message_tokens + count(wording.FOLD_OPENING) + 1
-        self._bridge_tokens = conversation.message_tokens + count(wording.BRIDGE)
+        self._kept_by_message: dict[int, list[Span]] = defaultdict(list)
+        self._folded_turns: set[int] = set()
+        self._passed_over: list[int] = []
+        self._plan_turn = 0
 
     @property
     def tokens(self) -> int:
-        return self._tokens + self._group_tokens + self.identifier_tokens
+        records = self.folds.record_tokens + self.identifier_tokens
+        return self._tokens - self.folds.joined_tokens + records + self.recall_tokens
+
+    @property
+    def kept_tokens(self) -> int:
+        """Returns the tokens that no fold can remove: kept text, pinned or not, and the schemas."""
+        return self._kept_tokens - self.folds.joined_tokens
 
     @property
     def identifier_tokens(self) -> int:
         """Returns the tokens set aside for the identifiers in all records."""
         wanted = self._cut_tokens // _CUT_TOKENS_PER_IDENTIFIER_TOKEN
-        left = self.record_cap_tokens - self._group_tokens
+        left = self.record_cap_tokens - self.folds.record_tokens
         return max(0, min(wanted, left))
 
     @property
@@ -126,18 +142,14 @@ class Plan:
     def unfolded_turns(self) -> int:
         return self.turn + 1 - self.first_unfolded_turn
 
-    @property
-    def all_groups(self) -> list[FoldGroup]:
-        return [*self.merged_groups, *self.groups]
-
     def used(self, pool: Pool) -> int:
         """Returns the tokens that a pool takes, with its records."""
         return self._pool_tokens[pool] + self.record_tokens_in(pool)
 
     def record_tokens_in(self, pool: Pool) -> int:
         """Returns a pool's tokens for records. Identifiers may land in either pool, so both pay."""
-        if pool is Pool.HISTORY and self._group_tokens:
-            return self._group_tokens + self._summary_tokens + self.identifier_tokens
+        if pool is Pool.HISTORY and self.folds.groups:
+            return self.folds.record_tokens + self.limits.summary_tokens + self.identifier_tokens
         return self.identifier_tokens if pool is Pool.TOOL_RESULTS and self.cleared else 0
 
     def total_with(self, pool: Pool, tokens: int) -> int:
@@ -147,7 +159,7 @@ class Plan:
     def last_turns(self, turns: int) -> Iterator[Span]:
         first = max(self.first_unfolded_turn, self.turn + 1 - turns)
         for turn in self.conversation.turns[first : self.turn + 1]:
-            yield from (span for span in turn.spans if span not in self._withheld)
+            yield from (span for span in turn.spans if self._is_present(span))
 
     def cost(self, spans: Iterable[Span]) -> int:
         """Returns the current tokens of some spans, with their markup."""
@@ -157,7 +169,10 @@ class Plan:
         return self.sizes.get(span, span.tokens)
 
     def is_folded(self, span: Span) -> bool:
-        return 0 < span.turn < self.first_unfolded_turn and span.kind not in PINNED
+        return span in self.dropped
+
+    def is_cut(self, span: Span) -> bool:
+        return span in self.dropped or span in self.cleared or span in self.shrunk
 
     def record_tokens(self, span: Span) -> int:
         """Returns what the span would still cost once cleared, without its identifiers."""
@@ -172,17 +187,21 @@ class Plan:
 
     def apply(self, name: str, cut: CutFunction, target_tokens: int) -> None:
         """Makes a cut if the plan is over the target, and adds what it saves under `name`."""
-        if (before := self.tokens) > target_tokens:
+        before, changes = self.tokens, self.changes
+        if before > target_tokens:
             cut(self, target_tokens)
+        if self.tokens != before or self.changes > changes:
             self.saved[name] += before - self.tokens
 
     def advance(self) -> None:
         self.turn += 1
-        self.newest = self.conversation.turns[self.turn].spans
+        turn = self.conversation.turns[self.turn]
+        self.newest, self.question = turn.spans, turn.question or self.question
+        self._plan_turn = self.turn if turn.sets_plan else self._plan_turn
         if self._withheld:
             self.newest = [span for span in self.newest if span not in self._withheld]
         self.admit(self.newest)
-        if self._to_be_dropped and self.conversation.turns[self.turn].has_user_message:
+        if self._to_be_dropped and turn.has_user_message:
             for span in self._to_be_dropped:
                 if not self.is_folded(span):
                     self._resize(span, 0)
@@ -192,23 +211,25 @@ class Plan:
         """Adds spans to the totals, and to the queues of what can be cut."""
         for span in spans:
             tokens = span.tokens + span.markup_tokens
-            self._tokens += tokens
-            self._pool_tokens[POOLS[span.kind]] += tokens
-            if span.kind in PINNED:
+            self._add(span, tokens)
+            if span.kind in KEPT:
+                self._kept_by_message[span.address[0]].append(span)
+            if span.pinned:
                 self.pinned_tokens += tokens
-            if span.kind in _QUEUE_OF:
+            elif span.kind in _QUEUE_OF:
                 self.queues[_QUEUE_OF[span.kind]].append(span)
             if span.template_drops:
                 self._to_be_dropped.append(span)
 
     def clear(self, span: Span) -> None:
         """Replaces a span with its record."""
-        if span.kind is not Kind.PASSAGE:
-            self._cut_tokens += self.size(span)
+        self._note_cut(span)
         self._resize(span, self.record_tokens(span))
         self.shrunk.discard(span)
         self.cleared.add(span)
         self.changes += 1
+        if span.turn in self._folded_turns and self._drop_if_cleared(span.address[0]):
+            self.folds.remove_message(span.turn, span.joinable)
 
     def shrink(self, span: Span, tokens: int) -> None:
         """Sets a span's size. `edits.py` later drops as much of its middle as that takes."""
@@ -223,64 +244,73 @@ class Plan:
             self.replaced[span] = text
             self.changes += 1
 
-    def fold(self) -> None:
-        """Replaces the oldest unfolded turn with a record, and keeps its pinned spans."""
-        turn = self.conversation.turns[self.first_unfolded_turn]
+    def fold_oldest(self) -> None:
+        """Folds the first unfolded turn, or passes over it if it holds instructions or the plan."""
+        if not self.fold(self.first_unfolded_turn):
+            self._passed_over.append(self.first_unfolded_turn)
+        self.first_unfolded_turn += 1
+
+    def fold_passed_over(self) -> None:
+        """Folds the turns whose instructions have since been archived, or whose plan replaced."""
+        self._passed_over = [turn for turn in self._passed_over if not self.fold(turn)]
+
+    def passed_over_tokens(self) -> int:
+        """Returns what the turns that could not be folded cost, beside their kept text."""
+        spans = (s for turn in self._passed_over for s in self.conversation.turns[turn].spans)
+        return self.cost(s for s in spans if s.kind not in KEPT and self._is_present(s))
+
+    def fold(self, number: int) -> bool:
+        """Replaces all of a turn but its kept text with a record. Returns False if it must stay."""
+        if number in self._folded_turns:
+            return True
+        spans = self.conversation.turns[number].spans
+        instructs = any(s.kind is Kind.INSTRUCTIONS and s not in self.cleared for s in spans)
+        if instructs or number == self._plan_turn:
+            return False
+        self._tokens += 0 if self._folded_turns else self.limits.summary_tokens
+        self._folded_turns.add(number)
         self.changes += 1
         self.last_fold_turn = self.turn
-        if self.first_unfolded_turn == 1:
-            self._tokens += self._summary_tokens
-        if not self.groups or not self.groups[-1].open:
-            self.groups.append(FoldGroup(self.first_unfolded_turn, self.first_unfolded_turn))
-            self._group_tokens += self._opening_tokens + self._bridge_tokens
-        group = self.groups[-1]
-        self.first_unfolded_turn = group.stop = self.first_unfolded_turn + 1
-        for span in turn.spans:
-            if span.kind in PINNED:
-                group.open, group.joinable = False, turn.joinable
-                continue
-            tokens = self.size(span) + span.markup_tokens
-            self._tokens -= tokens
-            self._pool_tokens[POOLS[span.kind]] -= tokens
-            if span not in self.cleared and span.kind is not Kind.PASSAGE:
-                self._cut_tokens += self.size(span)
-            if span.kind is Kind.TOOL_CALL:
-                self._add_calls(group, span.tool, 1)
-        if not group.open:
-            self._group_tokens -= self._bridge_tokens
-        self.merge_groups(self.record_cap_tokens // 2)
+        messages = {}
+        for span in spans:
+            if span.kind in KEPT:
+                messages[span.address[0]] = span.joinable
+            else:
+                self._drop(span)
+        kept = [joinable for at, joinable in messages.items() if not self._drop_if_cleared(at)]
+        tools = (span.tool for span in spans if span.kind is Kind.TOOL_CALL)
+        self.folds.add(number, tools, kept, len(messages) - len(kept))
+        self.folds.join(self.record_cap_tokens // 2)
+        return True
 
-    def merge_groups(self, max_tokens: int) -> None:
-        """Merges the oldest groups, and their user messages, until the records fit `max_tokens`.
+    def _is_present(self, span: Span) -> bool:
+        return span not in self._withheld and span not in self.dropped
 
-        The last two groups stay apart, so that the user's latest message remains one of its own.
-        """
-        while self._group_tokens > max_tokens and len(self.groups) > 2:
-            group = self.groups.popleft()
-            if not (self.merged_groups and self.merged_groups[-1].joinable and group.joinable):
-                self.merged_groups.append(group)
-                continue
-            self.merged_groups[-1].stop = group.stop
-            for tool, times in group.calls.items():
-                self._group_tokens -= self._line_tokens(tool)
-                self._add_calls(self.merged_groups[-1], tool, times)
-            self._group_tokens -= self._opening_tokens
-            saved = self.conversation.message_tokens - self._count(wording.JOINER)
-            self._tokens -= saved
-            self.pinned_tokens -= saved
+    def _drop_if_cleared(self, message: int) -> bool:
+        spans = self._kept_by_message[message]
+        if is_cleared := self.cleared.issuperset(reversed(spans)):
+            for span in spans:
+                self._drop(span)
+        return is_cleared
 
-    def _add_calls(self, group: FoldGroup, tool: str, times: int) -> None:
-        if tool not in group.calls:
-            self._group_tokens += self._line_tokens(tool)
-        group.calls[tool] = group.calls.get(tool, 0) + times
+    def _drop(self, span: Span) -> None:
+        if span not in self.cleared:
+            self._note_cut(span)
+        self._add(span, -self.size(span) - span.markup_tokens)
+        self.dropped.add(span)
 
-    def _line_tokens(self, tool: str) -> int:
-        return self._count(wording.call_line(tool, 99))
+    def _note_cut(self, span: Span) -> None:
+        if span.kind is not Kind.PASSAGE:
+            self._cut_tokens += self.size(span)
+        if span.speaker and span.kind in QUOTABLE:
+            self.cut_text_tokens += span.tokens
 
     def _resize(self, span: Span, tokens: int) -> None:
-        change = tokens - self.size(span)
+        self._add(span, tokens - self.size(span))
         self.sizes[span] = tokens
-        self._tokens += change
-        self._pool_tokens[POOLS[span.kind]] += change
-        if span.kind in PINNED:
-            self.pinned_tokens += change
+
+    def _add(self, span: Span, tokens: int) -> None:
+        self._tokens += tokens
+        self._pool_tokens[POOLS[span.kind]] += tokens
+        if span.kind in KEPT:
+            self._kept_tokens += tokens

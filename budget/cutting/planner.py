@@ -6,16 +6,27 @@ no limit gets the same edits as the one before, on any replica.
 
 from collections.abc import Callable
 
-from budget.cutting.cuts import COOLDOWN_TURNS, KEPT_SHARE, LAST_RESORT_CUTS, ORDERED_CUTS
+from budget.cutting.archive import Archive
+from budget.cutting.cuts import (
+    COOLDOWN_TURNS,
+    KEPT_SHARE,
+    LAST_RESORT_CUTS,
+    ORDERED_CUTS,
+    fold_large_calls,
+    shrink_possible_output,
+)
 from budget.cutting.plan import Plan, PlanLimits
 from budget.cutting.quotas import enforce_quotas
+from budget.cutting.recall_slots import open_slot, renew_slot, wanted_tokens
 from budget.cutting.retrieval import KEEP_ANY, KEEP_SOME, keep_best
-from budget.cutting.spans import PINNED, Conversation, Kind, Span
+from budget.cutting.spans import KEPT, Conversation, Kind, Span
 from budget.cutting.summary_schedule import fold_periodically, note_summary_due
 from budget.cutting.tiers import CURRENT_SHARE, share_by_tier
 from budget.pools import Pool
 
+_BEFORE_LAST_RESORTS = frozenset({"shrink_retrieval", "clear_tool_results", "compress_history"})
 _LEAST_KEPT_SHARE = 0.4
+_HOPELESS_RATIO = 1.2  # a small output limit lets a prompt pass its budget by less than this
 _RECORD_SHARE = 0.15
 _RECORD_SHARE_OF_QUOTA = 0.1
 _MAX_RECORD_TOKENS = 4096
@@ -79,6 +90,7 @@ class _Planner:
         self._reserves_room = has_per_request or limits.expects_passages
         self._has_options = bool(limits.quotas or limits.summary_turns or limits.trigger_share < 1)
         self._next_try_turn = 0
+        self._archive = Archive(plan) if "archive_user_text" in limits.order else None
         shared = (limits.quotas.get(pool) for pool in (Pool.TOOL_RESULTS, Pool.HISTORY))
         caps = (int(quota * _RECORD_SHARE_OF_QUOTA) for quota in shared if quota)
         self._max_record_tokens = min((_MAX_RECORD_TOKENS, *(() if limits.borrow else caps)))
@@ -87,35 +99,45 @@ class _Planner:
         """Adds the next turn to the plan, and makes a step if that crosses a limit."""
         plan, limits = self._plan, self._limits
         plan.advance()
+        if limits.recall and plan.step_turns and plan.conversation.turns[plan.turn].question:
+            open_slot(plan)
         if self._reserves_room and plan.turn and not self._has_per_request:
             # A conversation that keeps its passages pays for them as they come.
             self._reserves_room = all(span.kind is not Kind.PASSAGE for span in plan.newest)
         if not (self._has_options or self._reserves_room) and plan.tokens <= limits.tokens:
             return
-        room = max(0, limits.tokens - plan.pinned_tokens)
-        reserved = max(self._reserved_for_passages(room), int(room * self._least_share))
+        changes, record_cap_tokens = plan.changes, plan.record_cap_tokens
+        is_over = plan.tokens > limits.tokens - self._reserved_for_passages()
+        if is_over and self._was_refused():
+            return
+        if is_over and self._archive:
+            most_tokens = limits.tokens - self._reserved_for_passages() - wanted_tokens(plan)
+            plan.apply("archive_user_text", self._archive.make_room, most_tokens)
+        room, reserved = max(0, limits.tokens - plan.kept_tokens), self._reserved_for_passages()
         trigger_tokens = limits.tokens - reserved
-        is_over = plan.tokens > trigger_tokens
         if options_apply := is_over or (self._options_apply() and not self._is_rate_limited()):
             # Pinned text must not use up all the room under a low trigger.
-            least = plan.pinned_tokens + int((room - reserved) * limits.trigger_share / 2)
+            least = plan.kept_tokens + int((room - reserved) * limits.trigger_share / 2)
             trigger_tokens = min(
                 trigger_tokens, max(int(limits.tokens * limits.trigger_share) - reserved, least)
             )
 
         is_due = is_over or (plan.tokens > trigger_tokens and plan.turn >= self._next_try_turn)
-        changes, record_cap_tokens = plan.changes, plan.record_cap_tokens
         plan.record_cap_tokens = min(int(room * _RECORD_SHARE), self._max_record_tokens)
+        last_trigger_tokens, plan.trigger_tokens = plan.trigger_tokens, trigger_tokens
         if options_apply and limits.summary_turns:
             fold_periodically(plan, limits)
         if options_apply and not limits.borrow:
             enforce_quotas(plan, limits.quotas, is_urgent=is_over)
-        if (is_due or plan.changes > changes) and plan.tokens > trigger_tokens:
+        if is_over or ((is_due or plan.changes > changes) and plan.tokens > trigger_tokens):
             self._cut_to_trigger(trigger_tokens)
         if is_over or plan.changes > changes:
             plan.step_turns.append(plan.turn)
+            plan.apply("compress_history", lambda plan, _: plan.fold_passed_over(), 0)
+            renew_slot(plan)
         else:
-            plan.record_cap_tokens = record_cap_tokens  # records do not change between steps
+            # Records and the room for recall do not change between steps.
+            plan.record_cap_tokens, plan.trigger_tokens = record_cap_tokens, last_trigger_tokens
         if limits.summary_turns:
             note_summary_due(plan, limits, trigger_tokens)
 
@@ -143,20 +165,39 @@ class _Planner:
     def _cut_to_trigger(self, trigger_tokens: int) -> None:
         """Makes the configured cuts in order, then the last resorts if the plan is still over."""
         plan, order = self._plan, self._limits.order
-        target_tokens = _target_tokens(plan, trigger_tokens)
+        # Recall gets the room that the cuts leave, and so takes none from the newest turn.
+        held_tokens, plan.recall_tokens = plan.recall_tokens, 0
+        recall_tokens = min(wanted_tokens(plan), max(0, trigger_tokens - plan.kept_tokens) * 2 // 3)
+        target_tokens = _target_tokens(plan, trigger_tokens - recall_tokens)
         if "tiers" in order:
             share_by_tier(plan, target_tokens, trigger_tokens)
             target_tokens = target_tokens if plan.tokens > trigger_tokens else trigger_tokens
         for name in order:
+            if name == "clear_tool_results" and "compress_history" in order:
+                plan.apply("compress_history", fold_large_calls, target_tokens)
             if name in ORDERED_CUTS:
                 plan.apply(name, ORDERED_CUTS[name], target_tokens)
         if self._limits.borrow and plan.tokens > trigger_tokens:
-            enforce_quotas(plan, self._limits.quotas, is_urgent=plan.tokens > plan.limit_tokens)
-        if ORDERED_CUTS.keys() <= set(order):
+            enforce_quotas(plan, self._limits.quotas, is_urgent=plan.tokens > plan.limits.tokens)
+        if self._archive:
+            plan.apply("shrink_unread_results", shrink_possible_output, plan.limits.tokens)
+        if _BEFORE_LAST_RESORTS.issubset(order):
             for resort, cut in LAST_RESORT_CUTS.items():
-                plan.apply(resort, cut, plan.limit_tokens)
+                plan.apply(resort, cut, plan.limits.tokens)
+        if self._archive:
+            plan.apply("archive_user_text", self._archive.make_fit, plan.limits.tokens)
         if plan.tokens > trigger_tokens:
             self._next_try_turn = plan.turn + COOLDOWN_TURNS
+        plan.recall_tokens = held_tokens
+
+    def _was_refused(self) -> bool:
+        """An earlier question that could never fit got no prompt, so nothing is cut for it."""
+        plan = self._plan
+        typed = (s for s in plan.newest if s.kind is Kind.USER_TEXT and not s.pinned)
+        tokens = plan.pinned_tokens + plan.cost(s for s in typed if not s.may_be_output)
+        return tokens > self._limits.tokens * _HOPELESS_RATIO and plan.turn + 1 < len(
+            plan.conversation.turns
+        )
 
     def _options_apply(self) -> bool:
         """Returns whether quotas, the trigger and summaries apply yet."""
@@ -166,18 +207,21 @@ class _Planner:
         turn, steps = self._plan.turn, self._plan.step_turns
         return len(steps) >= _MAX_STEPS and turn - steps[-_MAX_STEPS] < _RATE_WINDOW_TURNS
 
-    def _reserved_for_passages(self, room: int) -> int:
-        if not self._reserves_room:
-            return 0
+    def _reserved_for_passages(self) -> int:
+        room = max(0, self._limits.tokens - self._plan.kept_tokens)
         quota = self._limits.quotas.get(Pool.RETRIEVAL)
-        if self._limits.order[:1] == ("shrink_retrieval",):
-            return min(int(room * _PASSAGE_SHARE), quota or room)
-        return min(quota, room // 2) if quota else int(room * CURRENT_SHARE)
+        if not self._reserves_room:
+            tokens = 0
+        elif self._limits.order[:1] == ("shrink_retrieval",):
+            tokens = min(int(room * _PASSAGE_SHARE), quota or room)
+        else:
+            tokens = min(quota, room // 2) if quota else int(room * CURRENT_SHARE)
+        return max(tokens, int(room * self._least_share))
 
 
 def _target_tokens(plan: Plan, trigger_tokens: int) -> int:
     """Returns the size that a step cuts to. A large newest turn raises it, to spare the history."""
-    room = trigger_tokens - plan.pinned_tokens
-    newest = plan.cost(s for s in plan.newest if s.kind not in PINNED)
+    room = trigger_tokens - plan.kept_tokens
+    newest = plan.cost(s for s in plan.newest if s.kind not in KEPT)
     kept = max(room * KEPT_SHARE, newest + (room - newest) * _LEAST_KEPT_SHARE)
-    return min(trigger_tokens, plan.pinned_tokens + int(kept))
+    return min(trigger_tokens, plan.kept_tokens + int(kept))

@@ -30,7 +30,7 @@ def enforce_quotas(plan: Plan, quotas: Mapping[Pool, int], *, is_urgent: bool) -
 
 def _cut_history(plan: Plan, quota: int) -> None:
     while plan.unfolded_turns > RECENT_TURNS:
-        plan.fold()
+        plan.fold_oldest()
 
 
 def _cut_retrieval(plan: Plan, quota: int) -> None:
@@ -54,7 +54,7 @@ def _cut_tool_results(plan: Plan, quota: int) -> None:
         whole = unread + sum(plan.size(span) for span in newest if not plan.is_folded(span))
         if plan.used(pool) - whole <= quota * _RECORDS_SHARE:
             break
-        plan.fold()
+        plan.fold_oldest()
     plan.first_uncleared_turn = newest[0].turn if newest else plan.turn
     # The newest results stay if that leaves room for two more rounds of their size. One round is
     # enough for the very newest if there has been no step lately.

@@ -18,7 +18,7 @@ def shrink_retrieval(plan: Plan, target_tokens: int) -> None:
     """Cuts earlier retrievals first. The latest keeps two passages, unless it is large and read."""
     shrink_earlier_passages(plan, target_tokens)
     keep_best(plan, spans := latest_passages(plan), KEEP_SOME, target_tokens)
-    room = plan.limit_tokens - plan.pinned_tokens
+    room = plan.limits.tokens - plan.kept_tokens
     is_read = spans and spans[0].turn < plan.turn
     if is_read and plan.cost(latest_passages(plan)) > room * _READ_SHARE:
         keep_best(plan, spans, KEEP_ANY, target_tokens)

@@ -12,8 +12,9 @@ class Kind(IntEnum):
     """A kind says what a span holds, and so which cuts may touch it."""
 
     SYSTEM = auto()
-    USER_TEXT = auto()  # what the user typed, and all of the first user message
-    PASTED = auto()  # a block inside the user's prose
+    USER_TEXT = auto()  # what the user typed, and all of the task
+    PASTED = auto()  # a fenced or long block in a user message
+    INSTRUCTIONS = auto()  # a result that instructs the agent, such as a skill
     OPAQUE = auto()  # an unknown role, or a reply that is to be continued
     PASSAGE = auto()
     TOOL_RESULT = auto()
@@ -27,13 +28,20 @@ class Kind(IntEnum):
 NO_TURN = -1
 """A passage that stands outside the messages has no turn."""
 
-PINNED = frozenset({Kind.SYSTEM, Kind.USER_TEXT, Kind.PASTED, Kind.OPAQUE})
-"""Spans of these kinds stay when their turn is folded."""
+KEPT = frozenset({Kind.SYSTEM, Kind.USER_TEXT, Kind.PASTED, Kind.INSTRUCTIONS, Kind.OPAQUE})
+"""Spans of these kinds are kept text: they outlast the rest of their turn."""
+
+QUOTABLE = frozenset({Kind.REPLY, Kind.USER_TEXT, Kind.PASTED})
+"""Recall may quote spans of these kinds, if they have a speaker."""
+
+LONG_TOKENS = 200
+"""People rarely type more than this at once."""
 
 POOLS = {
     Kind.SYSTEM: Pool.SYSTEM_SCHEMA,
     Kind.USER_TEXT: Pool.USER_CONSTRAINTS,
     Kind.PASTED: Pool.USER_CONSTRAINTS,
+    Kind.INSTRUCTIONS: Pool.USER_CONSTRAINTS,
     Kind.OPAQUE: Pool.HISTORY,
     Kind.PASSAGE: Pool.RETRIEVAL,
     Kind.TOOL_RESULT: Pool.TOOL_RESULTS,
@@ -52,7 +60,7 @@ class Span:
     kind: Kind
     turn: int
     address: Any
-    """The address locates the span in the request. No cut reads it."""
+    """The address locates the span in the request. It opens with the index of its message."""
     text: str
     tokens: int
     """The text is counted as rendered, so it costs 0 if the template omits it."""
@@ -63,6 +71,15 @@ class Span:
     """A template may stop rendering a span at the next user message."""
     rank: int | None = None
     """The rank is a passage's place in its list, best first. None means that it is a whole list."""
+    speaker: str = ""
+    """The role, `user` or `assistant`, under which recall may quote the text."""
+    mark: Pool | None = None
+    """The client has assigned the text to this pool."""
+    pinned: bool = False
+    """Pinned text is never cut."""
+    joinable: bool = False
+    """The span's message can be joined with a neighbouring user message."""
+    may_be_output: bool = False
 
 
 @dataclass(slots=True)
@@ -71,8 +88,10 @@ class Turn:
 
     spans: list[Span] = field(default_factory=list)
     has_user_message: bool = False
-    joinable: bool = True
-    """A joinable turn's pinned text can share a message with that of a neighbouring turn."""
+    question: Sequence[Span] = ()
+    """The question is what the user typed in this turn, unless that is the task."""
+    sets_plan: bool = False
+    """The reply writes the agent's plan or list of things to do."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,12 +114,12 @@ class Conversation:
 
 @dataclass(frozen=True, slots=True)
 class Fold:
-    """A fold replaces consecutive turns with one reply, the record, and then their pinned spans."""
+    """A fold replaces consecutive turns with one reply, the record, and then their kept text."""
 
     turns: range
     record: str
     bridge: str
-    """If nothing is pinned, a bridge from the user follows the record, so that roles alternate."""
+    """If nothing is kept, a bridge from the user follows the record, so that roles alternate."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,8 +127,8 @@ class Edits:
     texts: Mapping[Span, str]
     """Each edited span has its new text. An empty text removes the span."""
     folds: Sequence[Fold] = ()
-    """The folds are in order, from turn 1 on, with no gaps."""
-
-    @property
-    def folded_turns(self) -> range:
-        return range(1, self.folds[-1].turns.stop if self.folds else 1)
+    """The folds are in order. The turns between them stay."""
+    dropped: frozenset[Span] = frozenset()
+    """These spans of folded turns are gone, and so is a message that has no others."""
+    recalled: Mapping[Span, str] = field(default_factory=dict)
+    """Each of these spans has a recall block before its text."""

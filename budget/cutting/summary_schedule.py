@@ -2,7 +2,7 @@
 
 from budget.cutting.cuts import RECENT_TURNS
 from budget.cutting.plan import Plan, PlanLimits
-from budget.cutting.spans import PINNED
+from budget.cutting.spans import KEPT
 from budget.pools import Pool
 
 _NEAR_SHARE = 0.8
@@ -13,11 +13,11 @@ def fold_periodically(plan: Plan, limits: PlanLimits) -> None:
     if plan.turn - plan.last_fold_turn < limits.summary_turns:
         return
     older = plan.conversation.turns[plan.first_unfolded_turn : plan.turn + 1 - RECENT_TURNS]
-    spans = (span for turn in older for span in turn.spans if span.kind not in PINNED)
+    spans = (span for turn in older for span in turn.spans if span.kind not in KEPT)
     if plan.cost(spans) > 2 * limits.summary_tokens:
         before = plan.tokens
         for _ in older:
-            plan.fold()
+            plan.fold_oldest()
         plan.saved["compress_history"] += before - plan.tokens
 
 
@@ -38,4 +38,4 @@ def _is_near(plan: Plan, limits: PlanLimits, trigger_tokens: int) -> bool:
     quota = None if limits.borrow else limits.quotas.get(Pool.HISTORY)
     if quota and plan.used(Pool.HISTORY) > quota * _NEAR_SHARE:
         return True
-    return plan.tokens - plan.pinned_tokens > (trigger_tokens - plan.pinned_tokens) * _NEAR_SHARE
+    return plan.tokens - plan.kept_tokens > (trigger_tokens - plan.kept_tokens) * _NEAR_SHARE

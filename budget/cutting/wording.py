@@ -9,32 +9,38 @@ JOINER = "\n\n"
 MENTIONED = " Mentioned: "
 FOLD_OPENING = "[Earlier replies were removed."
 SUMMARY_OPENING = "\n[Summary of the conversation so far:\n"
+ASKING = "This conversation no longer fits my memory. Which of your earlier messages may go?"
+_REMOVED = {Kind.MEDIA: "An attachment", Kind.PASTED: "Pasted text"}
 
 
-def span_record(span: Span, identifiers: str = "") -> str:
+def span_record(span: Span, notes: str = "") -> str:
+    """Returns the text that replaces a cleared span. `notes` are its failure and identifiers."""
     if span.kind is Kind.REASONING or span.rank or span.turn == NO_TURN:
         return ""
     if span.kind is Kind.PASSAGE and not span.tool:
         return "[Retrieved text was removed.]" + span.text[len(span.text.rstrip()) :][:2]
-    if span.kind is Kind.MEDIA:
-        fact = "An attachment was removed."
-    elif span.kind is Kind.PASTED:
-        fact = "Pasted text was removed."
-    else:
-        fact = f"{span.tool or 'The command'} ran; its result was removed."
-    return f"[{fact}{MENTIONED}{identifiers}]" if identifiers else f"[{fact}]"
+    if span.tool and span.kind is not Kind.MEDIA:
+        return f"[{span.tool} ran; its result was removed.{notes}]"
+    return f"[{_REMOVED.get(span.kind, 'Text')} was removed.{notes}]"
 
 
 def call_line(tool: str, times: int) -> str:
     return f"\n{tool} ran {'once' if times == 1 else f'{times} times'}."
 
 
-def fold_record(calls: Mapping[str, int], identifiers: Mapping[str, str]) -> str:
-    """Returns the record of folded turns. `identifiers` is by tool, with "" for the rest."""
-    lines = {"": FOLD_OPENING} | {tool: call_line(tool, times) for tool, times in calls.items()}
-    for tool in filter(identifiers.get, lines):
-        lines[tool] += MENTIONED + identifiers[tool]
-    return "".join(lines.values()) + "]"
+def removed_line(messages: int) -> str:
+    return f" So {'was 1 other message' if messages == 1 else f'were {messages} other messages'}."
+
+
+def failure_note(times: int, last: str) -> str:
+    return f" Failed: {last}." if times == 1 else f" Failed {times} times, last: {last}."
+
+
+def fold_record(calls: Mapping[str, int], removed: int, notes: Mapping[str, str]) -> str:
+    """Returns the record of folded turns. `notes` is by tool, with "" for the rest."""
+    lines = {"": FOLD_OPENING + (removed_line(removed) if removed else "")}
+    lines |= {tool: call_line(tool, times) for tool, times in calls.items()}
+    return "".join(line + notes.get(tool, "") for tool, line in lines.items()) + "]"
 
 
 def summary_record(summary: str) -> str:

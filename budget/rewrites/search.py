@@ -9,12 +9,12 @@ from collections.abc import Iterable
 from functools import cached_property
 from hashlib import blake2b
 
+from budget.bm25 import Segment, passage_ranges, scores
 from budget.chat.write import apply_edits
 from budget.cutting.passages import inside_tags, items
 from budget.cutting.spans import Conversation, Edits, Kind, Span
 from budget.memo import Memo
 from budget.prompt import ChatRequest, TokenCounter
-from budget.rewrites.bm25 import Bm25Index, split_evenly
 
 EXCERPTS_TAG = "excerpts"
 """The tag encloses what is found, so that the cut knows it as retrieved text."""
@@ -23,6 +23,7 @@ NEVER_SEARCHED_TOKENS = 5000
 ALWAYS_SEARCHED_TOKENS = 12_000
 _PASSAGE_TOKENS = 300
 _FIRST_PASSAGES, _LATER_PASSAGES = 8, 4
+_LEAST_SHARE = 0.3
 _SEARCHED_DOCUMENTS = 4
 _REMEMBERED_QUESTIONS = 3
 
@@ -50,13 +51,15 @@ class _Document:
 
     def _best(self, question: str) -> tuple[int, ...]:
         def rank() -> tuple[int, ...]:
-            return tuple(self._index.best(question, _FIRST_PASSAGES))
+            found = scores([self._index], question, rare_share=1)
+            best = (-found).argsort(kind="stable")[:_FIRST_PASSAGES].tolist()
+            return tuple(place for place in best if found[place] > found[best[0]] * _LEAST_SHARE)
 
         return self._memo.get(self._counter, self._digest, question, rank)
 
     @cached_property
-    def _index(self) -> Bm25Index:
-        return Bm25Index(self._passages)
+    def _index(self) -> Segment:
+        return Segment(self._passages)
 
 
 def search_documents(
@@ -98,7 +101,8 @@ def _passages(span: Span, whole_tokens: int) -> list[str]:
     passages: list[str] = []
     for document in documents:
         is_short = len(document) <= NEVER_SEARCHED_TOKENS * chars_per_token
-        passages += [document] if is_short else split_evenly(document, chars)
+        ranges = passage_ranges(document, chars, 0, len(document))
+        passages += [document] if is_short else [document[a:b].strip() for a, b in ranges]
     return passages
 
 

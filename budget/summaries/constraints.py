@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from itertools import groupby
 
+from budget.chat.marks import POOL_MARK
 from budget.chat.text import placeholder_message
 from budget.chat.write import apply_edits
 from budget.context import FitContext
 from budget.cutting.spans import Conversation, Edits, Kind, Span
+from budget.pools import Pool
 from budget.prompt import ChatRequest
 from budget.summaries import prompts
 from budget.summaries.store import Summary, SummaryJob, SummarySeries, SummaryStore
@@ -119,6 +121,7 @@ class ConstraintList:
         for index, _ in groupby(spans, lambda span: span.address[0]):
             if not messages[index]["content"]:
                 messages[index] = placeholder_message(messages[index], _LISTED)
+        messages[index] = {**messages[index], POOL_MARK: Pool.USER_CONSTRAINTS}
         return {**request, "messages": messages}
 
 

@@ -10,6 +10,8 @@ from budget.summaries import prompts
 from budget.summaries.store import Summary, SummaryJob, SummarySeries, SummaryStore, is_summarised
 
 _CANDIDATES = 6
+# A summary is found at any of this many recent turns, whichever schedule it was written under.
+_SEARCHED_TURNS = 32
 _LEAST_SPAN_TOKENS = 48
 _LABEL_TOKENS = 8
 
@@ -32,7 +34,9 @@ class HistorySummaries:
         unfolded = plan.first_unfolded_turn
         step = (plan.last_step_turn, unfolded) if unfolded > 1 else None
         may_enter = self._prefix_is_new or plan.last_step_turn == plan.turn
-        used = self._series.choose(due, step, range(plan.last_step_turn if may_enter else 0))
+        recent = range(plan.turn + 1)[-_SEARCHED_TURNS:] if due else ()
+        turns = sorted({*due, *recent})
+        used = self._series.choose(turns, step, range(plan.last_step_turn if may_enter else 0))
         if due and self._series.latest.turn < due[-1]:
             self._enqueue(self._series.latest, due[-1])
         return used.text
@@ -75,5 +79,5 @@ def _label(span: Span) -> str:
     if span.kind is Kind.TOOL_CALL:
         return f"Call to {span.tool}"
     if span.kind is Kind.TOOL_RESULT:
-        return f"Result of {span.tool or 'the command'}"
+        return f"Result of {span.tool}" if span.tool else "Sent by the user or their tools"
     return "User" if span.kind in (Kind.USER_TEXT, Kind.PASTED) else "Assistant"

@@ -14,6 +14,7 @@ SummaryKind = Literal["history", "constraints"]
 KEY_LABELS: Mapping[Kind, str | None] = {
     Kind.USER_TEXT: "WORDS",
     Kind.PASTED: "PASTED",
+    Kind.INSTRUCTIONS: "RESULT",
     Kind.OPAQUE: "OPAQUE",
     Kind.TOOL_RESULT: "RESULT",
     Kind.MEDIA: "MEDIA",

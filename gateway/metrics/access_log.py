@@ -40,6 +40,8 @@ def log_request(record: RequestRecord) -> None:
             "cuts": {cut.step: cut.saved_tokens for cut in count.cuts},
             "predicted_cached_tokens": result.predicted_cached_tokens,
         }
+    if count and count.recalled_tokens:
+        fields["recalled_tokens"] = count.recalled_tokens
     if count and (usage := result.usage):
         fields |= {
             "cached_tokens": usage.cached_tokens,

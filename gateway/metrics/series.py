@@ -56,6 +56,8 @@ class Metrics:
         self._cut = counter("cut_requests", "Requests that were cut, or would be.", "mode")
         self._cuts = counter("cuts", "Requests that a step cut, or would cut.", "step", "mode")
         self._saved = counter("cut_tokens", "Tokens that a step saved, or would.", "step", "mode")
+        self._recalls = counter("recall_requests", "Requests that recall added quotes to.")
+        self._recalled = counter("recalled_tokens", "Prompt tokens that recall added.")
         self._full = counter("pool_at_quota", "Requests that came with a pool at quota.", "pool")
         self._cost = counter("cost", "What tokens cost at the configured prices.", "kind")
         self._savings = counter("savings", "Cost that was avoided.", "source")
@@ -120,6 +122,9 @@ class Metrics:
         self._budget(model).observe(count.prompt_tokens / count.budget_tokens)
         if count.mode:
             self._cut(model, count.mode).inc(bool(count.cuts))
+        if count.recalled_tokens:
+            self._recalls(model).inc()
+            self._recalled(model).inc(count.recalled_tokens)
         for cut in count.cuts:
             self._cuts(model, cut.step, count.mode).inc()
             self._saved(model, cut.step, count.mode).inc(max(0, cut.saved_tokens))

@@ -12,10 +12,11 @@ QUIET_SECONDS = 60
 
 def problems(fitted: Fitted, pools: Mapping[Pool, PoolUse]) -> dict[str, str]:
     """Describe what no cut has put right, by pool or under `tools`."""
+    outside_quota = {Pool.RETRIEVAL: fitted.recalled_tokens}
     found = {
         pool.value: f"{pool} takes {use.tokens} tokens, and its quota is {use.quota}."
         for pool, use in pools.items()
-        if use.quota and use.tokens > use.quota
+        if use.quota and use.tokens - outside_quota.get(pool, 0) > use.quota
     }
     if (tools := len(fitted.tools or ())) > MANY_TOOLS:
         found["tools"] = (

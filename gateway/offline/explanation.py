@@ -116,4 +116,9 @@ def _cuts(fitted: Fitted) -> Table:
     figures = table("Cut", "Saved" if made else "Would save")
     for cut in fitted.cuts:
         figures.add_row(cut.step, number(cut.saved_tokens))
+    if fitted.recalled_passages:
+        figures.caption = text(
+            f"Recall put back {number(fitted.recalled_tokens)} tokens. "
+            f"Passages quoted: {fitted.recalled_passages}."
+        )
     return figures

@@ -31,6 +31,7 @@ def budget_report(
         "warnings": list(map(str, uncounted(body.fields, protocol))),
         "pools": {pool.value: asdict(use) for pool, use in fitted.pools().items()},
         "cuts": [asdict(cut) for cut in fitted.cuts],
+        "recall": {"passages": fitted.recalled_passages, "tokens": fitted.recalled_tokens},
     }
     report |= {key: forwarded[key] for key in _PROMPT_FIELDS if key in forwarded}
     if body.get("return_token_ids", bool):

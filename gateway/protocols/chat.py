@@ -92,6 +92,7 @@ def prepare_chat(
             mode=context.mode,
             cuts=fitted.cuts,
             reserve_tokens=context.fitter.reserve_tokens,
+            recalled_tokens=fitted.recalled_tokens,
         ),
         chat=chat,
         pools=cache(fitted.pools),

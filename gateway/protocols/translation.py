@@ -1,7 +1,7 @@
 """A translation links another API's request to its chat form, so that cuts can be written back."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
@@ -82,10 +82,16 @@ class Translation:
     def set(self, **fields: Any) -> None:
         self.request |= {name: value for name, value in fields.items() if value is not None}
 
-    def by_entry(self, messages: list[Json]) -> Iterator[tuple[int | None, list[SourcedMessage]]]:
-        """Group fitted messages by the client's entry. An unrendered entry gets an empty group."""
-        unrendered = self.unrendered[::-1]
+    def by_entry(
+        self, messages: list[Json], needed: Iterable[int] = ()
+    ) -> Iterator[tuple[int | None, list[SourcedMessage]]]:
+        """Group fitted messages by the client's entry.
+
+        An unrendered entry gets an empty group, and so does a `needed` one that was cut.
+        """
         pairs = [(m, self.sources[m[ORIGIN_KEY]] if ORIGIN_KEY in m else None) for m in messages]
+        cut = set(needed).difference(source.index for _, source in pairs if source)
+        unrendered = sorted(cut.union(self.unrendered), reverse=True)
         for index, group in groupby(pairs, lambda pair: pair[1] and pair[1].index):
             while unrendered and index is not None and unrendered[-1] < index:
                 yield unrendered.pop(), []

@@ -28,6 +28,7 @@ class Count:
     mode: str = ""
     cuts: tuple[Cut, ...] = ()
     reserve_tokens: int = 0
+    recalled_tokens: int = 0
 
 
 @dataclass(frozen=True, slots=True)

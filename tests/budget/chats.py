@@ -10,6 +10,9 @@ from budget.fit import Fitter
 from tests.support.models import model_folder
 
 WORDS = "the a of to check order value file line cache test build open small red green report"
+REFUSING = ["shrink_retrieval", "clear_tool_results", "compress_history", "ask_user", "refuse"]
+SHAPES = ("chat", "tools", "commands", "pastes", "pictures")
+LONG_SHAPES = ("untagged", "reminders", "skills", "feedback", "articles", "talk", "writes")
 TOOL_NAMES = ("search", "read_file", "run", "refund")
 TOOLS = [
     {"type": "function", "function": {"name": name, "description": f"Use {name} when needed."}}
@@ -72,13 +75,15 @@ def requests(messages, **fields):
     return [{"messages": messages[:end], **fields} for end in [*ends, len(messages)]]
 
 
-def generated(seed, turns=30, shapes=("chat", "tools", "commands", "pastes", "pictures")):
+def generated(seed, turns=30, shapes=SHAPES):
     """The user's own words are the sentences that begin with `Rule`."""
     dice = Random(seed)
     shapes = dice.sample(shapes, dice.randint(1, len(shapes)))
     messages = opening()
     for number in range(turns):
-        messages += _turn(dice, dice.choice(shapes), number)
+        # An agent that runs commands starts with several, which shows how it labels their output.
+        shape = "commands" if "commands" in shapes and number < 3 else dice.choice(shapes)
+        messages += _turn(dice, shape, number)
     return messages
 
 
@@ -88,18 +93,39 @@ def _turn(dice, shape, number):
     if shape == "chat":
         return [reply, say("user", rule)]
     if shape == "commands":
-        return [reply, say("user", f"<output>\n{_output(dice)}\n</output>")]
+        command = say("assistant", f"{reply['content']}\n```bash\nmake step{number}\n```")
+        return [command, say("user", f"<output>\n{_output(dice)}\n</output>")]
     if shape == "pastes":
         return [reply, say("user", f"{rule}\n```\n{log(dice.randint(1, 3), number)}\n```")]
     if shape == "pictures":
         picture = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{number}"}}
         return [reply, say("user", [{"type": "text", "text": rule}, picture])]
+    if shape in LONG_SHAPES:
+        return _long_turn(dice, shape, number, reply, rule)
     results = [_output(dice) for _ in range(dice.choice((1, 1, 1, 3)))]
     text = dice.choice((None, reply["content"]))
     turn = tool_round(number, *results, name=dice.choice(TOOL_NAMES), text=text)
     if dice.random() < 0.3:
         turn[0]["reasoning"] = prose(40, number)
     return [*turn, say("user", rule)] if dice.random() < 0.1 else turn
+
+
+def _long_turn(dice, shape, number, reply, rule):
+    """These shapes add text that no other cut removes."""
+    words = prose(dice.choice((60, 240, 500)), dice.random())
+    if shape == "reminders":
+        return [*tool_round(number, _output(dice)), say("system", f"{number} left. {prose(240)}")]
+    if shape == "skills":
+        return tool_round(number, f"{rule} {prose(100, number)}", name="skill")
+    if shape == "writes":
+        return tool_round(number, "Written.", name="write", arguments=json.dumps({"text": words}))
+    text = {
+        "untagged": f"[read_file for 'f{number}.txt'] Result:\n{words}",
+        "feedback": f"<feedback>{rule} {prose(50, number)}</feedback>",
+        "articles": f"{words}\n\nWhat does topic{number} mean here?",
+        "talk": f"My topic{number} is {prose(30, number)}. And what of topic{number // 3}?",
+    }
+    return [reply, say("user", text[shape])]
 
 
 def _output(dice):

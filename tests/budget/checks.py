@@ -4,6 +4,8 @@ import json
 import re
 from itertools import pairwise
 
+RECALL_IN_JSON = re.compile(r"<earlier_messages>.*?</earlier_messages>\\n\\n")
+
 
 def text_of(message):
     content = message.get("content") or ""
@@ -20,9 +22,17 @@ def calls(request):
     return [call for message in request["messages"] for call in message.get("tool_calls") or ()]
 
 
+def without_recall(messages):
+    return json.loads(RECALL_IN_JSON.sub("", json.dumps(messages)))
+
+
 def extends(earlier, later):
-    """Whether the later request only adds messages to the earlier."""
-    return later["messages"][: len(earlier["messages"])] == earlier["messages"]
+    """Whether the later request only adds messages, but for the last question's recall block."""
+    before = earlier["messages"]
+    after = later["messages"][: len(before)]
+    users = [at for at, message in enumerate(before) if "<earlier_messages>" in text_of(message)]
+    tail = users[-1] if users else len(before)
+    return after[:tail] == before[:tail] and without_recall(after) == without_recall(before)
 
 
 def steps_among(fits):
@@ -40,11 +50,16 @@ def assert_pairs_whole(request):
     assert not waiting
 
 
-def assert_pinned_text_kept(sent, got):
+def assert_pinned_text_kept(sent, fitted):
+    """Only archiving removes the user's words, and it takes the oldest."""
+    got = fitted.request
     assert got["messages"][:2] == sent["messages"][:2]
     assert got.get("tools") == sent.get("tools")
     rules = re.compile(r"Rule \d+: keep it short\.")
-    assert rules.findall(all_text(got)) == rules.findall(all_text(sent))
+    kept = rules.findall(all_text({"messages": without_recall(got["messages"])}))
+    said = rules.findall(all_text(sent))
+    is_archived = "archive_user_text" in [cut.step for cut in fitted.cuts]
+    assert kept == (said[-len(kept) :] if is_archived else said)
 
 
 def assert_sound(sent, fitted, budget, counter, suffix=""):

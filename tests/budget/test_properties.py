@@ -9,7 +9,7 @@ from random import Random
 import pytest
 
 from budget import ContextOverflowError, Pool
-from tests.budget.chats import TOOLS, counter, fitter, generated, prose, requests, say
+from tests.budget.chats import LONG_SHAPES, TOOLS, counter, fitter, generated, prose, requests, say
 from tests.budget.checks import (
     all_text,
     assert_pinned_text_kept,
@@ -20,6 +20,8 @@ from tests.budget.checks import (
 from tests.budget.store import MemoryStore
 
 BUDGET = 3000
+LIST = re.compile(r"as a list of constraints:\n.*")
+TASK = "<task>Rename the billing module.</task>"
 
 
 def fit_every_turn(messages, template, **fields):
@@ -33,7 +35,7 @@ def fit_every_turn(messages, template, **fields):
             assert fitted.request is request
             continue
         assert_sound(request, fitted, BUDGET, counter(template))
-        assert_pinned_text_kept(request, fitted.request)
+        assert_pinned_text_kept(request, fitted)
         if number % 5 == 0:
             fresh = fitter(BUDGET).fit(before, counter(template).scoped(str(number)))
             assert json.dumps(fresh.request) == json.dumps(fitted.request)
@@ -46,6 +48,25 @@ def test_every_turn_fits_and_most_extend_the_one_before(seed):
     over = fit_every_turn(generated(seed, turns=50), "qwen2_5", tools=TOOLS)
     assert len(over) >= 5
     assert steps_among(over) <= len(over) * 0.4
+
+
+@pytest.mark.parametrize("seed", range(11))
+def test_no_conversation_is_refused_for_its_length(seed):
+    shapes = (LONG_SHAPES[seed],) if seed < len(LONG_SHAPES) else (*LONG_SHAPES, "tools")
+    messages, budget = generated(seed, turns=64, shapes=shapes), 5000
+    messages[1:2] = [say("user", "<environment>bash</environment>"), say("user", TASK)]
+    served, over = fitter(budget), []
+    for number, request in enumerate(requests(messages, tools=TOOLS)):
+        fitted = served.fit(request, counter())
+        if fitted.original_tokens > budget:
+            assert_sound(request, fitted, budget, counter())
+            assert fitted.messages[:2] == messages[:2]
+            assert TASK in all_text(fitted.request)
+            if number % 5 == 0:
+                fresh = fitter(budget).fit(request, counter().scoped(str(number)))
+                assert json.dumps(fresh.request) == json.dumps(fitted.request)
+            over.append(fitted)
+    assert steps_among(over) < len(over) / 2
 
 
 @pytest.mark.parametrize("template", ["qwen3", "glm4moe"])
@@ -123,7 +144,7 @@ def test_any_settings_keep_the_rules(seed):
         if "list_constraints" not in [cut.step for cut in fitted.cuts] and number:
             rewrites_tools = settings["tool_groups"] or settings["tool_descriptions"]
             sent = {**request, "tools": fitted.tools} if rewrites_tools else request
-            assert_pinned_text_kept(sent, fitted.request)
+            assert_pinned_text_kept(sent, fitted)
         if dice.random() < 0.7:
             store.write_all()
         if number % 5 == 0:
@@ -132,4 +153,6 @@ def test_any_settings_keep_the_rules(seed):
         fits.append(fitted)
     # The last message is the one that passing text may have changed.
     steps = sum(not extends({"messages": a.messages[:-1]}, b.request) for a, b in pairwise(fits))
-    assert (steps if seed % 6 else steps_among(fits)) < len(fits) / 2
+    # A list of constraints enters as its quota demands, whenever the cut's own steps fall.
+    lists = sum(a != b for a, b in pairwise(LIST.findall(all_text(f.request)) for f in fits))
+    assert max(lists, (steps if seed % 6 else steps_among(fits)) - lists) < len(fits) / 2

@@ -175,7 +175,7 @@ def test_doubtful_settings_bring_a_warning():
     [
         {"on_overflow": "shrink_then_refuse"},
         {"on_overflow": ["refuse", "refuse"]},
-        {"on_overflow": ["tiers", "refuse"]},
+        {"on_overflow": ["tiers", "ask_user"]},
         {"pools": {"histroy": 5}},
         {"pools": {"history": 0}},
         {"trigger": 70},

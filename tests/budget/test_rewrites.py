@@ -3,7 +3,17 @@
 import pytest
 
 from budget import ContextOverflowError, InvalidRequestError, QuestionForUser
-from tests.budget.chats import TOOLS, counter, fit, fitter, opening, prose, say, tool_round
+from tests.budget.chats import (
+    REFUSING,
+    TOOLS,
+    counter,
+    fit,
+    fitter,
+    opening,
+    prose,
+    say,
+    tool_round,
+)
 from tests.budget.checks import all_text, assert_sound, extends
 
 ASK = {"ask_user": True}
@@ -103,8 +113,13 @@ def test_a_second_question_does_not_list_what_has_gone():
 )
 def test_where_a_question_would_not_do_the_request_is_refused(more, fields, config):
     with pytest.raises(ContextOverflowError) as refusal:
-        fit(WORDY + more, 1400, config=config, **fields)
+        fit(WORDY + more, 1400, config={"on_overflow": REFUSING, **config}, **fields)
     assert not isinstance(refusal.value, QuestionForUser)
+
+
+def test_where_a_question_would_not_do_the_default_order_archives():
+    fitted = fit(WORDY, 1400, config=ASK, response_format={"type": "json_object"})
+    assert "archive_user_text" in [cut.step for cut in fitted.cuts]
 
 
 GROUPS = {

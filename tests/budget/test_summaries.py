@@ -10,7 +10,17 @@ from budget import ContextOverflowError
 from budget.cutting.spans import Kind
 from budget.summaries.store import KEY_LABELS
 from gateway.metrics.warnings import problems
-from tests.budget.chats import counter, fitter, log, opening, prose, requests, say, tool_round
+from tests.budget.chats import (
+    REFUSING,
+    counter,
+    fitter,
+    log,
+    opening,
+    prose,
+    requests,
+    say,
+    tool_round,
+)
 from tests.budget.checks import all_text, assert_sound, steps_among
 from tests.budget.store import MemoryStore, material
 
@@ -114,7 +124,9 @@ def test_until_a_list_is_written_every_word_stays():
 
 
 def test_a_wordy_conversation_from_elsewhere_fits_once_its_lists_are_written():
-    served = fitter(2000, summaries=SUMMARIES, pools={"user_constraints": 800})
+    served = fitter(
+        2000, summaries=SUMMARIES, pools={"user_constraints": 800}, on_overflow=REFUSING
+    )
     seen = []
     store = MemoryStore(lambda job: seen.append(material(job)) or "- Wishes.")
     request = {"messages": chat(40, wish, words=10)}
@@ -193,4 +205,4 @@ def test_a_summary_key_is_the_one_that_release_3dcb65a_made():
     store, keys = MemoryStore(), []
     store.read = lambda asked: keys.extend(asked) or [None] * len(asked)
     fitter(50_000, summaries=True).fit({"messages": messages}, counter(), store=store)
-    assert keys == ["history:4a846458ebe619cc656e846af5471895b2eb45f5"]
+    assert "history:4a846458ebe619cc656e846af5471895b2eb45f5" in keys

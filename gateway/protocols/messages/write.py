@@ -22,7 +22,9 @@ def write_messages(
     written, given = dict(fields), fields["messages"]
     sizes = Counter(source.index for source in translation.sources)
     messages: list[Json] = []
-    for index, group in translation.by_entry(fitted["messages"]):
+    systems = (index for index, entry in enumerate(given) if entry["role"] == "system")
+    changing = [index for index in systems if _tool_changes(given[index]["content"])]
+    for index, group in translation.by_entry(fitted["messages"], changing):
         untouched = all(source and message is source.message for message, source in group)
         if index == TOP_LEVEL:
             if not untouched:
@@ -30,6 +32,8 @@ def write_messages(
                 given = _without_merged_text(given, translation.unrendered)
         elif index is not None and untouched and len(group) == sizes[index]:
             messages.append(given[index])
+        elif index is not None and not group:  # its text was cut, and its tools are still in use
+            messages.append({**given[index], "content": _tool_changes(given[index]["content"])})
         else:
             messages += _entries(translation, group, {} if index is None else given[index])
     if edits := translation.tool_edits(fitted):

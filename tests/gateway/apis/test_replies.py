@@ -175,7 +175,8 @@ async def test_the_answer_is_acted_on_and_a_program_is_not_asked(rig, path, key,
     worker = await rig.stub()
     worker.reply = quiet
     gateway = await rig.gateway(worker, context_budget={"ask_user": True})
-    assert (await gateway.post({key: wordy(), **wants_data}, path)).status == 400
+    assert (await gateway.post({key: wordy(), **wants_data}, path)).status == 200
+    assert b"was removed" in worker.received.pop().raw
     asked = (await gateway.post({key: wordy()}, path)).json
     said = asked.get("output") or [{"role": "assistant", "content": asked["content"]}]
     await gateway.post({key: [*wordy(), *said, {"role": "user", "content": "2"}]}, path)

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from gateway.summaries.store import StoreError
-from tests.budget.chats import TOOLS, prose
+from tests.budget.chats import REFUSING, TOOLS, prose
 from tests.budget.test_summaries import chat, wish
 from tests.gateway.summaries.talk import (
     RECORD_OPENING,
@@ -184,6 +184,7 @@ async def test_a_conversation_that_fits_only_through_its_list_outlives_the_store
         raise StoreError("It is down.")
 
     budget = {**SETTINGS, "window": 2000, "reserve_output": 0, "pools": {"user_constraints": 800}}
+    budget["on_overflow"] = REFUSING
     gateway, body = await start(context_budget=budget), {"messages": chat(30, wish, words=10)}
     assert (await gateway.post(body)).error["code"] == "context_length_exceeded"
     await gateway.until_metric("summaries_total", 1, summary="constraints", result="written")

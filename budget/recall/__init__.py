@@ -1,0 +1,1 @@
+"""Recall searches the text that was cut, and quotes what matches beside the user's question."""
