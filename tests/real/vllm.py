@@ -70,9 +70,9 @@ def renderers(models, *flags):
 
 
 @contextmanager
-def engine(*flags, port=None):
-    """A worker that serves SMOLLM2, with prefix caching. Later flags override earlier ones."""
-    with _started(_serve(flags), engine_environment(), port) as server:
+def engine(*flags, port=None, model=SMOLLM2):
+    """A worker with prefix caching. Later flags override earlier ones."""
+    with _started(_serve(flags, model), engine_environment(), port) as server:
         _wait(server)
         yield server
 
@@ -133,9 +133,9 @@ def transfer_environment():
     return engine_environment() | ucx | {"PYTHONPATH": str(home)}
 
 
-def _serve(flags):
+def _serve(flags, model=SMOLLM2):
     caching = ["--enable-prefix-caching", "--enable-prompt-tokens-details"]
-    return ["serve", SMOLLM2, *ENGINE_FLAGS, *caching, *flags]
+    return ["serve", model, *ENGINE_FLAGS, *caching, *flags]
 
 
 def _environment(package, version):
