@@ -2,12 +2,10 @@
 
 from array import array
 from dataclasses import dataclass, field
+from math import inf
 
 from gateway.simulator.cache import BlockCache
 from router import WorkerLoad
-
-_HALF_SPEED_REQUESTS = 32
-"""With this many others in the batch, an output token takes twice as long."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -17,26 +15,45 @@ class EngineSpec:
     """0 turns prefix caching off."""
     block_tokens: int = 16
     prefill_tokens_per_second: float = 30_000
+    """The first tokens of a prompt are computed at this speed."""
+    prefill_half_speed_tokens: float = inf
+    """After this many tokens, attention makes a prompt token take twice as long."""
     output_token_seconds: float = 0.01
     """An output token takes this long in a request that runs alone."""
+    decode_half_speed_requests: float = 32
+    """With this many others in the batch, an output token takes twice as long."""
+    decode_half_speed_tokens: float = inf
+    """It also does when the prompts of the batch hold this many tokens."""
+    request_seconds: float = 0
+    """The shortest prompt has its first token after this long."""
+    shares_steps: bool = False
+    """Prefill and decode delay each other, as in vLLM. A request's `done_at` then grows after
+    its arrival, which `play` follows and a `SimulatedWorker` does not."""
+
+    def prefill_seconds(self, cached_tokens: int, prompt_tokens: int) -> float:
+        slowdown = 1 + (cached_tokens + prompt_tokens) / 2 / self.prefill_half_speed_tokens
+        return (prompt_tokens - cached_tokens) * slowdown / self.prefill_tokens_per_second
+
+    def step_seconds(self, prompt_tokens: list[int]) -> float:
+        """Return the time of one decode step for a batch with prompts of these lengths."""
+        others = (len(prompt_tokens) - 1) / self.decode_half_speed_requests
+        attention = sum(prompt_tokens) / self.decode_half_speed_tokens
+        return self.output_token_seconds * (1 + others + attention)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class EngineRequest:
     prompt_tokens: int
     cached_tokens: int
     output_tokens: int
     first_token_at: float
     token_seconds: float
+    done_at: float
     hashes: list[int] = field(repr=False)
-
-    @property
-    def done_at(self) -> float:
-        return self.first_token_at + max(0, self.output_tokens - 1) * self.token_seconds
 
 
 class SimulatedEngine:
-    """The engine prefills prompts one at a time, so a request's times are known on arrival.
+    """The engine prefills prompts one at a time, so a first token's time is known on arrival.
 
     A prompt waits while running requests hold the KV blocks that it needs. Preemption is not
     modelled, and output tokens take no blocks.
@@ -49,22 +66,34 @@ class SimulatedEngine:
         self.decode_seconds = 0.0
         self._requests: set[EngineRequest] = set()
         self._holding: set[EngineRequest] = set()
-        self._prefill_ends_at = float("-inf")
+        self._prefill_ends_at = -inf
 
     def admit(
         self, ids: "array[int] | memoryview", now: float, *, output_tokens: int, salt: str = ""
     ) -> EngineRequest:
         spec = self.spec
         hashes = self.cache.hashes(ids, salt)
-        starts_at, running = self._wait_for_blocks(hashes, max(now, self._prefill_ends_at))
+        starts_at = self._wait_for_blocks(hashes, max(now, self._prefill_ends_at))
         # The last token is always computed, for its logits.
         usable = max(0, len(ids) - 1) // spec.block_tokens
         cached = self.cache.cached_tokens(hashes[:usable])
         self.cache.allocate(hashes)
-        prefill_seconds = (len(ids) - cached) / spec.prefill_tokens_per_second
-        self._prefill_ends_at = first_at = starts_at + prefill_seconds
-        token_seconds = spec.output_token_seconds * (1 + running / _HALF_SPEED_REQUESTS)
-        request = EngineRequest(len(ids), cached, output_tokens, first_at, token_seconds, hashes)
+        prefill_seconds = spec.prefill_seconds(cached, len(ids))
+        self._prefill_ends_at = starts_at + prefill_seconds
+        first_at = self._prefill_ends_at + spec.request_seconds
+        running = [other.prompt_tokens for other in self._holding]
+        token_seconds = spec.step_seconds([*running, len(ids)])
+        if spec.shares_steps and running:
+            # It waits for the rest of the current step, and its own step decodes the others.
+            first_at += (
+                spec.step_seconds(running) / 2 + token_seconds - spec.step_seconds([len(ids)])
+            )
+            for other in self._holding:
+                other.done_at += prefill_seconds
+        done_at = first_at + max(0, output_tokens - 1) * token_seconds
+        request = EngineRequest(
+            len(ids), cached, output_tokens, first_at, token_seconds, done_at, hashes
+        )
         self._requests.add(request)
         self._holding.add(request)
         self.prompt_tokens += len(ids)
@@ -82,14 +111,14 @@ class SimulatedEngine:
         running = [request for request in self._requests if request.first_token_at <= now]
         return WorkerLoad(len(running), len(self._requests) - len(running), self.cache.usage)
 
-    def _wait_for_blocks(self, hashes: list[int], starts_at: float) -> tuple[float, int]:
-        """Return when a prompt can start, and how many requests will still be running then."""
+    def _wait_for_blocks(self, hashes: list[int], starts_at: float) -> float:
+        """Return when a prompt can start, and release the requests that have ended by then."""
         for request in sorted(self._holding, key=lambda request: request.done_at):
             if request.done_at > starts_at and self.cache.can_allocate(hashes):
                 break
             starts_at = max(starts_at, request.done_at)
             self._release(request)
-        return starts_at, len(self._holding)
+        return starts_at
 
     def _release(self, request: EngineRequest) -> None:
         if request in self._holding:

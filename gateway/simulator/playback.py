@@ -24,6 +24,8 @@ class Turn:
     salt: str = ""
     tag: Any = None
     """The caller may put anything here, and gets it back with the result."""
+    interval_seconds: float = 0
+    """The request also comes no sooner than this after the client's previous one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +45,7 @@ class Served:
     sent_at: float
     first_token_at: float
     done_at: float
+    """Later prompts may still delay the end."""
 
 
 _Process = Generator[float | Served, None, None]
@@ -100,7 +103,7 @@ class _Cluster:
                     router.observe(name, engine.load(now), now)
 
     def serve(self, client: Client, until: float) -> _Process:
-        now = client.start_at
+        arrived_at = now = client.start_at
 
         def clock() -> float:
             return now
@@ -111,7 +114,7 @@ class _Cluster:
             yield (now := now + seconds)
 
         for turn in client.turns:
-            arrived_at = now = now + turn.pause_seconds
+            arrived_at = now = max(now + turn.pause_seconds, arrived_at + turn.interval_seconds)
             if now > until:
                 return
             yield now
@@ -122,8 +125,9 @@ class _Cluster:
             run = engine.admit(ids, now, output_tokens=turn.output_tokens, salt=turn.salt)
             cached = run.cached_tokens
             yield Served(turn, lease, cached, arrived_at, now, run.first_token_at, run.done_at)
-            yield run.first_token_at
+            yield (now := run.first_token_at)
             lease.end_prefill(run.first_token_at)
-            yield (now := run.done_at)
+            while now < run.done_at:
+                yield (now := run.done_at)
             engine.finish(run)
             lease.release(now, Usage(prefix.tokens, cached, turn.output_tokens))
