@@ -10,6 +10,7 @@ from gateway.cli.check import check
 from gateway.cli.demo import demo
 from gateway.cli.explain import explain
 from gateway.cli.launch import launch
+from gateway.cli.plan import plan
 from gateway.cli.replay import replay
 from gateway.cli.schema import schema
 from gateway.cli.serve import serve
@@ -36,7 +37,7 @@ def main() -> None:
         add_completion=False,
         pretty_exceptions_enable=False,  # its tracebacks can show prompts and keys
     )
-    for command in (serve, launch, demo, explain, replay, check, schema):
+    for command in (serve, launch, demo, explain, replay, plan, check, schema):
         app.command()(command)
     try:
         app(prog_name="warmgate")

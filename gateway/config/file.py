@@ -46,6 +46,12 @@ def load_model_settings(path: Path) -> Config:
     return _validate({key: value for key, value in _read(path).items() if key not in serving}, path)
 
 
+def load_worker_access(path: Path) -> Config:
+    """Load only the settings that a call to a worker needs."""
+    needed = ("worker_key", "worker_tls", "timeouts")
+    return _validate({key: value for key, value in _read(path).items() if key in needed}, path)
+
+
 def _validate(settings: dict[str, Any], path: Path | None) -> Config:
     try:
         config = Config.model_validate(settings)

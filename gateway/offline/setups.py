@@ -1,11 +1,12 @@
 """A setup is a model as the gateway would prepare it from a config, with no worker to ask."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from budget.serving import ChatRequest, ChatTokenizer, Fitter
+from budget.serving import BudgetConfig, ChatRequest, ChatTokenizer, Fitter
 from gateway.base.errors import UsageError
 from gateway.base.printing import printable
 from gateway.config import ModelConfig
@@ -20,14 +21,27 @@ class Setup:
     name: str
     config: ModelConfig
     context: RequestContext
+    model_entry: str | None = None
+    """The config comes from this entry of the file's `models`."""
+
+    def with_budget(self, name: str, settings: dict[str, Any]) -> "Setup":
+        """Return a setup whose `context_budget` is `settings`, which cannot widen the window."""
+        budget = BudgetConfig.model_validate(settings)
+        fitter = Fitter(budget, self.context.fitter.window)
+        return replace(
+            self,
+            name=name,
+            config=self.config.model_copy(update={"context_budget": budget}),
+            context=replace(self.context, fitter=fitter, mode=budget.mode),
+        )
 
 
 def load_setups(paths: list[Path], source: str, window: int | None) -> list[Setup]:
     """One for each config file, or one with the defaults. Every file is checked first."""
-    configs = [(printable(str(path)), _for_model(path, source)) for path in paths]
+    configs = [(printable(str(path)), *_for_model(path, source)) for path in paths]
     tokenizers: dict[str, ChatTokenizer] = {}
     setups = []
-    for name, config in configs or [("defaults", ModelConfig())]:
+    for name, config, entry in configs or [("defaults", ModelConfig(), None)]:
         key = tokenizer_key(source, config)
         if key not in tokenizers:
             tokenizers[key] = load_tokenizer(source, config)
@@ -40,7 +54,7 @@ def load_setups(paths: list[Path], source: str, window: int | None) -> list[Setu
         except ValueError as error:
             raise UsageError(f"{name}: {error}") from None
         context = RequestContext(tokenizer, fitter, budget.mode, repairs=config.repairs)
-        setups.append(Setup(name, config, context))
+        setups.append(Setup(name, config, context, entry))
     return setups
 
 
@@ -49,8 +63,9 @@ def body_of(request: ChatRequest) -> Body:
     return Body(msgspec.json.encode(fields), fields)
 
 
-def _for_model(path: Path, source: str) -> ModelConfig:
+def _for_model(path: Path, source: str) -> tuple[ModelConfig, str | None]:
     """The `models` entry that has this name or this tokenizer applies."""
     config = load_model_settings(path)
     names = (name for name, own in config.models.items() if own.tokenizer == source)
-    return config.for_model(next(names, source))
+    name = next(names, source)
+    return config.for_model(name), name if name in config.models else None

@@ -1,5 +1,6 @@
 """Tables and advice are printed with all text escaped, and none read as markup."""
 
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -20,6 +21,12 @@ def table(title: str, *figures: str) -> Table:
     right = (Column(text(name), justify="right", overflow="fold") for name in figures)
     first = Column(text(title), overflow="fold")
     return Table(first, *right, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+
+
+def print_whole(console: Console, figures: Table) -> None:
+    """Print a table with every figure whole, even if that makes it wider than the terminal."""
+    needed = console.measure(figures, options=console.options.update_width(sys.maxsize)).minimum
+    Console(width=max(console.width, needed)).print(figures)
 
 
 def print_warnings(file: Path, warnings: Iterable[str]) -> None:

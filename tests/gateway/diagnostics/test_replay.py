@@ -166,3 +166,53 @@ def test_control_characters_never_reach_the_terminal(warmgate, tmp_path, command
     assert "<script>window.hacked=1</script>" in result.out
     assert "[red]" in result.out
     assert (result.out + result.err).replace("\n", "").isprintable()
+
+
+def compared(warmgate, tmp_path, *flags, **configs):
+    for name, config in configs.items():
+        (tmp_path / name).write_text(json.dumps(config))
+        flags += ("--config", tmp_path / name)
+    return warmgate("replay", write_lines(tmp_path / "in.jsonl", whole(3)), *flags)
+
+
+@pytest.mark.parametrize("order", [("strict", "plain"), ("plain", "strict")])
+def test_a_config_that_refuses_is_worse_however_cheap(warmgate, tmp_path, order):
+    configs = {"plain": {}, "strict": {"context_budget": {"window": 2000, "mode": "reject"}}}
+    configs = {name: configs[name] for name in order}
+    runs = dict(
+        zip(order, compared(warmgate, tmp_path, "--json", **configs).json["runs"], strict=True)
+    )
+    assert runs["strict"]["prompt_tokens"] < runs["plain"]["prompt_tokens"]
+    assert (runs["strict"]["worse"], runs["plain"]["worse"]) == (True, False)
+    out = compared(warmgate, tmp_path, **configs).out
+    assert "strict WORSE" in out
+    assert f"It refuses {runs['strict']['refusals']['over_budget']} of 24 requests" in out
+    assert out.index("Requests refused") < out.index("Names and ids lost") < out.index("Prefill")
+    costs = out[out.index("Prefill") : out.index("Uncached")]
+    assert costs.count("not comparable") == 3
+    assert "better" not in costs
+
+
+def test_the_settings_that_differ_are_listed(warmgate, tmp_path):
+    other = {"routing": {"policy": "round_robin"}, "context_budget": {"summaries": True}}
+    out = compared(warmgate, tmp_path, a={}, b=other, c={"context_budget": {"mode": "trim"}}).out
+    assert "routing.policy: round_robin (A has warm)" in out
+    assert "summaries.every_turns: 10 (A has none), which a replay ignores" in out
+    assert "b WORSE" in out
+    assert "c SAME" in out
+    assert "The same settings as A" in out
+    assert "context_budget.mode" not in out
+
+
+def test_a_narrow_terminal_keeps_every_figure_whole(warmgate, tmp_path, monkeypatch):
+    configs = {f"{'long-name-' * 9}{number}": {} for number in range(6)}
+    runs = compared(warmgate, tmp_path, "--json", **configs).json["runs"]
+    monkeypatch.setenv("COLUMNS", "40")
+    words = compared(warmgate, tmp_path, **configs).out.split()
+    assert words.count(f"{runs[0]['miss_causes']['new_text']:,}") == 6
+    assert words.count(f"{runs[0]['hit_rate']:.1%}") >= 6
+
+
+def test_the_speeds_come_from_flags(replay):
+    (run,) = replay([ask("word " * 999)], "--prefill-speed", 500)
+    assert run["mean_first_token_seconds"] == pytest.approx(run["prompt_tokens"] / 500)
