@@ -124,6 +124,7 @@ def _describe_attempt(
         "gen_ai.usage.output_tokens": usage and usage.output_tokens,
         "gen_ai.usage.cache_read.input_tokens": usage and usage.cached_tokens,
         "warmgate.route_reason": result.reason,
+        "warmgate.prefill_worker": result.prefill and result.prefill.worker,
         "warmgate.predicted_cached_tokens": result.predicted_cached_tokens,
     }
     _set_known(span, attributes)

@@ -63,6 +63,15 @@ async def test_each_attempt_is_its_workers_parent(spans, rig):
     assert (root.parent_id, root.failed) == ("", False)
 
 
+async def test_an_attempt_names_the_prefiller_that_it_asked(spans, rig):
+    decoder, prefiller = await rig.stub(), await rig.stub()
+    gateway = await rig.gateway(decoder, prefill_workers=[prefiller.url], split="always")
+    await gateway.post(ask())
+    await root_of(spans)
+    (attempt,) = (span for span in spans if span.name.startswith("chat"))
+    assert attempt.attributes["warmgate.prefill_worker"] == prefiller.url
+
+
 async def test_a_clients_choice_not_to_sample_holds(spans, rig):
     worker = await rig.stub()
     gateway = await rig.gateway(worker)
