@@ -19,7 +19,7 @@ from budget.serving import checkpoint
 from gateway.base.errors import ApiError
 from gateway.tenants import cpu
 from tests.gateway.test_overload import gated
-from tests.support.hostile import many_messages, unfinished_upload, unread_request
+from tests.support.hostile import many_messages, result_of_spaces, unfinished_upload, unread_request
 from tests.support.models import model_folder
 from tests.support.rig import CHAT, ask, until
 from tests.support.stub_worker import answer, delta, drop, open_stream
@@ -111,12 +111,19 @@ async def test_a_packed_request_is_cut_retried_and_recorded_like_any_other(rig, 
     assert after["request"]["messages"] == before["request"]["messages"]
 
 
-async def test_a_small_slow_request_leaves_the_loop_and_stops_and_costs_when_left(rig, tmp_path):
+@pytest.mark.parametrize(
+    ("request_", "busy_in"),
+    [(many_messages(3600), "<template>"), (result_of_spaces(2 * 10**6), "encoder.py")],
+    ids=["short messages", "spaces"],
+)
+async def test_a_slow_count_holds_up_nobody_else_and_stops_and_costs_when_left(
+    rig, tmp_path, request_, busy_in
+):
     worker = await rig.stub(root=model_folder("gemma4"))
     settings = tenancy(tmp_path, red={"tokens_per_minute": 100}, blue={})
     gateway = await rig.gateway(worker, **settings)
-    slow = [asyncio.create_task(gateway.post(many_messages(3600), headers=RED)) for _ in "ab"]
-    await until(lambda: rendering_threads() == 2)
+    slow = [asyncio.create_task(gateway.post(request_, headers=RED)) for _ in "ab"]
+    await until(lambda: threads_in(busy_in) == 2)
     assert (await gateway.admin("/healthz")).status == 200
     assert (await gateway.post(ask(metadata="x" * 200_000), headers=BLUE)).status == 200
     assert not any(request.done() for request in slow)
@@ -124,13 +131,14 @@ async def test_a_small_slow_request_leaves_the_loop_and_stops_and_costs_when_lef
         request.cancel()
     await gateway.until_metric("tenant_requests_total", 2, tenant="red", status=499)
     assert (await gateway.post(ask(), headers=RED)).error["code"] == "rate_limit_exceeded"
+    await until(lambda: not threads_in("prepare.py"), 120)
 
 
-def rendering_threads():
+def threads_in(file):
     frames = sys._current_frames()
     del frames[threading.get_ident()]
     stacks = (traceback.walk_stack(frame) for frame in frames.values())
-    return sum(any(f.f_code.co_filename == "<template>" for f, _ in stack) for stack in stacks)
+    return sum(any(f.f_code.co_filename.endswith(file) for f, _ in stack) for stack in stacks)
 
 
 @pytest.fixture

@@ -14,6 +14,14 @@ def many_messages(count, text="a"):
     return {"messages": [{"role": roles[n % 2], "content": text} for n in range(count)]}
 
 
+def result_of_spaces(count):
+    """A long run of spaces is one word to a tokenizer, and slow to encode."""
+    call = {"id": "1", "type": "function", "function": {"name": "read", "arguments": "{}"}}
+    called = {"role": "assistant", "tool_calls": [call]}
+    result = {"role": "tool", "tool_call_id": "1", "content": f"a{' ' * count}b"}
+    return {"messages": [{"role": "user", "content": "Read it."}, called, result]}
+
+
 async def unfinished_upload(stack, url, sent, headers=None):
     """Sends all but the last byte of a body, and returns the reader of the reply."""
     reader, writer = await asyncio.open_connection(URL(url).host, URL(url).port)
