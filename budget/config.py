@@ -109,6 +109,9 @@ class BudgetConfig(_Section):
     archive_user_text, refuse. `tiers_then_refuse` is `tiers` without archive_user_text."""
     recall: bool = True
     """Quotes the cut text that best matches the user's newest message, beside that message."""
+    trim_on_miss: bool = False
+    """Cuts an evicted conversation deeper than its budget while the caches are full. Only the
+    gateway does this."""
     keep_tools: list[_Word] = list(_SKILL_LOADERS)
     """Tools whose results are instructions, and are pinned. Letter case does not matter."""
     retrieval_tools: list[_Word] = []

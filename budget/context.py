@@ -34,6 +34,11 @@ class FitContext:
     memo: Memo
     indexes: Memo
     suffix: str = ""
+    deep_turn: int = 0
+
+    @property
+    def cuts_within_budget(self) -> bool:
+        return self.rules.cuts_within_budget or self.deep_turn > 0
 
     def parse(self, request: ChatRequest, *, for_cut: bool = False) -> Conversation:
         """Returns the spans of a request whose shape has been checked, each with its token cost."""

@@ -1,6 +1,6 @@
 """The fitter is this package's entry point: it counts a request, rewrites it, then trims it."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from budget.ask_user import trim_or_ask
@@ -9,6 +9,7 @@ from budget.context import FitContext
 from budget.errors import ContextOverflowError
 from budget.fitted import Fitted
 from budget.memo import Memo
+from budget.messages import Message
 from budget.prompt import ChatRequest, TokenCounter
 from budget.rewrite import RewritePipeline
 from budget.rules import Rules, output_limit
@@ -47,16 +48,22 @@ class Fitter:
         tool_groups: Collection[str] = (),
         store: SummaryStore | None = None,
         suffix: str = "",
+        pick_deep_turn: Callable[[list[Message]], int] | None = None,
     ) -> Fitted:
         """Returns what to forward, or raises `ContextOverflowError` or `InvalidRequestError`.
 
         A `suffix`, such as a clock, ends the last message of this request alone. It is added after
         the cut, so that the cut sees each message as the next request will hold it.
+
+        `pick_deep_turn` gets the checked messages, and may return a turn other than 0. There the
+        conversation takes a step to a part of its size, even if it is within the budget.
         """
         rules, mode = self._rules, Mode(mode or self.config.mode)
         context = FitContext(rules, counter, self._memo, self._indexes, suffix)
         original = context.measure(request)
-        has_options = rules.cuts_within_budget or rules.has_rewrites
+        if pick_deep_turn:
+            context.deep_turn = pick_deep_turn(request["messages"])
+        has_options = context.cuts_within_budget or rules.has_rewrites
         if mode is Mode.OFF or (original.prompt.tokens <= self.budget and not has_options):
             return original
         fitted = original
@@ -81,7 +88,7 @@ def _trim(
         conversation = context.parse_as_stored(pipeline.request)
         prefix_is_new = pipeline.list_constraints(conversation, store)
         summaries = HistorySummaries(context, conversation, store, prefix_is_new)
-    if pipeline.measured.prompt.tokens <= rules.budget and not rules.cuts_within_budget:
+    if pipeline.measured.prompt.tokens <= rules.budget and not context.cuts_within_budget:
         return pipeline.measured
     trimmer = Trimmer(context, pipeline.request, pipeline.measured, summaries)
     if mode is Mode.TRIM and "ask_user" in rules.order:

@@ -66,7 +66,7 @@ class Trimmer:
 
     def _is_within_limits(self) -> bool:
         rules, tokens = self._rules, self._uncut.prompt.tokens
-        if tokens > rules.budget or rules.config.summaries:
+        if tokens > rules.budget or rules.config.summaries or self._context.deep_turn:
             return False
         if len(self._conversation.turns) <= self._exempt_turns:
             return True
@@ -92,6 +92,7 @@ class Trimmer:
             exempt_turns=self._exempt_turns,
             expects_passages=rules.expects_passages,
             recall=config.recall,
+            deep_turn=self._context.deep_turn,
         )
 
     def _render(self, plan: Plan) -> Fitted:

@@ -45,6 +45,8 @@ class PlanLimits:
     expects_passages: bool
     """If true, room is reserved for passages even in a request that has none."""
     recall: bool
+    deep_turn: int
+    """If not 0, this turn takes a step whatever its size."""
 
 
 class RecallSlot(NamedTuple):

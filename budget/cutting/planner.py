@@ -26,6 +26,7 @@ from budget.pools import Pool
 
 _BEFORE_LAST_RESORTS = frozenset({"shrink_retrieval", "clear_tool_results", "compress_history"})
 _LEAST_KEPT_SHARE = 0.4
+_DEEP_KEPT_SHARE = 0.4
 _HOPELESS_RATIO = 1.2  # a small output limit lets a prompt pass its budget by less than this
 _RECORD_SHARE = 0.15
 _RECORD_SHARE_OF_QUOTA = 0.1
@@ -50,6 +51,8 @@ def make_plan(conversation: Conversation, limits: PlanLimits, count: Callable[[s
         planner = _Planner(plan, limits, bool(per_request), least_share)
         for _ in conversation.turns:
             planner.add_turn()
+            if plan.turn == limits.deep_turn > 0:
+                planner.cut_deep()
         if not per_request or planner.add_per_request(per_request):
             return plan
     fitting = (plan for plan in plans if plan.tokens <= limits.tokens)
@@ -132,14 +135,29 @@ class _Planner:
         if is_over or ((is_due or plan.changes > changes) and plan.tokens > trigger_tokens):
             self._cut_to_trigger(trigger_tokens)
         if is_over or plan.changes > changes:
-            plan.step_turns.append(plan.turn)
-            plan.apply("compress_history", lambda plan, _: plan.fold_passed_over(), 0)
-            renew_slot(plan)
+            self._end_step()
         else:
             # Records and the room for recall do not change between steps.
             plan.record_cap_tokens, plan.trigger_tokens = record_cap_tokens, last_trigger_tokens
         if limits.summary_turns:
             note_summary_due(plan, limits, trigger_tokens)
+
+    def cut_deep(self) -> None:
+        """Takes a step to a part of the history, as if the budget were that much smaller."""
+        plan, trigger_tokens = self._plan, self._plan.trigger_tokens
+        room = int((plan.tokens - plan.kept_tokens) * _DEEP_KEPT_SHARE / KEPT_SHARE)
+        plan.trigger_tokens = plan.kept_tokens + room
+        plan.record_cap_tokens = min(int(room * _RECORD_SHARE), self._max_record_tokens)
+        self._cut_to_trigger(plan.trigger_tokens)
+        self._end_step()
+        plan.trigger_tokens = trigger_tokens
+
+    def _end_step(self) -> None:
+        plan = self._plan
+        if plan.step_turns[-1:] != [plan.turn]:
+            plan.step_turns.append(plan.turn)
+        plan.apply("compress_history", lambda plan, _: plan.fold_passed_over(), 0)
+        renew_slot(plan)
 
     def add_per_request(self, passages: list[Span]) -> bool:
         """Adds the per-request passages and cuts them to fit.

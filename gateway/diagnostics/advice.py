@@ -129,8 +129,7 @@ def _misses(stats: Findings, config: ModelConfig) -> Iterator[_Remedy]:
             Cause.EVICTION.value,
             "The caches are too small for the live conversations: {} of prompt tokens had been "
             "evicted. Add workers, give them more KV cache, or keep the prompts shorter.",
-            "context_budget.window",
-            _if_trimming(config, _window_for_mean_prompt(stats, config)),
+            *_shorter_prompts(stats, config),
         ),
         _Remedy(
             Cause.TEMPLATE_REWRITE.value,
@@ -147,6 +146,13 @@ def _misses(stats: Findings, config: ModelConfig) -> Iterator[_Remedy]:
         share = _share(stats.causes[cause], stats.totals["served_tokens"])
         if share >= _MIN_MISS_SHARE and stats.is_ongoing(cause):
             yield remedy._replace(text=remedy.text.format(f"{share:.0%}"))
+
+
+def _shorter_prompts(stats: Findings, config: ModelConfig) -> tuple[str, Any]:
+    """Cutting only what was evicted loses least, so a smaller window comes second."""
+    if not config.context_budget.trim_on_miss:
+        return "context_budget.trim_on_miss", _if_trimming(config, value=True)
+    return "context_budget.window", _if_trimming(config, _window_for_mean_prompt(stats, config))
 
 
 def _window_for_mean_prompt(stats: Findings, config: ModelConfig) -> int | None:

@@ -58,6 +58,8 @@ class Observer:
         sent = ServedPrompt(
             request=chat.repaired.request if chat else None,
             has_moved_lines=bool(chat and chat.repaired.moved_lines),
+            follows_eviction=record.prepared.follows_eviction,
+            recalled_tokens=count.recalled_tokens,
             prefix=record.prepared.prefix,
             arrived_at=record.started_at,
             original_tokens=count.original_tokens,

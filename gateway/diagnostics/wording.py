@@ -6,6 +6,7 @@ NOTHING = "–"
 CAUSE_NAMES: dict[str, str] = {
     Cause.NEW_TEXT: "New text",
     Cause.BUDGET_STEP: "A budget step",
+    Cause.RECALL: "Recall",
     Cause.EVICTION: "Eviction",
     Cause.ROUTED_ELSEWHERE: "Routed elsewhere",
     Cause.TEMPLATE_REWRITE: "The template rewrote a turn",

@@ -42,6 +42,8 @@ def log_request(record: RequestRecord) -> None:
         }
     if count and count.recalled_tokens:
         fields["recalled_tokens"] = count.recalled_tokens
+    if record.prepared and record.prepared.deep_cut:
+        fields["trimmed_on_miss"] = record.prepared.deep_cut.turn
     if count and (usage := result.usage):
         fields |= {
             "cached_tokens": usage.cached_tokens,

@@ -58,6 +58,7 @@ class Metrics:
         self._saved = counter("cut_tokens", "Tokens that a step saved, or would.", "step", "mode")
         self._recalls = counter("recall_requests", "Requests that recall added quotes to.")
         self._recalled = counter("recalled_tokens", "Prompt tokens that recall added.")
+        self._deep = counter("trimmed_on_miss", "Requests that trim_on_miss cut deeper.", "cut")
         self._full = counter("pool_at_quota", "Requests that came with a pool at quota.", "pool")
         self._cost = counter("cost", "What tokens cost at the configured prices.", "kind")
         self._savings = counter("savings", "Cost that was avoided.", "source")
@@ -106,6 +107,8 @@ class Metrics:
         if record.attempts[0].prefill:
             self._splits(model, "ok" if result.is_split else "failed").inc()
         self._observe_budget(model, count, record.pools)
+        if record.prepared and record.prepared.deep_cut:
+            self._deep(model, "new" if record.prepared.follows_eviction else "continued").inc()
         predicted = result.predicted_cached_tokens
         self._available(model).inc(max(predicted, result.best_cached_tokens))
         self._predicted(model).inc(predicted)

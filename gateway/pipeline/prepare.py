@@ -15,9 +15,11 @@ from gateway.config import LiveConfig
 from gateway.models.counting import WorkerCounter
 from gateway.pipeline.parse import ParsedRequest
 from gateway.pipeline.stored import StoredResponses
+from gateway.pipeline.trim_on_miss import choose_cut
 from gateway.protocols.protocol import ApiProtocol
 from gateway.request.body import Body, parse_body, text_memory_bytes
 from gateway.request.context import RequestContext, StoredResponse, body_overrides
+from gateway.request.deep_cuts import DeepCutPicker, DeepCuts
 from gateway.request.estimate import BYTES_PER_TOKEN, estimate_tokens
 from gateway.request.packing import MAX_FIELDS, pack
 from gateway.request.prepared import LocalReply, PreparedRequest
@@ -28,6 +30,7 @@ from gateway.summaries.writer import SummaryScope
 from gateway.tenants.cpu import QUICK_SECONDS, FairExecutor, TooSlowForLoop
 from gateway.tenants.memory import LARGE_BYTES
 from gateway.workers.version import dotted
+from router import cache_scope
 
 MODE_HEADER = "x-warmgate-mode"
 GROUPS_HEADER = "x-warmgate-tool-groups"
@@ -50,6 +53,7 @@ class Preparer:
         self._stored = stored
         self._summaries = summaries
         self._executor = executor
+        self._deep_cuts = DeepCuts()
 
     async def prepare(
         self, parsed: ParsedRequest, protocol: ApiProtocol
@@ -63,7 +67,7 @@ class Preparer:
                 previous = await self._stored.previous(response_id, parsed)
             context = self._context(parsed, previous)
             try:
-                prepared = await self._run(partial(_prepare, protocol), body, context)
+                prepared = await self._fit(parsed, protocol, context)
             except QuestionForUser as asked:
                 return protocol.local_reply(asked.text, {**body.fields, "model": parsed.model_name})
         if tenant.bucket and not prepared.count and protocol.runs_model:
@@ -94,15 +98,7 @@ class Preparer:
         """Prepare a request anew if its worker named a media limit that an edit can now meet."""
         if not parsed.model.prompts.media_limits.learn(reply, time.monotonic()) or not sent.chat:
             return None
-        # Its fields may be packed, and preparing took the pool marks out of them.
-        parsed.memory.grow(text_memory_bytes(parsed.body.raw))
-        body = await self._executor.in_thread(
-            parsed.tenant.name, partial(parse_body, parsed.body.raw)
-        )
-        parsed.memory.grow(body.memory_bytes)
-        context = self._context(replace(parsed, body=body))
-        again = await self._run(partial(_prepare, protocol), body, context)
-        again = _keeping_salt(again, parsed, protocol)
+        again = _keeping_salt(await self._prepare_again(parsed, protocol, None), parsed, protocol)
         return again if again.chat and again.chat.applied_edits != sent.chat.applied_edits else None
 
     async def dry_run(
@@ -110,6 +106,31 @@ class Preparer:
     ) -> T:
         """Count or fit a request without storing or generating anything."""
         return await self._run(report, parsed.body, self._context(parsed, dry_run=True))
+
+    async def _fit(
+        self, parsed: ParsedRequest, protocol: ApiProtocol, context: RequestContext
+    ) -> PreparedRequest:
+        run = partial(self._run, partial(_prepare, protocol), parsed.body)
+        if not (context.fitter.config.trim_on_miss and context.mode is Mode.TRIM):
+            return await run(context)
+        scope = cache_scope(context.model_name, context.salt)
+        last = await run(replace(context, deep_cut_picker=DeepCutPicker(scope, self._deep_cuts)))
+        if not last.chat or context.previous_response:
+            return last
+        again = partial(self._prepare_again, parsed, protocol)
+        return await choose_cut(last, again, scope, self._deep_cuts, parsed.model.pool.router)
+
+    async def _prepare_again(
+        self, parsed: ParsedRequest, protocol: ApiProtocol, picker: DeepCutPicker | None
+    ) -> PreparedRequest:
+        # Its fields may be packed, and preparing took the pool marks out of them.
+        parsed.memory.grow(text_memory_bytes(parsed.body.raw))
+        body = await self._executor.in_thread(
+            parsed.tenant.name, partial(parse_body, parsed.body.raw)
+        )
+        parsed.memory.grow(body.memory_bytes)
+        context = replace(self._context(replace(parsed, body=body)), deep_cut_picker=picker)
+        return await self._run(partial(_prepare, protocol), body, context)
 
     async def _run(
         self, work: Callable[[Body, RequestContext], T], body: Body, context: RequestContext
@@ -186,6 +207,8 @@ def _with_pools(result: T) -> T:
 
 def _prepare(protocol: ApiProtocol, body: Body, context: RequestContext) -> PreparedRequest:
     prepared = protocol.prepare(body, context)
+    if picker := context.deep_cut_picker:
+        prepared = replace(prepared, deep_cut=picker.picked)
     return replace(prepared, session=context.session) if context.session else prepared
 
 

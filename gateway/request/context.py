@@ -9,6 +9,7 @@ from budget import ContextOverflowError, Fitted
 from budget.serving import Fitter, Mode, SummaryStore, TokenCounter
 from gateway.config import RepairsConfig
 from gateway.request.body import Body
+from gateway.request.deep_cuts import DeepCutPicker
 from gateway.request.repairs import RepairedRequest
 from gateway.request.session import Session
 from gateway.tenants.tenant import ANONYMOUS, Tenant
@@ -64,6 +65,7 @@ class RequestContext:
     """The workers take at most this many parts of each modality in a prompt."""
     summary_store: RequestSummaryStore | None = None
     previous_response: StoredResponse | None = None
+    deep_cut_picker: DeepCutPicker | None = None
 
     @property
     def enforces_budget(self) -> bool:
@@ -78,6 +80,7 @@ class RequestContext:
                 tool_groups=self.tool_groups,
                 store=self.summary_store,
                 suffix="\n".join(repaired.moved_lines),
+                pick_deep_turn=self.deep_cut_picker,
             )
         except ContextOverflowError:
             # Told of an overflow, a client would compact its history or give up.

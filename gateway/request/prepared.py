@@ -8,6 +8,7 @@ from typing import Any
 from budget import Cut, Fitted, Pool, PoolUse
 from budget.serving import ChatRequest
 from gateway.request.body import Body
+from gateway.request.deep_cuts import DeepCut
 from gateway.request.edits import AppliedEdit
 from gateway.request.repairs import RepairedRequest
 from gateway.request.session import Session
@@ -62,6 +63,10 @@ class PreparedRequest:
     warnings: tuple[str, ...] = ()
     amend_reply: Callable[[bytes], bytes] | None = None
     """It adds the gateway's own fields to a worker's whole reply, or to whole events."""
+    deep_cut: DeepCut | None = None
+    """`trim_on_miss` has cut the prompt deeper than its budget."""
+    follows_eviction: bool = False
+    """`trim_on_miss` has chosen another cut, because no worker held the last one."""
     estimated_tokens: int = 0
     """A request with no count is charged this much until its usage is known."""
     packed_bytes: int = 0
@@ -90,6 +95,8 @@ class PreparedRequest:
         }
         if self.clamped_max_tokens is not None:
             headers["x-warmgate-max-tokens"] = str(self.clamped_max_tokens)
+        if self.deep_cut:
+            headers["x-warmgate-trimmed-on-miss"] = str(self.deep_cut.turn)
         if not self.count.exact:
             headers["x-warmgate-estimated"] = "true"
         if self.warnings:

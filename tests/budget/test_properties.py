@@ -156,3 +156,17 @@ def test_any_settings_keep_the_rules(seed):
     # A list of constraints enters as its quota demands, whenever the cut's own steps fall.
     lists = sum(a != b for a, b in pairwise(LIST.findall(all_text(f.request)) for f in fits))
     assert max(lists, (steps if seed % 6 else steps_among(fits)) - lists) < len(fits) / 2
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_deep_cut_keeps_the_rules_and_later_turns_extend_it(seed):
+    served, turn, fits = fitter(100_000), 24, []
+    messages = generated(seed, turns=30, shapes=("tools", "commands", "pictures"))
+    for request in requests(messages, tools=TOOLS)[turn:]:
+        fits.append(fitted := served.fit(request, counter(), pick_deep_turn=lambda _: turn))
+        assert_sound(request, fitted, 100_000, counter())
+        assert_pinned_text_kept(request, fitted)
+    fresh = fitter(100_000).fit(request, counter().scoped("b"), pick_deep_turn=lambda _: turn)
+    assert fresh.request == fitted.request
+    assert fits[0].prompt_tokens < 0.6 * fits[0].original_tokens
+    assert (steps_among(fits), fitted.step_turns) == (0, (turn,))

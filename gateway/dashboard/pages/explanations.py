@@ -3,6 +3,7 @@
 CAUSES = {
     "new_text": "No earlier request had sent this text.",
     "budget_step": "The prompt crossed a limit and was cut further, which changed its prefix.",
+    "recall": "Cut text was quoted beside the question, and the last question's quotes went.",
     "eviction": "This text was sent before, but the worker no longer had it.",
     "routed_elsewhere": "Another worker held this text.",
     "template_rewrite": "The chat template wrote an earlier turn differently this time.",

@@ -11,11 +11,12 @@ from math import inf
 
 from budget.serving import ChatRequest
 from gateway.diagnostics.causes.changes import Change, RequestPart
-from gateway.diagnostics.causes.history import Comparison, RequestHistory, SentChat
+from gateway.diagnostics.causes.history import Comparison, Fingerprint, RequestHistory, SentChat
 from gateway.diagnostics.causes.recent import SeenBlocks
 from router import BLOCK_TOKENS, Prefix
 
 _SEEN_BLOCKS = 1 << 17
+_RECALL_SLACK_TOKENS = 4  # a recall block is counted apart from the text beside it
 
 
 class Cause(StrEnum):
@@ -23,6 +24,7 @@ class Cause(StrEnum):
 
     NEW_TEXT = "new_text"
     BUDGET_STEP = "budget_step"
+    RECALL = "recall"
     EVICTION = "eviction"
     ROUTED_ELSEWHERE = "routed_elsewhere"
     TEMPLATE_REWRITE = "template_rewrite"
@@ -35,6 +37,9 @@ class ServedPrompt:
     request: ChatRequest | None
     """A chat is given before cuts, without moved lines. A plain prompt has None."""
     has_moved_lines: bool
+    follows_eviction: bool = False
+    """The cut was changed because the last one had been evicted."""
+    recalled_tokens: int = 0
     prefix: Prefix
     arrived_at: float
     original_tokens: int
@@ -77,7 +82,13 @@ class Diagnoser:
         blocks = self._seen.add(prefix.block_hashes, served.arrived_at)
         seen = (blocks - 1) * BLOCK_TOKENS
         if served.request:
-            sent = SentChat(served.request, prefix, served.original_tokens, served.arrived_at)
+            sent = SentChat(
+                served.request,
+                prefix,
+                served.original_tokens,
+                served.recalled_tokens,
+                served.arrived_at,
+            )
             comparison = self._history.add(sent, blocks)
             if comparison.before and comparison.extends:
                 seen = max(seen, comparison.before.tokens)
@@ -114,7 +125,9 @@ def _explain(
     new_tokens = max(growth, int(conversation_tokens * comparison.new_share))
     if before.arrived_at < reconfigured_at <= current.arrived_at:
         return _PrefixBreak(Cause.CONFIG_CHANGE, current.tokens - new_tokens)
-    stepped = current.original_tokens - current.tokens != before.original_tokens - before.tokens
+    has_recall = bool(current.recalled_tokens or before.recalled_tokens)
+    moved_tokens = abs(_cut_tokens(current) - _cut_tokens(before))
+    stepped = moved_tokens > (_RECALL_SLACK_TOKENS if has_recall else 0)
     if stepped:  # many templates ignore these two, so the step is the surer cause
         changes = [c for c in changes if c.part not in (RequestPart.DOCUMENTS, RequestPart.OPTIONS)]
     if changes:
@@ -122,7 +135,14 @@ def _explain(
         reusable_tokens = current.tokens - (growth if only_grew else new_tokens)
         return _PrefixBreak(Cause.CLIENT_CHANGE, reusable_tokens, changes)
     if stepped:
-        return _PrefixBreak(Cause.BUDGET_STEP, current.tokens - growth)
+        cause = Cause.EVICTION if served.follows_eviction else Cause.BUDGET_STEP
+        return _PrefixBreak(cause, current.tokens - growth)
+    if has_recall:
+        return _PrefixBreak(Cause.RECALL, current.tokens - growth)
     # A moved line ends each prompt, and the next one does not repeat it.
     slack = 2 * BLOCK_TOKENS if served.has_moved_lines else 0
     return _PrefixBreak(Cause.TEMPLATE_REWRITE, current.tokens - new_tokens - slack)
+
+
+def _cut_tokens(sent: Fingerprint) -> int:
+    return sent.original_tokens + sent.recalled_tokens - sent.tokens

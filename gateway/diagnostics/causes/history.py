@@ -37,6 +37,7 @@ class SentChat:
     """The request is given before cuts, without moved lines."""
     prefix: Prefix
     original_tokens: int
+    recalled_tokens: int
     arrived_at: float
 
 
@@ -50,6 +51,7 @@ class Fingerprint:
     """This is a sample of the sentences that the client added after the last reply."""
     tokens: int
     original_tokens: int
+    recalled_tokens: int
     arrived_at: float
     ids_digest: int
     keys: tuple[int, ...]
@@ -184,6 +186,7 @@ def _fingerprint(
         question=sample_sentences(question, seed) if question else array("Q"),
         tokens=prefix.tokens,
         original_tokens=sent.original_tokens,
+        recalled_tokens=sent.recalled_tokens,
         arrived_at=sent.arrived_at,
         ids_digest=prefix.hash_first(prefix.tokens),
         keys=tuple(keys),

@@ -68,13 +68,17 @@ async def test_a_setting_goes_under_the_model_s_own_section(rig):
     assert yaml.safe_load(given["setting"]) == wanted
 
 
-async def test_the_window_advised_against_eviction_lessens_it(rig):
+async def test_each_setting_advised_against_eviction_lessens_it(rig):
     async def run(**settings):
         client = await rig.gateway(*await rig.simulated(1, cache_tokens=16384), **settings)
         return await send(client, chain(*zip(*scripts(3, turns=20), strict=True)))
 
     before = await run()
     (setting,) = [given["setting"] for given in before["advice"] if given["topic"] == "eviction"]
+    assert yaml.safe_load(setting) == {"context_budget": {"trim_on_miss": True}}
+    after = await run(**yaml.safe_load(setting))
+    assert after["miss_causes"]["eviction"] < before["miss_causes"]["eviction"] / 2
+    (setting,) = [given["setting"] for given in after["advice"] if given["topic"] == "eviction"]
     after = await run(**yaml.safe_load(setting))
     assert after["miss_causes"]["eviction"] < before["miss_causes"]["eviction"] / 2
 

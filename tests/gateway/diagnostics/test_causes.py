@@ -6,6 +6,7 @@ from itertools import chain, count
 import pytest
 
 from gateway.simulator import SimulatedWorker, serving
+from tests.budget import chats
 from tests.gateway.diagnostics.traffic import scripts, send, tool, with_clock, with_shuffled_tools
 from tests.support.models import model_folder
 from tests.support.rig import ask
@@ -148,3 +149,12 @@ async def test_plain_prompts_and_batches_add_up_too(rig):
     status = await send(client, [])
     cached = status["cached_tokens"]
     assert sum(status["miss_causes"].values()) == status["prompt_tokens"] - cached
+
+
+async def test_recall_is_not_taken_for_a_step(rig):
+    client = await rig.gateway(*await rig.simulated(1, window=4096))
+    messages = chats.generated(0, turns=60, shapes=("talk",))
+    status = await send(client, chats.requests(messages))
+    steps = chats.fit(messages, 4096 - 512).step_turns
+    assert status["miss_causes"]["recall"] > 0
+    assert 0 < status["miss_causes"]["budget_step"] < 4096 * len(steps)
