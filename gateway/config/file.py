@@ -60,6 +60,8 @@ def _validate(settings: dict[str, Any], path: Path | None) -> Config:
     except ValidationError as error:
         problems = "; ".join(map(_describe, error.errors(include_input=False)))
         raise UsageError(f"{path or 'settings'}: {problems}") from None
+    except OSError as error:  # such as a named file in a folder that this user may not enter
+        raise UsageError(f"{error.filename}: {error.strerror}") from None
     return config
 
 

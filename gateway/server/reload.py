@@ -3,9 +3,11 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from math import inf
 from pathlib import Path
+from stat import S_ISREG
 
 from prometheus_client import CollectorRegistry, Gauge
 
@@ -77,5 +79,9 @@ def _paths(settings: object) -> Iterator[Path]:
 
 
 def _versions(files: list[Path]) -> list[tuple[int, int, int]]:
-    states = (path.stat() for path in files if path.is_file())
-    return [(state.st_ino, state.st_mtime_ns, state.st_size) for state in states]
+    versions = []
+    for path in files:
+        with suppress(OSError):  # loading the config names a file that cannot be reached
+            if S_ISREG((state := path.stat()).st_mode):
+                versions.append((state.st_ino, state.st_mtime_ns, state.st_size))
+    return versions

@@ -73,6 +73,21 @@ async def test_a_bad_edit_keeps_the_old_config_and_says_why(rig, tmp_path, caplo
     assert await gateway.metric("config_valid") == 1
 
 
+async def test_reloading_outlasts_a_file_that_cannot_be_reached(rig, tmp_path, caplog):
+    settings = {"workers": [(await rig.stub()).url], **tenancy(tmp_path, red={})}
+    gateway = await rig.gateway_from(publish(tmp_path, "1", **settings))
+    key = tmp_path / "red-key.secret"
+    # This fails a look-up as a folder without permission does, and for root too.
+    (tmp_path / "link").symlink_to("x" * 300)
+    (tmp_path / "link").rename(key)
+    await gateway.until_metric("config_valid", 0)
+    assert str(key) in caplog.text
+    key.unlink()
+    key.write_text("new-key")
+    await gateway.until_metric("config_valid", 1)
+    assert (await gateway.post(ask(), headers=sent_by("new"))).status == 200
+
+
 async def test_a_rotated_key_takes_over_and_the_cache_stays_warm(rig, tmp_path):
     settings = tenancy(tmp_path, red={})
     path = publish(tmp_path, "1", workers=await rig.simulated(1), **settings)
