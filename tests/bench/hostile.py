@@ -79,7 +79,8 @@ class Misbehaving:
             while True:
                 request = result_of_spaces(2 * 10**6 + random.randrange(10**5))
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._post(_encoded(request), RED, CHAT), 0.3)
+                    async with asyncio.timeout(0.3):
+                        await self._post(_encoded(request), RED, CHAT)
 
         await asyncio.gather(*(client() for _ in range(8)))
 
