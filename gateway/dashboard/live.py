@@ -12,6 +12,7 @@ from gateway.config import Config
 from gateway.config.changes import config_hash
 from gateway.dashboard.pages.render import charts, render
 from gateway.dashboard.window import HEADLINE_SECONDS, WINDOW_SECONDS, Window
+from gateway.diagnostics.advice import Overrides
 from gateway.diagnostics.findings import Findings
 from gateway.diagnostics.observer import Observer, uncached_counter
 from gateway.diagnostics.recent_requests import RecentRequests
@@ -41,6 +42,7 @@ class Dashboard:
             registry=metrics.registry,
         )
         self._registry = registry
+        self._config = Config()
         self._recorder: Recorder | None = None
         uncached = uncached_counter(metrics)
         self._observers: dict[str, Observer] = defaultdict(
@@ -55,7 +57,9 @@ class Dashboard:
             recorder = Recorder(config.recording) if config.recording else None
             self.close()
             self._recorder = recorder
-        self.config_hash = config_hash(config)
+        for model, observer in self._observers.items():
+            observer.reconfigure(model, self._config, config, time.monotonic())
+        self._config, self.config_hash = config, config_hash(config)
         self._info.clear()
         self._info.labels(VERSION, self.config_hash).set(1)
 
@@ -93,9 +97,11 @@ class Dashboard:
             await asyncio.sleep(_SAMPLE_SECONDS)
 
     def status(self, model: str) -> dict[str, Any]:
-        now = time.monotonic()
+        now, config = time.monotonic(), self._config
+        tenants = {name for name, tenant in config.tenants.items() if tenant.context_budget}
+        overrides = Overrides(model if model in config.models else None, tenants)
         return {
-            **self._observers[model].summary(self._registry.models[model].config),
+            **self._observers[model].summary(self._registry.models[model].config, overrides),
             "last_minute": self.window.model_summary(model, now, HEADLINE_SECONDS),
             "recent": self.window.model_summary(model, now, WINDOW_SECONDS),
         }

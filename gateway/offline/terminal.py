@@ -39,5 +39,6 @@ def print_advice(console: Console, title: str, advice: Sequence[Mapping[str, str
     if advice:
         console.print("", text(title, "bold"), sep="\n")
     for item in advice:
-        lines = Text("\n").join([text(item["text"]), text(f"→ {item['setting']}", "cyan")])
+        setting = (text(f"  {line}", "cyan") for line in item["setting"].splitlines())
+        lines = Text("\n").join([text(item["text"]), *setting])
         console.print(Padding(lines, (0, 0, 0, 2), expand=False))
