@@ -140,6 +140,8 @@ def _report(record: RequestRecord) -> Report:
         "pools": record.pools,
         "cuts": count.cuts if count else (),
         "step_turns": chat.fitted.step_turns[-_LAST_STEPS:] if chat else (),
+        "recalled_passages": chat and chat.fitted.recalled_passages,
+        "recalled_tokens": chat and chat.fitted.recalled_tokens,
         "worker": result.worker or None,
         "route_reason": result.reason or None,
         "attempts": list(map(_attempt, record.attempts)),

@@ -8,6 +8,7 @@ from itertools import chain
 from playwright.async_api import expect
 
 from gateway.dashboard import live
+from tests.gateway.diagnostics.test_recent_requests import long_chat
 from tests.gateway.diagnostics.traffic import one_call, scripts, send, with_clock
 from tests.gateway.test_worker_faults import sleep_state
 from tests.real.browser import check_layouts
@@ -193,6 +194,12 @@ async def test_a_request_id_leads_to_the_miss_and_the_cut(rig, page):
     await page.locator(".turns a").last.click()
     await expect(page.locator(".miss")).to_contain_text("line 2 of the system prompt")
     await expect(page.locator(".turns")).to_contain_text("because it served the previous turn")
+    headers = {"x-request-id": "recalls"}
+    await client.post(long_chat("What did I call the tortoise?"), headers=headers)
+    await find(page, "recalls")
+    await expect(page.locator(".cut")).to_contain_text("Recall brought back")
+    await expect(page.locator(".turns")).to_contain_text("Recalled")
+    await check_layouts(page, "recall")
 
 
 async def test_names_stay_text(rig, page, monkeypatch):

@@ -1,5 +1,6 @@
 import gc
 import tracemalloc
+from itertools import cycle
 from urllib.parse import quote
 
 import pytest
@@ -8,9 +9,17 @@ from aiohttp import web
 from gateway.diagnostics import recent_requests
 from gateway.diagnostics.recent_requests import RecentRequests
 from gateway.request.record import RequestRecord
+from tests.budget.chats import prose, say
 from tests.gateway.diagnostics.traffic import one_call, scripts, with_clock
 from tests.support.rig import CHAT, ask
 from tests.support.tenants import secret
+
+
+def long_chat(question):
+    texts = ["Hello.", "Yes?", "My tortoise is called Ottoline.", "Good."]
+    texts += [prose(50, seed) for seed in range(200)]
+    roles = cycle(("user", "assistant"))
+    return {"messages": list(map(say, roles, [*texts, question])), "max_tokens": 4}
 
 
 async def talk(gateway, requests, session="s-1"):
@@ -43,6 +52,14 @@ async def test_a_conversation_tells_each_turns_cuts_and_misses(rig):
     names = {tool["function"]["name"] for tool in script[0]["tools"]}
     assert {m["tool"] for m in listed if m["role"] == "tool"} <= names
     assert results
+
+
+async def test_a_turn_tells_what_recall_brought_back(rig):
+    gateway = await rig.gateway(*await rig.simulated(1, window=4096))
+    await talk(gateway, [long_chat("What did I call the tortoise?"), long_chat("Why?")])
+    recalled, other = (await gateway.admin("/conversations/s-1")).json["turns"]
+    assert recalled["recalled_tokens"] > recalled["recalled_passages"] > 0
+    assert other["recalled_tokens"] == other["recalled_passages"] == 0
 
 
 async def test_nothing_of_a_prompt_is_kept(rig):
