@@ -1,5 +1,6 @@
 """A request's JSON body, parsed within stated limits."""
 
+import gc
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -53,6 +54,15 @@ def text_memory_bytes(raw: bytes) -> int:
     return 6 * len(raw)
 
 
+def decode_json(text: bytes | msgspec.Raw) -> Any:
+    """Decoding holds the GIL, and collections on the way would make that four times as long."""
+    gc.disable()
+    try:
+        return msgspec.json.decode(text)
+    finally:
+        gc.enable()
+
+
 def parse_body(raw: bytes) -> Body:
     raw = raw.removeprefix(b"\xef\xbb\xbf")
     # Counted before parsing: a parsed value takes twenty times the memory of its text.
@@ -60,7 +70,7 @@ def parse_body(raw: bytes) -> Body:
         message = f"The body has more than the limit of {MAX_VALUES} commas and opening brackets."
         raise ApiError(413, "body_too_large", message)
     try:
-        fields = msgspec.json.decode(raw)
+        fields = decode_json(raw)
     except RecursionError:
         raise invalid(_TOO_DEEP) from None
     except UnicodeError:

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from gateway.request.body import Body
+from gateway.request.body import Body, decode_json
 from gateway.request.prepared import Chat, PreparedRequest
 
 SMALL_FIELD_BYTES = 1024
@@ -65,7 +65,7 @@ def unpack_chat(prepared: PreparedRequest) -> PreparedRequest:
 
     def unpacked(value: Any) -> Any:
         if type(value) is msgspec.Raw and id(value) not in known:
-            known[id(value)] = msgspec.json.decode(value)
+            known[id(value)] = decode_json(value)
         return known.get(id(value), value)
 
     return replace(prepared, chat=prepared.chat and _converted_chat(prepared.chat, unpacked))
