@@ -64,18 +64,8 @@ class Lease:
             self._engine.prefill_tokens -= self._prefill_tokens
             self._cache.end_prefill(self)
 
-    def release(
-        self,
-        now: float,
-        usage: Usage | None = None,
-        *,
-        served: bool = True,
-        calls_tool: bool = False,
-    ) -> None:
-        """End the lease; later calls do nothing. `served` is false if the prompt never ran.
-
-        `calls_tool` says that the reply ends in a tool call, after which the pause is short.
-        """
+    def release(self, now: float, usage: Usage | None = None, *, served: bool = True) -> None:
+        """End the lease; later calls do nothing. `served` is false if the prompt never ran."""
         if self._released:
             return
         self._released = True
@@ -90,7 +80,7 @@ class Lease:
         cached, output = (usage.cached_tokens, usage.output_tokens) if usage else (None, 0)
         cached = None if self._is_split else cached
         self._cache.finish(self, cached, now)
-        self._tracker.finish_turn(self._conversation, self._prefix, output, calls_tool, now)
+        self._tracker.finish_turn(self._conversation, self._prefix, output, now)
         self._tracker.return_model.record_reply(now - self._sent_at)
         self._time_prefill(now, cached)
 

@@ -18,7 +18,7 @@ from router import Capacity, WorkerLoad
 # The page has hundreds of histogram lines, and parsing them all would hold up the event loop.
 _WANTED = re.compile(
     r"\n((?:process_start_time_seconds|vllm:(?:num_requests_(?:running|waiting)"
-    r"|(?:kv|gpu)_cache_usage_perc|cache_config_info|engine_sleep_state"
+    r"|(?:kv|gpu)_cache_usage_perc|(?:cache|kv_offload)_config_info|engine_sleep_state"
     r"|inter_token_latency_seconds_(?:sum|count)"
     r"|(?:prompt_tokens|generation_tokens|prefix_cache_queries)_total))"
     r"(?:\{.*\})?) +(\S+)"
@@ -69,7 +69,7 @@ def parse_scrape(page: str) -> Scrape:
     # `X-data-parallel-rank` is an index into this server's engines, not the `engine` label.
     ranks = tuple(filter(None, (_load(engines[number]) for number in sorted(engines))))
     return Scrape(
-        capacity=_capacity(series["cache_config_info"], max(1, len(engines))),
+        capacity=_capacity(series, max(1, len(engines))),
         load=replace(load, ranks=ranks) if load and len(ranks) > 1 else load,
         started_at=started[0].value if started else None,
         processed_tokens=_total(series["prompt_tokens_total"] + series["generation_tokens_total"]),
@@ -106,7 +106,8 @@ def _load(series: _Series) -> WorkerLoad | None:
     )
 
 
-def _capacity(engines: list[Sample], ranks: int) -> Capacity:
+def _capacity(series: _Series, ranks: int) -> Capacity:
+    engines = series["cache_config_info"]
     labels = engines[0].labels if engines else {}
     numbers = {key: int(value) for key, value in labels.items() if value.isdecimal()}
     block_tokens = numbers.get("block_size") or Capacity().block_tokens
@@ -115,4 +116,6 @@ def _capacity(engines: list[Sample], ranks: int) -> Capacity:
     # vLLM gives the size in tokens for one rank, but the blocks of all ranks together.
     blocks = numbers.get("num_gpu_blocks", 0) // ranks
     tokens = numbers.get("kv_cache_size_tokens") or blocks * block_tokens
-    return Capacity(block_tokens, tokens or None, ranks)
+    tiers = (s.labels.get("cpu_kv_cache_size_tokens", "") for s in series["kv_offload_config_info"])
+    offload_tokens = max(map(int, filter(str.isdecimal, tiers)), default=0)
+    return Capacity(block_tokens, tokens or None, ranks, offload_tokens)

@@ -19,73 +19,46 @@ class _Tally:
     returned: float = 0.0
     ended: float = 0.0
 
-    def add(self, returned: bool, late: bool = False) -> None:
+    def add(self, returned: bool) -> None:
         self.returned = self.returned * _DECAY + returned
-        self.ended = max(0.0, self.ended - late) * _DECAY + (not returned)
+        self.ended = self.ended * _DECAY + (not returned)
 
     def rate(self, prior: float) -> float:
         return (self.returned + 2 * prior) / (self.returned + self.ended + 2)
-
-
-class _Pauses:
-    """The recent pauses after one kind of reply, and how often a conversation returned at all."""
-
-    def __init__(self) -> None:
-        self.tally = _Tally()
-        self.sorted: list[float] = []
-        self._recent: deque[float] = deque(maxlen=_MAX_PAUSES)
-        self._unsorted = 0
-
-    @property
-    def return_rate(self) -> float:
-        return self.tally.rate(0.9)
-
-    def add(self, seconds: float) -> None:
-        self._recent.append(seconds)
-        self._unsorted += 1
-        if self._unsorted >= _SORT_EVERY:
-            self.sorted, self._unsorted = sorted(self._recent), 0
-
-    def quantile(self, share: float) -> float:
-        return self.sorted[int(share * len(self.sorted))] if self.sorted else 0.0
-
-    def return_probability(self, idle_seconds: float, within_seconds: float) -> float:
-        each = self.return_rate / (len(self.sorted) + 1)
-        before = each * bisect_left(self.sorted, idle_seconds)
-        after = each * bisect_left(self.sorted, idle_seconds + within_seconds)
-        return (after - before) / (1 - before)
 
 
 class ReturnModel:
     """The return model keeps return rates, and the recent pauses between a reply and the next turn.
 
     New conversations have a rate for each `application` key. Those that have already returned
-    share one rate, under the key None. Pauses after a tool call, which are far shorter than those
-    that wait for a person, are also kept apart.
+    share one rate, under the key None.
     """
 
     def __init__(self) -> None:
+        self.reservation_seconds = _FIRST_RESERVATION_SECONDS
+        """A reservation lasts this long, by when nearly all that will return have returned."""
+        self._recent: deque[float] = deque(maxlen=_MAX_PAUSES)
+        self._pauses: list[float] = []
+        self._unsorted = 0
         self._reply_seconds = 0.0
-        self._pauses = _Pauses()
-        self._by_calls_tool = {False: _Pauses(), True: _Pauses()}
-        self._new = _Tally()
+        self._returning, self._new = _Tally(), _Tally()
         self._by_application: OrderedDict[int, _Tally] = OrderedDict()
 
     @property
     def turn_seconds(self) -> float:
         """Return the typical time from the start of one turn to the start of the next."""
-        return self._reply_seconds + self._pauses.quantile(0.5)
+        pauses = self._pauses
+        return self._reply_seconds + (pauses[len(pauses) // 2] if pauses else 0.0)
 
     @property
-    def reservation_seconds(self) -> float:
-        """Return the pause by which nearly all that will return have returned."""
-        if not self._pauses.sorted:
-            return _FIRST_RESERVATION_SECONDS
-        return _RESERVATION_MARGIN * self._pauses.quantile(_RESERVATION_QUANTILE)
+    def has_even_pauses(self) -> bool:
+        """Tell whether nearly all that will return do so within a few typical turns."""
+        long_pause = self.reservation_seconds / _RESERVATION_MARGIN
+        return not self._pauses or long_pause <= _SOON_TURNS * self.turn_seconds
 
     def return_rate(self, application: int | None) -> float:
         if application is None:
-            return self._pauses.return_rate
+            return self._returning.rate(0.9)
         overall = self._new.rate(1.0)
         # One busy application says little about the next, so the prior is optimistic.
         tally = self._by_application.get(application)
@@ -93,37 +66,42 @@ class ReturnModel:
 
     def return_probability(self, idle_seconds: float, within_seconds: float) -> float:
         """Return the probability that a conversation idle for so long returns within a time."""
-        return self._pauses.return_probability(idle_seconds, within_seconds)
+        rate, pauses = self.return_rate(None), self._pauses
+        before = rate * bisect_left(pauses, idle_seconds) / (len(pauses) + 1)
+        after = rate * bisect_left(pauses, idle_seconds + within_seconds) / (len(pauses) + 1)
+        return (after - before) / (1 - before)
 
     def returns_per_second(self, idle_seconds: float, within_seconds: float) -> float:
         return -log(1 - self.return_probability(idle_seconds, within_seconds)) / within_seconds
 
-    def returns_soon(self, idle_seconds: float, *, calls_tool: bool) -> float:
+    def returns_soon(self, idle_seconds: float) -> float:
         """Return the probability of a return within a few typical turns, or 1 if it is unknown."""
-        pauses = self._by_calls_tool[calls_tool]
-        if not pauses.sorted:
+        if not self._pauses:
             return 1.0
-        return pauses.return_probability(idle_seconds, _SOON_TURNS * self.turn_seconds)
+        return self.return_probability(idle_seconds, _SOON_TURNS * self.turn_seconds)
 
     def record_reply(self, seconds: float) -> None:
         self._reply_seconds += (1 - _DECAY) * (seconds - self._reply_seconds)
 
-    def record_end(self, application: int | None, *, calls_tool: bool) -> None:
-        for tally in self._tallies(application, calls_tool):
+    def record_end(self, application: int | None) -> None:
+        for tally in self._tallies(application):
             tally.add(False)
 
-    def record_return(
-        self, application: int | None, pause_seconds: float, *, calls_tool: bool, late: bool
-    ) -> None:
+    def record_return(self, application: int | None, pause_seconds: float, *, late: bool) -> None:
         """Record a return. A `late` conversation had already been recorded as ended."""
-        for tally in self._tallies(application, calls_tool):
-            tally.add(True, late)
-        self._pauses.add(pause_seconds)
-        self._by_calls_tool[calls_tool].add(pause_seconds)
+        for tally in self._tallies(application):
+            tally.ended = max(0.0, tally.ended - late)
+            tally.add(True)
+        self._recent.append(pause_seconds)
+        self._unsorted += 1
+        if self._unsorted >= _SORT_EVERY:
+            self._pauses, self._unsorted = sorted(self._recent), 0
+            long_pause = self._pauses[int(_RESERVATION_QUANTILE * len(self._pauses))]
+            self.reservation_seconds = _RESERVATION_MARGIN * long_pause
 
-    def _tallies(self, application: int | None, calls_tool: bool) -> tuple[_Tally, _Tally]:
+    def _tallies(self, application: int | None) -> tuple[_Tally, ...]:
         if application is None:
-            return self._pauses.tally, self._by_calls_tool[calls_tool].tally
+            return (self._returning,)
         tally = self._by_application.setdefault(application, _Tally())
         self._by_application.move_to_end(application)
         if len(self._by_application) > _MAX_APPLICATIONS:

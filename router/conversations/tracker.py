@@ -30,7 +30,6 @@ class Conversation:
     reservations: Reservations | None = None
     in_flight: int = 0
     idle_since: float = 0.0
-    calls_tool: bool = False
     shares_key: bool = False
     """A key that another live conversation also had identifies neither of them."""
 
@@ -102,18 +101,12 @@ class ConversationTracker:
         return conversation
 
     def finish_turn(
-        self,
-        conversation: Conversation,
-        prefix: Prefix,
-        output_tokens: int,
-        calls_tool: bool,
-        now: float,
+        self, conversation: Conversation, prefix: Prefix, output_tokens: int, now: float
     ) -> None:
         conversation.in_flight -= 1
         if conversation.in_flight or conversation not in self._known:
             return
         conversation.idle_since = now
-        conversation.calls_tool = calls_tool
         self._paused[conversation] = None
         unlikely = self.return_model.return_rate(conversation.application) < _MIN_RETURN_RATE
         if unlikely or conversation.engine.utilization > _MAX_UTILIZATION:
@@ -136,9 +129,7 @@ class ConversationTracker:
     def _record_return(self, conversation: Conversation, arrived_at: float) -> None:
         late = not conversation.in_flight and conversation not in self._paused
         pause = 0.0 if conversation.in_flight else max(0.0, arrived_at - conversation.idle_since)
-        self.return_model.record_return(
-            conversation.application, pause, calls_tool=conversation.calls_tool, late=late
-        )
+        self.return_model.record_return(conversation.application, pause, late=late)
         self._paused.pop(conversation, None)
         conversation.application = None
 
@@ -146,9 +137,7 @@ class ConversationTracker:
         conversation.free_reservation()
         if conversation in self._paused:
             del self._paused[conversation]
-            self.return_model.record_end(
-                conversation.application, calls_tool=conversation.calls_tool
-            )
+            self.return_model.record_end(conversation.application)
 
     def _drop(self, conversation: Conversation) -> None:
         self._end(conversation)

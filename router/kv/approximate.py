@@ -24,8 +24,8 @@ class Block:
     """References are the block's children, and the requests in flight whose prompts end in it."""
     freed_at: float = 0
     freed_release: int = 0
-    ended_release: int = 0
-    """Releases are numbered: one last freed the block, and one last ended a prompt in it."""
+    pinned_release: int = 0
+    """Releases are numbered: one last freed the block, and one came last before it was pinned."""
     is_checkpoint: bool = False
     """A prompt has ended in the block, or the engine has confirmed a hit that did."""
     marks: bytes = b""
@@ -38,8 +38,8 @@ class Match:
     """The index holds this many of the prompt's block hashes, counting the scope's."""
     cached_tokens: int
     """The hit is counted as vLLM counts it: in its own whole blocks, without the last token."""
-    ended_release: int
-    """The last prompt that ended where this match does had this release number, or 0 if none."""
+    pinned_release: int
+    """The last prompt that ended where this match does was sent after this release, or 0."""
     is_fork: bool = False
     """The match ends partway through a longer prompt, where no checkpoint is known."""
 
@@ -94,7 +94,7 @@ class ApproximateIndex:
         tokens = min(matched // TOKEN_BYTES, prefix.tokens - 1)
         cached_tokens = tokens - tokens % self._block_tokens
         is_fork = cached_tokens >= BLOCK_TOKENS and last.ref_count > 0 and not last.is_checkpoint
-        return Match(depth, cached_tokens, last.ended_release, is_fork)
+        return Match(depth, cached_tokens, last.pinned_release, is_fork)
 
     def checkpoint_tokens(self, prefix: Prefix) -> int:
         """Return the hit on an engine that can resume only from a checkpoint."""
@@ -131,7 +131,7 @@ class ApproximateIndex:
             block.ref_count += 1
             if index < fork + _MARKED_AFTER_FORK or index >= len(hashes) - _MARKED_AT_END:
                 self._mark(block, prefix, index * BLOCK_BYTES)
-        block.is_checkpoint = True
+        block.is_checkpoint, block.pinned_release = True, self._releases
         self._evict()
         return block
 
@@ -139,7 +139,6 @@ class ApproximateIndex:
         if pinned:
             pinned.ref_count -= 1
             self._enqueue(pinned, now)
-            pinned.ended_release = self._releases
             self._evict()
 
     def retract(self, prefix: Prefix, pinned: Block | None, before: Match, now: float) -> None:
@@ -160,8 +159,8 @@ class ApproximateIndex:
         self._evict()
 
     def evict_older_than(self, expected: Match) -> None:
-        """Evict everything older than a prompt that the engine turns out to have evicted."""
-        while (block := self._oldest()) and block.freed_release < expected.ended_release:
+        """Evict all that was idle before a prompt was sent, which the engine has since evicted."""
+        while (block := self._oldest()) and block.freed_release <= expected.pinned_release:
             self._remove(block)
 
     def _depth(self, hashes: list[int]) -> int:

@@ -39,7 +39,8 @@ class PreciseIndex:
 
     def holds(self, prefix: Prefix, tokens: int) -> bool:
         hashes = prefix.block_hashes_at(self.block_tokens)
-        return hashes[tokens // self.block_tokens] in self._copies
+        blocks = -(-tokens // self.block_tokens)
+        return blocks < len(hashes) and hashes[blocks] in self._copies
 
     def store(self, event: BlockStored) -> None:
         hashes, ids, on_gpu = event.hashes, event.token_ids, self._tiers[Tier.GPU]

@@ -65,12 +65,15 @@ class Costs:
         return PARAMS.queue_weight * queued_tokens + PARAMS.request_tokens * requests
 
     def crowding(self, engine: Engine) -> float:
-        """Return the cost of the room that the conversation will keep, which rises with demand."""
+        """Return the cost of the room that the conversation will keep, which rises with demand.
+
+        It is slight in a cache with room to spare, where the home that replicas agree on then wins.
+        """
         if not engine.cache_tokens:
             return 0.0
         tokens = self._own_tokens
         demand = self._demand.of_others(self._context, engine, tokens) + tokens
-        return self._return_rate * tokens * demand / engine.cache_tokens
+        return self._return_rate * tokens * (demand / engine.cache_tokens) ** 2
 
     def eviction(self, engine: Engine) -> float:
         """Return the tokens that the request evicts and that will have to be computed again.

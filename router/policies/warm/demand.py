@@ -52,5 +52,4 @@ class Demand:
 def _returns_soon(context: RoutingContext, conversation: Conversation) -> float:
     if conversation.in_flight:
         return 1.0
-    idle_seconds = context.now - conversation.idle_since
-    return context.return_model.returns_soon(idle_seconds, calls_tool=conversation.calls_tool)
+    return context.return_model.returns_soon(context.now - conversation.idle_since)

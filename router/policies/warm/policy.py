@@ -4,7 +4,7 @@ from collections import Counter, deque
 
 from router.engine import Engine
 from router.hashing import BLOCK_TOKENS
-from router.policies.base import Choice, RoutingContext, rendezvous
+from router.policies.base import Choice, RoutingContext
 from router.policies.warm import replicas
 from router.policies.warm.cost import Costs
 from router.policies.warm.demand import Demand
@@ -26,7 +26,7 @@ class WarmPolicy:
             if priority.should_wait():
                 return None
         is_popular = not context.conversation and self._record_popularity(context)
-        home = context.previous or rendezvous(context.home_key, context.placeable)
+        home = replicas.home(context)
         costs = Costs(context, home, self._demand, is_popular=is_popular)
         engine = costs.cheapest()
         if not priority and should_wait(context, engine):

@@ -2,7 +2,8 @@
 
 A replica sees only some turns, so it cannot know what a full cache has evicted. It does learn
 which conversations each engine serves. Every replica orders those by conversation key, and the
-last ones in that order migrate or wait.
+last ones in that order migrate or wait. That needs even pauses: with uneven ones, replicas
+differ on which conversations are live, and do better to leave each where its key hashes to.
 """
 
 from router.conversations.tracker import Conversation
@@ -49,10 +50,26 @@ class EvictionPriority:
         return waiting_pays(context, engine, self._own_tokens, age_seconds)
 
 
+def home(context: RoutingContext) -> Engine:
+    """Return the engine where every replica will look for the conversation.
+
+    That is where it went last. The others may never have learned of that engine, so a conversation
+    that has gone cold, and can move for free, goes back to where its key hashes to.
+    """
+    previous = context.previous
+    if previous and context.has_other_replicas and not previous.cache.is_precise:
+        is_cold = 2 * context.cached_tokens(previous) < context.prefix.tokens
+        if is_cold and not context.return_model.has_even_pauses:
+            previous = None
+    return previous or rendezvous(context.home_key, context.placeable)
+
+
 def eviction_priority(context: RoutingContext) -> EvictionPriority | None:
     """Return a priority if replicas share the conversation's nearly full cache, without events."""
     conversation, engine = context.conversation, context.previous
     if not (conversation and engine and context.has_other_replicas) or engine.cache.is_precise:
+        return None
+    if not context.return_model.has_even_pauses:
         return None
     needed_tokens = engine.reservations.tokens + context.prefix.tokens
     is_full = 0 < PARAMS.replica_min_utilization * engine.cache_tokens < needed_tokens

@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from gateway.workers.scrape import parse_scrape
 from router import Capacity
 from tests.support.rig import ask, until
@@ -27,6 +29,13 @@ def test_engines_are_summed_or_averaged_and_old_names_are_not_added():
     assert [(rank.running, rank.kv_usage) for rank in load.ranks] == [(3, 0.75), (2, 0.25)]
     assert scrape.capacity == Capacity(32, 16_000, ranks=2)
     assert scrape.processed_tokens == 210
+
+
+@pytest.mark.parametrize(("label", "tokens"), [("200000", 200_000), ("None", 0), ("", 0)])
+def test_a_cpu_tier_is_read_for_one_rank(label, tokens):
+    tier = 'vllm:kv_offload_config_info{{cpu_kv_cache_size_tokens="{1}",engine="{0}"}} 1.0\n'
+    page = "".join(ENGINE.format(rank, 0, 0) + tier.format(rank, label) for rank in range(2))
+    assert parse_scrape(page).capacity == Capacity(32, 16_000, 2, offload_tokens=tokens)
 
 
 def test_the_older_name_serves_alone_and_what_is_missing_is_unknown():
