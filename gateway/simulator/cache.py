@@ -2,7 +2,7 @@
 
 from array import array
 from collections import OrderedDict
-from itertools import takewhile
+from itertools import count, islice, takewhile
 
 from xxhash import xxh3_64_intdigest
 
@@ -15,6 +15,7 @@ class BlockCache:
         self._max_blocks = cache_tokens // block_tokens
         self._ref_counts: dict[int, int] = {}
         self._free: OrderedDict[int, None] = OrderedDict()
+        self._output_hashes = count(-1, -1)
 
     @property
     def usage(self) -> float:
@@ -29,6 +30,11 @@ class BlockCache:
             hashes.append(block_hash)
         return hashes
 
+    def with_output(self, hashes: list[int], total_tokens: int) -> list[int]:
+        """Add the blocks that a prompt's output completes. They take room, and never hit."""
+        blocks = min(self._max_blocks, total_tokens // self._block_tokens)
+        return [*hashes, *islice(self._output_hashes, blocks - len(hashes))]
+
     def cached_tokens(self, hashes: list[int]) -> int:
         shared = len(list(takewhile(self._ref_counts.__contains__, hashes)))
         idle = len(list(takewhile(self._free.__contains__, hashes[shared:])))
@@ -38,13 +44,14 @@ class BlockCache:
         shared = len(list(takewhile(self._ref_counts.__contains__, hashes)))
         return len(self._ref_counts) + len(hashes) - shared <= self._max_blocks
 
-    def allocate(self, hashes: list[int]) -> None:
+    def allocate(self, hashes: list[int]) -> list[int]:
+        """Return the blocks that were evicted to make room."""
         ref_counts, free = self._ref_counts, self._free
         for block_hash in hashes:
             ref_counts[block_hash] = ref_counts.get(block_hash, 0) + 1
             free.pop(block_hash, None)
-        for _ in range(len(ref_counts) + len(free) - self._max_blocks):
-            free.popitem(last=False)
+        evicted = len(ref_counts) + len(free) - self._max_blocks
+        return [free.popitem(last=False)[0] for _ in range(evicted)]
 
     def release(self, hashes: list[int]) -> None:
         ref_counts, free = self._ref_counts, self._free

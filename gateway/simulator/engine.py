@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from math import inf
 
 from gateway.simulator.cache import BlockCache
-from router import WorkerLoad
+from router import WorkerLoad, cache_scope, kv_events
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -56,7 +56,7 @@ class SimulatedEngine:
     """The engine prefills prompts one at a time, so a first token's time is known on arrival.
 
     A prompt waits while running requests hold the KV blocks that it needs. Preemption is not
-    modelled, and output tokens take no blocks.
+    modelled, so a request takes the blocks for its whole output at once.
     """
 
     def __init__(self, spec: EngineSpec) -> None:
@@ -64,6 +64,7 @@ class SimulatedEngine:
         self.cache = BlockCache(spec.cache_tokens, spec.block_tokens)
         self.prompt_tokens = self.cached_tokens = self.decode_steps = 0
         self.decode_seconds = 0.0
+        self.subscribers: list[kv_events.KvEventHandler] = []
         self._requests: set[EngineRequest] = set()
         self._holding: set[EngineRequest] = set()
         self._prefill_ends_at = -inf
@@ -72,12 +73,16 @@ class SimulatedEngine:
         self, ids: "array[int] | memoryview", now: float, *, output_tokens: int, salt: str = ""
     ) -> EngineRequest:
         spec = self.spec
-        hashes = self.cache.hashes(ids, salt)
+        prompt_hashes = self.cache.hashes(ids, salt)
+        hashes = self.cache.with_output(prompt_hashes, len(ids) + output_tokens)
         starts_at = self._wait_for_blocks(hashes, max(now, self._prefill_ends_at))
         # The last token is always computed, for its logits.
         usable = max(0, len(ids) - 1) // spec.block_tokens
-        cached = self.cache.cached_tokens(hashes[:usable])
-        self.cache.allocate(hashes)
+        held_tokens = self.cache.cached_tokens(prompt_hashes)
+        cached = min(held_tokens, usable * spec.block_tokens)
+        evicted = self.cache.allocate(hashes)
+        if self.subscribers:
+            self._publish(ids, salt, prompt_hashes, held_tokens, evicted)
         prefill_seconds = spec.prefill_seconds(cached, len(ids))
         self._prefill_ends_at = starts_at + prefill_seconds
         first_at = self._prefill_ends_at + spec.request_seconds
@@ -110,6 +115,22 @@ class SimulatedEngine:
     def load(self, now: float) -> WorkerLoad:
         running = [request for request in self._requests if request.first_token_at <= now]
         return WorkerLoad(len(running), len(self._requests) - len(running), self.cache.usage)
+
+    def _publish(
+        self,
+        ids: "array[int] | memoryview",
+        salt: str,
+        hashes: list[int],
+        held_tokens: int,
+        evicted: list[int],
+    ) -> None:
+        held, gpu = held_tokens // self.spec.block_tokens, kv_events.Tier.GPU
+        parent_hash = hashes[held - 1] if held else None
+        new_ids = ids[held_tokens : len(hashes) * self.spec.block_tokens]
+        scope = cache_scope(salt=salt)
+        for subscriber in self.subscribers:
+            subscriber(kv_events.BlockRemoved(evicted, gpu))
+            subscriber(kv_events.BlockStored(hashes[held:], parent_hash, new_ids, scope, gpu))
 
     def _wait_for_blocks(self, hashes: list[int], starts_at: float) -> float:
         """Return when a prompt can start, and release the requests that have ended by then."""

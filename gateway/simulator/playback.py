@@ -58,6 +58,7 @@ def play(
     config: RoutingConfig,
     *,
     replicas: int = 1,
+    has_kv_events: bool = False,
     seed: int = 0,
     until: float = inf,
 ) -> Iterator[Served]:
@@ -66,6 +67,8 @@ def play(
     Each request goes through one of `replicas` gateways, at random. None arrives after `until`.
     """
     cluster = _Cluster(engines, config, replicas, Random(seed))
+    if has_kv_events:
+        cluster.subscribe()
     due: list[tuple[float, int, _Process]] = []
     order, coming = count(), iter(clients)
     client = next(coming, None)
@@ -94,6 +97,11 @@ class _Cluster:
         for router in self._routers:
             for name, engine in self._engines.items():
                 router.add(name, Capacity(engine.spec.block_tokens, engine.spec.cache_tokens), 0)
+
+    def subscribe(self) -> None:
+        for name, engine in self._engines.items():
+            for router in self._routers:
+                engine.subscribers += router.kv_event_handlers(name)
 
     def scrape(self, now: float) -> None:
         if now - self._scraped_at >= _SCRAPE_SECONDS:

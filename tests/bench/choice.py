@@ -8,7 +8,7 @@ from unittest.mock import patch
 from gateway.simulator import EngineSpec
 from router import Router, RoutingConfig
 from tests.bench import traffic
-from tests.bench.routing import simulate
+from tests.bench.routing import fleet, simulate
 
 workers = int(sys.argv[1]) if sys.argv[1:] else 256
 admit, milliseconds = Router.admit, []
@@ -22,9 +22,9 @@ def timed(*arguments, **options):
 
 
 with patch.object(Router, "admit", timed):
-    clients = traffic.clients(list(traffic.SHAPES), 4 * workers, seed=0)
+    clients = traffic.clients(["rollouts", "documents", "support"], 4 * workers, seed=0)
     spec = EngineSpec(cache_tokens=262_144, block_tokens=128)
-    simulate(clients, RoutingConfig(), spec, workers, until=30)
+    simulate(clients, RoutingConfig(), fleet(spec, workers), until=30)
 cuts = quantiles(milliseconds, n=100)
 print(
     f"{workers} workers, {len(milliseconds)} choices with their bookkeeping, in ms of CPU: "

@@ -44,7 +44,7 @@ def run(mode, args):
 def main():
     parser = argparse.ArgumentParser(formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     add, shapes = parser.add_argument, list(traffic.SHAPES)
-    add("--traffic", nargs="+", choices=shapes, default=["agents", "documents"], help="to mix")
+    add("--traffic", nargs="+", choices=shapes, default=["rollouts", "documents"], help="to mix")
     add("--clients", type=int, default=16, help="conversations at once")
     add("--seed", type=int, default=0, help="of the traffic")
     add("--trace", type=Path, help="play a trace in Mooncake's format instead")

@@ -1,4 +1,4 @@
-"""Generated traffic of three shapes, as token ids, and recorded arrival traces.
+"""Generated traffic of four shapes, and recorded traces, as token ids.
 
 Only the lengths and what is shared matter to routing, so the ids are random.
 """
@@ -8,10 +8,13 @@ import json
 from array import array
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import count
+from itertools import count, cycle
 from random import Random
 
 TRACE_BLOCK_TOKENS = 512
+SYSTEM_TOKENS, SHARED_BLOCK_TOKENS = 12_000, 64
+"""Agent traces do not say what conversations share, and round down what a turn shares."""
+MAX_PROMPT_TOKENS, MAX_OUTPUT_TOKENS, MAX_PAUSE_SECONDS = 262_144, 2000, 600
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,16 @@ def _fresh(dice, tokens):
 
 
 def agents(dice, name):
+    """A person's agent pauses for seconds after a tool call, and often for minutes otherwise."""
+    ids, pause = _text("agent", 1500) + _fresh(dice, dice.uniform(200, 1000)), 5
+    for _ in range(dice.randint(10, 80)):
+        yield Ask(ids, name, dice.randint(50, 400), min(pause, MAX_PAUSE_SECONDS))
+        calls_tool = dice.random() < 0.85
+        pause = dice.lognormvariate(2.2, 1.3) if calls_tool else dice.lognormvariate(3.7, 1.6)
+        ids = ids + _fresh(dice, min(6000, dice.lognormvariate(5.9, 1)))
+
+
+def rollouts(dice, name):
     """A tool loop of 10 to 50 quick turns, which grows to about 20,000 tokens."""
     ids = _text("agent", 1500) + _fresh(dice, dice.uniform(200, 1000))
     for _ in range(dice.randint(10, 50)):
@@ -63,7 +76,7 @@ def support(dice, name):
         ids = ids + _fresh(dice, 80 + dice.choice((0, 0, 600)))
 
 
-SHAPES = {"agents": agents, "documents": documents, "support": support}
+SHAPES = {"agents": agents, "rollouts": rollouts, "documents": documents, "support": support}
 
 
 def clients(shapes, number, seed):
@@ -79,13 +92,50 @@ def clients(shapes, number, seed):
 
 def trace(path):
     """JSON Lines in Mooncake's format: each request is a client that asks once, at its time."""
+    for row in _rows(path):
+        ids = array("I")
+        for block in row["hash_ids"]:
+            ids += _text(block, TRACE_BLOCK_TOKENS)
+        # A trace has no messages. Its first two blocks stand for the system prompt and task.
+        name = str(row["hash_ids"][:2])
+        ask = Ask(ids[: row["input_length"]], name, row["output_length"], 0)
+        yield row["timestamp"] / 1000, [ask]
+
+
+def agent_traces(path, number, seed, scale=1):
+    """JSON Lines of conversations, whose `requests` have sizes and pauses but no text.
+
+    The clients share the conversations out. Each joins its first one partway, within five minutes.
+    Token counts are divided by `scale`.
+    """
+    conversations = [row["requests"] for row in _rows(path) if row["requests"]]
+    if len(conversations) < number:
+        raise SystemExit(f"{path} has {len(conversations)} conversations for {number} clients")
+    Random(seed).shuffle(conversations)
+
+    def asks(client):
+        dice = Random(f"{seed}/{client}")
+        for place, requests in enumerate(cycle(conversations[client::number])):
+            first = 0 if place else dice.randrange(len(requests))
+            yield from _recorded(dice, f"{seed}/{client}/{place}", requests[first:], scale)
+
+    return [(300 * client / number, asks(client)) for client in range(number)]
+
+
+def _recorded(dice, name, requests, scale):
+    """A conversation ends once a prompt is too long. Its first request is cut to fit instead."""
+    ids = _text("recorded agent", SYSTEM_TOKENS // scale)
+    for turn, request in enumerate(requests):
+        if turn and request["prompt_tokens"] > MAX_PROMPT_TOKENS:
+            return
+        ids = ids[: max(SYSTEM_TOKENS, request["shared_tokens"] + SHARED_BLOCK_TOKENS) // scale]
+        ids += _fresh(dice, min(request["prompt_tokens"], MAX_PROMPT_TOKENS) // scale - len(ids))
+        output_tokens = min(request["output_tokens"], MAX_OUTPUT_TOKENS) // scale
+        pause = min(request["pause_seconds"], MAX_PAUSE_SECONDS) if turn else 5
+        yield Ask(ids, name, output_tokens, pause)
+
+
+def _rows(path):
     opener = gzip.open if path.suffix == ".gz" else open
     with opener(path, "rt", encoding="utf-8-sig") as lines:
-        for row in map(json.loads, filter(str.strip, lines)):
-            ids = array("I")
-            for block in row["hash_ids"]:
-                ids += _text(block, TRACE_BLOCK_TOKENS)
-            # A trace has no messages. Its first two blocks stand for the system prompt and task.
-            name = str(row["hash_ids"][:2])
-            ask = Ask(ids[: row["input_length"]], name, row["output_length"], 0)
-            yield row["timestamp"] / 1000, [ask]
+        yield from map(json.loads, filter(str.strip, lines))
