@@ -35,12 +35,14 @@ async def main():
             executable_path=from_debian("chromium", "chromium"),
             args=["--disable-background-networking", "--disable-component-update"],
         )
-        page = await browser.new_page(viewport={"width": 1000, "height": 400})
+        page = await browser.new_page(viewport={"width": 1100, "height": 400})
         agents = [asyncio.create_task(agent(client, number)) for number in range(AGENTS)]
         await asyncio.sleep(SECONDS)
         await page.goto(client.admin_url)
         await page.wait_for_selector(".workers")
-        await page.screenshot(path="docs/images/status.png", full_page=True)
+        end = await page.locator("#traffic").bounding_box()
+        clip = {"x": 0, "y": 0, "width": 1100, "height": end["y"] - 8}
+        await page.screenshot(path="docs/images/status.png", full_page=True, clip=clip)
         for task in agents:
             task.cancel()
 
