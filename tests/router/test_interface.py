@@ -62,6 +62,13 @@ def test_a_lease_says_why_its_conversation_migrated():
     assert serve(router, prompt(text("a", 1100))).reason == "overload"
 
 
+def test_a_lease_says_why_a_new_conversation_passed_over_its_prefix():
+    router, document = pool(), text("document", 1000)
+    holder = serve(router, prompt(document, text("a", 50), session="a")).worker
+    router.observe(holder, WorkerLoad(30, 0), 0)
+    assert serve(router, prompt(document, text("b", 50), session="b")).reason == "overload"
+
+
 def test_a_forecast_gives_the_best_hit_and_books_nothing():
     router = pool()
     serve(router, prompt(text("a", 1024), session="a"))

@@ -48,14 +48,15 @@ class WarmPolicy:
 
 
 def _reason(context: RoutingContext, costs: Costs, engine: Engine) -> str:
-    previous = context.previous
+    previous, cached = context.previous, context.cached_tokens(engine)
     if engine is previous:
         return "same_conversation"
-    if context.cached_tokens(engine) >= context.cached_tokens(previous) + BLOCK_TOKENS:
+    if cached >= context.cached_tokens(previous) + BLOCK_TOKENS:
         return "cached_prefix"
-    if previous is None:
+    if previous is None and context.best_cached_tokens < BLOCK_TOKENS:
         return "no_cached_prefix"
+    passed_over = previous or max(context.engines, key=context.cached_tokens)
     load, crowding, eviction = (
-        term(previous) - term(engine) for term in (costs.load, costs.crowding, costs.eviction)
+        term(passed_over) - term(engine) for term in (costs.load, costs.crowding, costs.eviction)
     )
     return "overload" if load > crowding + eviction else "cache_pressure"
