@@ -11,6 +11,7 @@ from gateway.diagnostics.recent_requests import RecentRequests
 from gateway.request.record import RequestRecord
 from tests.budget.chats import prose, say
 from tests.gateway.diagnostics.traffic import one_call, scripts, with_clock
+from tests.gateway.routing.test_split import prefilled
 from tests.support.rig import CHAT, ask
 from tests.support.tenants import secret
 
@@ -90,6 +91,17 @@ async def test_a_request_tells_each_attempt(rig):
     assert found["status"] == 500
     assert {a["worker"] for a in found["attempts"]} == {worker.url for worker in workers}
     assert all("500" in a["failure"] and a["route_reason"] for a in found["attempts"])
+
+
+async def test_a_split_request_tells_both_workers(rig):
+    decoder, prefiller = await rig.stub(), await rig.stub()
+    prefiller.reply = prefilled
+    gateway = await rig.gateway(decoder, prefill_workers=[prefiller.url], split="always")
+    await gateway.post(ask(), headers={"x-request-id": "r-1"})
+    (attempt,) = (await gateway.admin("/requests/r-1")).json["attempts"]
+    assert (attempt["prefill"]["worker"], attempt["worker"]) == (prefiller.url, decoder.url)
+    assert prefiller.url.encode() in (await gateway.admin("/status/view?find=r-1")).raw
+    assert b"100.0% of requests split" in (await gateway.admin("/status/view")).raw
 
 
 async def test_a_refusal_tells_its_figures(rig):
