@@ -22,7 +22,8 @@ _EDGE_CHARS = 300
 _HEADER = re.compile(r"(\[)[^\n]{0,300}?\] ?(\w+:|\n)|(\w+(?: \w+){0,2}[:：])[^\n]{0,12}\n")
 _TAGS = re.compile(r"<[^<>\n]{1,80}>")
 _WORDS = re.compile(r"[^\W\d_]{2}[,.]? [^\W\d_]|[\u3040-\u9fff\uac00-\ud7af]{2}")
-_COMMAND_END = re.compile(r"(?:```|</[\w:.-]+>|\}|^Action[^\n]*)\s*\Z", re.MULTILINE)
+_OPENS_BLOCK = re.compile("[<`~]")
+_CLOSING_TAG = re.compile(r"</[\w:.-]+>\Z")
 _BREAKS = (("\n\n", "\r\n\r\n"), ("\n",), (". ", "? ", "! ", ": ", "。", "？", "！", "："))
 
 Count = Callable[[str], int]
@@ -48,11 +49,12 @@ def classify_user_text(turns: Sequence[Turn], count: Count, known: Labels | None
     labels, later = known or Labels(), []
     has_task = False
     for turn in turns:
-        if turn.has_user_message and has_task:
+        if turn.has_user_message and has_task and not _is_plain(turn):
             later.append((turn, messages := [_Message(spans) for spans in by_message(turn)]))
             labels = _learn(labels, [message for message in messages if message.parts])
         elif has_task:
             labels = _learn(labels, ())
+            turn.question = _question(turn) if turn.has_user_message else ()
         else:
             opening = {_Message(spans).label for spans in by_message(turn)}
             labels = labels if known else replace(labels, of_task=labels.of_task | opening)
@@ -62,6 +64,15 @@ def classify_user_text(turns: Sequence[Turn], count: Count, known: Labels | None
         turn.spans = [s for m in messages for s in m.classified(labels, command, count)]
         turn.question = _question(turn)
     return labels
+
+
+def _is_plain(turn: Turn) -> bool:
+    """Most turns of a chat are a reply and a few typed words, with nothing to tell apart."""
+    *reply, last = turn.spans
+    if last.kind is not Kind.USER_TEXT or last.tokens >= LONG_TOKENS or len(reply) != 1:
+        return False
+    is_prose = not (_OPENS_BLOCK.search(last.text) or _HEADER.match(last.text, skip(last.text, 0)))
+    return is_prose and reply[0].kind is Kind.REPLY and not _command(turn)
 
 
 def _pin_task(turn: Turn) -> bool:
@@ -91,7 +102,9 @@ def _command(turn: Turn) -> str:
     """Returns the end of the turn's reply, if that looks like a command for the client to run."""
     texts = [s.text for s in turn.spans if s.kind is Kind.REPLY and s.speaker == "assistant"]
     end = texts[-1][-_EDGE_CHARS:] if texts else ""
-    return end if _COMMAND_END.search(end) else ""
+    line = end.rstrip().rpartition("\n")[2]
+    is_command = line.endswith((FENCE, "}")) or line.startswith("Action")
+    return end if is_command or (line.endswith(">") and _CLOSING_TAG.search(line)) else ""
 
 
 def _question(turn: Turn) -> list[Span]:

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from budget.config import CutName
 from budget.cutting import wording
@@ -49,10 +48,12 @@ class PlanLimits:
     """If not 0, this turn takes a step whatever its size."""
 
 
-class RecallSlot(NamedTuple):
+@dataclass(slots=True)
+class RecallSlot:
     """A slot is the room that a plan holds for the recall block of one question."""
 
     question: Sequence[Span]
+    turn: int
     tokens: int
 
 
@@ -88,7 +89,8 @@ class Plan:
         self.pinned_tokens = conversation.fixed_tokens
         self.cut_text_tokens = 0
         """Recall can choose from this much of what has been cut."""
-        self.recall_slots: tuple[RecallSlot, ...] = ()
+        self.recall_slots: list[RecallSlot] = []
+        self.max_slot_tokens = 0
         self.recall_tokens = 0
         self.queues: dict[Kind, deque[Span]] = defaultdict(deque)
         """Queues hold spans that can be cut, oldest first. Some may have been folded since."""

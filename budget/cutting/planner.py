@@ -102,7 +102,7 @@ class _Planner:
         """Adds the next turn to the plan, and makes a step if that crosses a limit."""
         plan, limits = self._plan, self._limits
         plan.advance()
-        if limits.recall and plan.step_turns and plan.conversation.turns[plan.turn].question:
+        if plan.max_slot_tokens and plan.conversation.turns[plan.turn].question:
             open_slot(plan)
         if self._reserves_room and plan.turn and not self._has_per_request:
             # A conversation that keeps its passages pays for them as they come.

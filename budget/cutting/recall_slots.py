@@ -11,35 +11,43 @@ _KEEPING_COST = 1.5
 
 def wanted_tokens(plan: Plan) -> int:
     """Returns the room that the newest question should have for recall."""
-    if not (plan.limits.recall and plan.question):
-        return 0
-    return max(0, min(int((plan.trigger_tokens - plan.pinned_tokens) * _SHARE), _MAX_TOKENS))
+    return _share_tokens(plan) if plan.question else 0
 
 
 def open_slot(plan: Plan) -> None:
     """Holds room for a new question. The last one's block stays if a long tool loop followed it."""
-    tokens = _useful_tokens(plan)
-    if slots := plan.recall_slots:
-        last = slots[-1]
-        loop = plan.last_turns(plan.turn - last.question[0].turn)
-        recomputed = plan.cost(span for span in loop if span.turn < plan.turn)
-        if recomputed < last.tokens * _KEEPING_COST or plan.tokens + tokens > plan.trigger_tokens:
-            slots = slots[:-1]
-    _hold(plan, slots, tokens)
+    slots, tokens = plan.recall_slots, _useful_tokens(plan)
+    if slots and (slots[-1].turn + 1 == plan.turn or not _stays(plan, slots[-1], tokens)):
+        plan.recall_tokens -= slots.pop().tokens
+    _hold(plan, tokens)
 
 
 def renew_slot(plan: Plan) -> None:
     """A step changes the prefix anyway, so it drops old blocks. The newest gets what is free."""
-    free_tokens = plan.trigger_tokens - plan.tokens + plan.recall_tokens
-    _hold(plan, (), min(_useful_tokens(plan), free_tokens))
+    plan.recall_slots.clear()
+    plan.recall_tokens = 0
+    plan.max_slot_tokens = min(_share_tokens(plan), plan.cut_text_tokens * 3 // 4)
+    if plan.question:
+        _hold(plan, min(_useful_tokens(plan), plan.trigger_tokens - plan.tokens))
+
+
+def _share_tokens(plan: Plan) -> int:
+    room = max(0, plan.trigger_tokens - plan.pinned_tokens)
+    return min(int(room * _SHARE), _MAX_TOKENS) if plan.limits.recall else 0
 
 
 def _useful_tokens(plan: Plan) -> int:
-    left = plan.trigger_tokens - plan.kept_tokens
-    return min(wanted_tokens(plan), plan.cut_text_tokens * 3 // 4, left * 2 // 3)
+    return min(plan.max_slot_tokens, (plan.trigger_tokens - plan.kept_tokens) * 2 // 3)
 
 
-def _hold(plan: Plan, slots: tuple[RecallSlot, ...], tokens: int) -> None:
+def _stays(plan: Plan, slot: RecallSlot, new_tokens: int) -> bool:
+    loop = plan.last_turns(plan.turn - slot.turn)
+    recomputed = plan.cost(span for span in loop if span.turn < plan.turn)
+    has_room = plan.tokens + new_tokens <= plan.trigger_tokens
+    return has_room and recomputed >= slot.tokens * _KEEPING_COST
+
+
+def _hold(plan: Plan, tokens: int) -> None:
     if tokens >= _LEAST_TOKENS:
-        slots = (*slots, RecallSlot(plan.question, tokens))
-    plan.recall_slots, plan.recall_tokens = slots, sum(slot.tokens for slot in slots)
+        plan.recall_slots.append(RecallSlot(plan.question, plan.question[0].turn, tokens))
+        plan.recall_tokens += tokens

@@ -1,8 +1,10 @@
 """The search ranks the passages of earlier messages against a question, and picks the cut ones."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -46,15 +48,15 @@ class _Passages:
 def recall(plan: Plan, slot: RecallSlot, counter: TokenCounter, indexes: Memo) -> Recalled | None:
     """Returns the block for one question, or None if nothing that was cut matches it."""
     # Nothing after the last step has been cut, so the indexes change only at steps.
-    turns = plan.conversation.turns[: min(slot.question[0].turn, plan.last_step_turn + 1)]
+    turns = plan.conversation.turns[: min(slot.turn, plan.last_step_turn + 1)]
     spans = [
         span for turn in turns for span in turn.spans if span.speaker and span.kind in QUOTABLE
     ]
+    texts = [span.text for span in spans]
     offsets, found = [], []
-    for offset, group in _in_segments(spans):
-        texts = [span.text for span in group]
-        found.append(indexes.get(counter, "recall", texts, partial(_Passages, group)))
-        offsets.append(offset)
+    for group in _segments(texts):
+        found.append(indexes.get(counter, "recall", texts[group], partial(_Passages, spans[group])))
+        offsets.append(group.start)
     question = " ".join(span.text for span in slot.question)
     own = scores([passages.segment for passages in found], question, _RARE_SHARE)
     if not own.any():
@@ -75,13 +77,12 @@ def recall(plan: Plan, slot: RecallSlot, counter: TokenCounter, indexes: Memo) -
     return Recalled(block, len(chosen), counter.count(block))
 
 
-def _in_segments(spans: list[Span]) -> Iterator[tuple[int, list[Span]]]:
-    """Divides the spans so that a longer history changes only the last group."""
-    start = chars = 0
-    for stop, span in enumerate(spans, 1):
-        if (chars := chars + len(span.text)) >= _SEGMENT_CHARS or stop == len(spans):
-            yield start, spans[start:stop]
-            start, chars = stop, 0
+def _segments(texts: list[str]) -> Iterator[slice]:
+    """Divides the texts so that a longer history changes only the last group."""
+    chars_before, start = [0, *accumulate(map(len, texts))], 0
+    while start < len(texts):
+        stop = bisect_left(chars_before, chars_before[start] + _SEGMENT_CHARS)
+        yield slice(start, start := stop)
 
 
 def _ranges(span: Span) -> Iterator[tuple[int, int]]:

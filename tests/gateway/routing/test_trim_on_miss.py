@@ -3,7 +3,7 @@
 import pytest
 
 from tests.budget.chats import TOOLS, log, opening, requests, say, tool_round
-from tests.gateway.apis.forms import FORMS
+from tests.gateway.apis.forms import FORMS, quiet
 
 HEADER = "x-warmgate-trimmed-on-miss"
 ON = {"trim_on_miss": True}
@@ -85,6 +85,7 @@ async def test_a_restarted_gateway_misses_once(rig):
 @pytest.mark.parametrize("path", FORMS)
 async def test_a_deep_cut_keeps_the_task_and_whole_pairs_in_every_api(rig, path):
     worker = await rig.stub(window=32_768)
+    worker.reply = quiet
     worker.metrics = (
         'vllm:cache_config_info{block_size="16",engine="0",num_gpu_blocks="1024"} 1.0\n'
     )
@@ -92,8 +93,10 @@ async def test_a_deep_cut_keeps_the_task_and_whole_pairs_in_every_api(rig, path)
     for body in in_turn(3):
         reply = await gateway.post(FORMS[path]({**body, "model": "stub", "tools": []}), path)
         assert reply.status == 200
+        if HEADER in reply.headers:
+            break
     assert HEADER in reply.headers
     forwarded = worker.received[-1].raw.decode()
-    assert "Task 2: fix the build. Never push." in forwarded
+    assert body["messages"][1]["content"] in forwarded
     assert "its result was removed" in forwarded
     assert body["messages"][-1]["content"].splitlines()[-1] in forwarded
