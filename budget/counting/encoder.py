@@ -34,17 +34,25 @@ class Boundaries:
     looking like the start of a prompt and leaves the token the spaces that it strips on its right.
     """
 
-    def __init__(self, added: Collection[Any] = (), sample: str = "") -> None:
-        # Only the tokens in `sample` are looked for, as fewer are quicker to find.
-        used = {token.content for token in added if token.content in sample}
-        safe = [re.escape(text.encode()) for text in sorted(used) if _is_safe(text, added)]
-        self._pattern = re.compile(b"|".join(safe)) if safe else None
+    def __init__(self, added: Collection[Any] = (), prompts: Sequence[str] = ()) -> None:
+        # Fewer tokens are quicker to find, and leave fewer pieces to look up.
+        sample = "".join(prompts)
+        used = sorted({token.content for token in added if token.content in sample})
+        safe = [text for text in used if _is_safe(text, added)]
+        safe = [text for text in safe if _marks_every_message(text, safe, prompts)][:1] or safe
+        self._pattern = re.compile("|".join(map(re.escape, safe)).encode()) if safe else None
 
     def split(self, text: bytes) -> list[bytes]:
         if self._pattern is None:
             return [text]
         starts = map(re.Match.start, self._pattern.finditer(text, 1))
         return [text[start:end] for start, end in pairwise([0, *starts, len(text)])]
+
+
+def _marks_every_message(text: str, others: list[str], prompts: Sequence[str]) -> bool:
+    """The longest sample prompt has four messages, with a tool call and its result among them."""
+    is_commonest = all(p.count(text) == max(map(p.count, others)) for p in prompts)
+    return is_commonest and max(prompts, key=len).count(text) >= 4
 
 
 def _is_safe(text: str, added: Collection[Any]) -> bool:
@@ -92,7 +100,7 @@ def choose_encoder(tokenizer: Any, prompts: Sequence[str]) -> Encoder:
             batch, fast = candidate, True
     except ValueError:
         pass  # a kind of tokenizer that fastokens does not implement
-    boundaries = Boundaries(added, "".join(prompts))
+    boundaries = Boundaries(added, prompts)
     pieces = [[piece.decode() for piece in boundaries.split(text.encode())] for text in texts]
     if [b"".join(batch(parts)) for parts in pieces] != expected:
         boundaries = Boundaries()

@@ -10,6 +10,7 @@ from types import BuiltinMethodType
 from typing import Any, NoReturn
 
 from jinja2 import Template, TemplateError, nodes, pass_context
+from jinja2.compiler import CodeGenerator, Frame
 from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
@@ -25,7 +26,30 @@ _DICT_ATTRIBUTES = frozenset(dir(dict))
 _encode_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 
+class _Compiler(CodeGenerator):
+    """`message.role` compiles to a plain look-up, and asks the sandbox only if that cannot do."""
+
+    def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
+        if node.attr in _DICT_ATTRIBUTES:
+            super().visit_Getattr(node, frame)
+        else:
+            self._look_up(node.node, node.attr, "getattr", frame)
+
+    def visit_Getitem(self, node: nodes.Getitem, frame: Frame) -> None:
+        if isinstance(node.arg, nodes.Const) and isinstance(node.arg.value, str):
+            self._look_up(node.node, node.arg.value, "getitem", frame)
+        else:
+            super().visit_Getitem(node, frame)
+
+    def _look_up(self, holder: nodes.Expr, key: str, method: str, frame: Frame) -> None:
+        self.write(f"(held[{key!r}] if type(held := ")
+        self.visit(holder, frame)
+        self.write(f") is dict and {key!r} in held else environment.{method}(held, {key!r}))")
+
+
 class Sandbox(ImmutableSandboxedEnvironment):
+    code_generator_class = _Compiler
+
     def __init__(self) -> None:
         super().__init__(
             trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols]

@@ -185,7 +185,7 @@ class Config(ModelConfig):
 
     @property
     def has_roles(self) -> bool:
-        return bool(self.prefill_workers) or self.discovery.prefill().enabled
+        return bool(self.prefill_workers) or self.discovery.finds_prefill_workers
 
     @property
     def requests_per_worker(self) -> int:

@@ -46,6 +46,10 @@ class DiscoveryConfig(Section):
     def enabled(self) -> bool:
         return bool(self.kubernetes or self.dns)
 
+    @property
+    def finds_prefill_workers(self) -> bool:
+        return bool(self.prefill_dns or (self.kubernetes and self.kubernetes.prefill_services))
+
     def prefill(self) -> "DiscoveryConfig":
         """Return the settings that find the prefill workers in place of the others."""
         kubernetes = None

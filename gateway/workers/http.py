@@ -84,7 +84,7 @@ class Connection(asyncio.Protocol):
         try:
             self._resume_reading()
             self._deliver()
-            if may_poll and self._consumer and not (self._complete or self._error):
+            if may_poll and self._consumer is not None and not (self._complete or self._error):
                 self._poller.add(self._transport, self)
             while self._consumer is not None and not self._complete:
                 await self._wait()
