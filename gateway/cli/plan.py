@@ -15,7 +15,7 @@ from gateway.offline.plan import output
 from gateway.offline.plan.load import Load
 from gateway.offline.plan.planner import Planner
 from gateway.offline.plan.trials import Target
-from gateway.offline.setups import load_setups
+from gateway.offline.setups import load_setups, not_simulated
 from gateway.offline.terminal import print_warnings
 from gateway.offline.traffic import read_traffic
 from gateway.offline.unrendered import file_warnings
@@ -97,7 +97,8 @@ def plan(
         ).run(setup)
     caption = printable(
         f"Simulated from {traffic.requests:,} requests in {len(traffic.conversations):,} "
-        f"conversations of {file.name}, counted for {model}. The workers are alike. {each}"
+        f"conversations of {file.name}, counted for {model}, on workers that are alike. {each}"
+        f"{not_simulated([setup])}"
     )
     if as_json:
         about = {"simulated": True, "worker": each.as_json(), "warnings": warnings}

@@ -12,7 +12,7 @@ from gateway.cli.options import AsJson, ModelSource, Window
 from gateway.offline import comparison
 from gateway.offline.preparation import Preparation
 from gateway.offline.replay import Replay
-from gateway.offline.setups import load_setups
+from gateway.offline.setups import load_setups, not_simulated
 from gateway.offline.terminal import print_warnings, text
 from gateway.offline.traffic import read_traffic
 from gateway.offline.unrendered import file_warnings
@@ -65,6 +65,7 @@ def replay(
     caption = printable(
         f"{traffic.requests:,} requests in {len(traffic.conversations):,} conversations from "
         f"{file.name}, counted for {model}, over {workers} simulated workers. {each}"
+        f"{not_simulated(setups)}"
     )
     if as_json:
         results = [

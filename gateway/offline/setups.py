@@ -15,6 +15,8 @@ from gateway.models.tokenizers import load_tokenizer, tokenizer_key
 from gateway.request.body import Body
 from gateway.request.context import RequestContext
 
+_NOT_SIMULATED = ("summaries", "trim_on_miss")
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -56,6 +58,13 @@ def load_setups(paths: list[Path], source: str, window: int | None) -> list[Setu
         context = RequestContext(tokenizer, fitter, budget.mode, repairs=config.repairs)
         setups.append(Setup(name, config, context, entry))
     return setups
+
+
+def not_simulated(setups: list[Setup]) -> str:
+    """Return a sentence for a caption, if a setting is on that only a running gateway applies."""
+    budgets = [setup.config.context_budget for setup in setups]
+    keys = [key for key in _NOT_SIMULATED if any(getattr(budget, key) for budget in budgets)]
+    return f" The simulation leaves out {' and '.join(keys)}." if keys else ""
 
 
 def body_of(request: ChatRequest) -> Body:

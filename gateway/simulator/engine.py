@@ -7,6 +7,9 @@ from math import inf
 from gateway.simulator.cache import BlockCache
 from router import WorkerLoad, cache_scope, kv_events
 
+_STEP_TOKENS = 8192
+"""vLLM's `--max-num-batched-tokens` is this by default on large GPUs."""
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class EngineSpec:
@@ -27,8 +30,8 @@ class EngineSpec:
     request_seconds: float = 0
     """The shortest prompt has its first token after this long."""
     shares_steps: bool = False
-    """Prefill and decode delay each other, as in vLLM. A request's `done_at` then grows after
-    its arrival, which `play` follows and a `SimulatedWorker` does not."""
+    """Waiting prompts and running replies share each step, as in vLLM. A request's times then
+    grow after its arrival, which `play` follows and a `SimulatedWorker` does not."""
 
     def prefill_seconds(self, cached_tokens: int, prompt_tokens: int) -> float:
         slowdown = 1 + (cached_tokens + prompt_tokens) / 2 / self.prefill_half_speed_tokens
@@ -52,8 +55,18 @@ class EngineRequest:
     hashes: list[int] = field(repr=False)
 
 
+@dataclass(slots=True)
+class _PrefillStep:
+    """Prompts that are computed in one step get their first tokens together."""
+
+    starts_at: float
+    ends_at: float
+    tokens: int = 0
+    requests: list[EngineRequest] = field(default_factory=list)
+
+
 class SimulatedEngine:
-    """The engine prefills prompts one at a time, so a first token's time is known on arrival.
+    """The engine prefills prompts in the order of their arrival.
 
     A prompt waits while running requests hold the KV blocks that it needs. Preemption is not
     modelled, so a request takes the blocks for its whole output at once.
@@ -67,7 +80,7 @@ class SimulatedEngine:
         self.subscribers: list[kv_events.KvEventHandler] = []
         self._requests: set[EngineRequest] = set()
         self._holding: set[EngineRequest] = set()
-        self._prefill_ends_at = -inf
+        self._step = _PrefillStep(-inf, -inf)
 
     def admit(
         self, ids: "array[int] | memoryview", now: float, *, output_tokens: int, salt: str = ""
@@ -75,7 +88,11 @@ class SimulatedEngine:
         spec = self.spec
         prompt_hashes = self.cache.hashes(ids, salt)
         hashes = self.cache.with_output(prompt_hashes, len(ids) + output_tokens)
-        starts_at = self._wait_for_blocks(hashes, max(now, self._prefill_ends_at))
+        step = self._step
+        may_join = spec.shares_steps and step.starts_at > now and step.tokens < _STEP_TOKENS
+        ready_at = self._wait_for_blocks(
+            hashes, step.starts_at if may_join else max(now, step.ends_at)
+        )
         # The last token is always computed, for its logits.
         usable = max(0, len(ids) - 1) // spec.block_tokens
         held_tokens = self.cache.cached_tokens(prompt_hashes)
@@ -83,22 +100,15 @@ class SimulatedEngine:
         evicted = self.cache.allocate(hashes)
         if self.subscribers:
             self._publish(ids, salt, prompt_hashes, held_tokens, evicted)
-        prefill_seconds = spec.prefill_seconds(cached, len(ids))
-        self._prefill_ends_at = starts_at + prefill_seconds
-        first_at = self._prefill_ends_at + spec.request_seconds
-        running = [other.prompt_tokens for other in self._holding]
-        token_seconds = spec.step_seconds([*running, len(ids)])
-        if spec.shares_steps and running:
-            # It waits for the rest of the current step, and its own step decodes the others.
-            first_at += (
-                spec.step_seconds(running) / 2 + token_seconds - spec.step_seconds([len(ids)])
-            )
-            for other in self._holding:
-                other.done_at += prefill_seconds
+        token_seconds = spec.step_seconds([*(r.prompt_tokens for r in self._holding), len(ids)])
+        if not may_join or ready_at > step.starts_at:
+            self._begin_step(ready_at)
+        first_at = self._prefill(cached, len(ids))
         done_at = first_at + max(0, output_tokens - 1) * token_seconds
         request = EngineRequest(
             len(ids), cached, output_tokens, first_at, token_seconds, done_at, hashes
         )
+        self._step.requests.append(request)
         self._requests.add(request)
         self._holding.add(request)
         self.prompt_tokens += len(ids)
@@ -131,6 +141,29 @@ class SimulatedEngine:
         for subscriber in self.subscribers:
             subscriber(kv_events.BlockRemoved(evicted, gpu))
             subscriber(kv_events.BlockStored(hashes[held:], parent_hash, new_ids, scope, gpu))
+
+    def _begin_step(self, ready_at: float) -> None:
+        starts_at = ends_at = max(ready_at, self._step.ends_at)
+        if self.spec.shares_steps:
+            running = [request.prompt_tokens for request in self._holding]
+            if running and ready_at > self._step.ends_at:  # a decode step is half done
+                starts_at += self.spec.step_seconds(running) / 2
+            ends_at = starts_at + self.spec.step_seconds([*running, 0])
+        self._step = _PrefillStep(starts_at, ends_at)
+
+    def _prefill(self, cached_tokens: int, prompt_tokens: int) -> float:
+        """Add a prompt to the newest step, and return the time of its first token."""
+        spec, step, tokens = self.spec, self._step, prompt_tokens - cached_tokens
+        seconds, overhead = spec.prefill_seconds(cached_tokens, prompt_tokens), spec.request_seconds
+        if spec.shares_steps:
+            overhead = max(0, overhead - spec.output_token_seconds)  # it included one step
+            for other in step.requests:
+                other.first_token_at += seconds * min(1, (_STEP_TOKENS - step.tokens) / tokens)
+            for other in self._holding:
+                other.done_at += seconds
+        step.tokens += tokens
+        step.ends_at += seconds
+        return step.ends_at + overhead
 
     def _wait_for_blocks(self, hashes: list[int], starts_at: float) -> float:
         """Return when a prompt can start, and release the requests that have ended by then."""

@@ -62,7 +62,7 @@ def play(
     seed: int = 0,
     until: float = inf,
 ) -> Iterator[Served]:
-    """Yield each request as it is sent. `clients` come in the order of their `start_at`.
+    """Yield each request at its first token. `clients` come in the order of their `start_at`.
 
     Each request goes through one of `replicas` gateways, at random. None arrives after `until`.
     """
@@ -132,9 +132,11 @@ class _Cluster:
             ids = memoryview(prefix.packed_ids).cast("I")
             run = engine.admit(ids, now, output_tokens=turn.output_tokens, salt=turn.salt)
             cached = run.cached_tokens
-            yield Served(turn, lease, cached, arrived_at, now, run.first_token_at, run.done_at)
-            yield (now := run.first_token_at)
-            lease.end_prefill(run.first_token_at)
+            sent_at = now
+            while now < run.first_token_at:
+                yield (now := run.first_token_at)
+            lease.end_prefill(now)
+            yield Served(turn, lease, cached, arrived_at, sent_at, now, run.done_at)
             while now < run.done_at:
                 yield (now := run.done_at)
             engine.finish(run)

@@ -77,6 +77,8 @@ async def send(gateway, request, output_tokens):
     options = {"stream": True, "stream_options": {"include_usage": True}, "ignore_eos": True}
     sent_at = time.monotonic()
     async with gateway.open({**request, **options, "max_tokens": output_tokens}) as reply:
+        if reply.status != 200:
+            raise RuntimeError(f"a request failed: {await reply.text()}")
         first = await reply.content.readline()
         wait = time.monotonic() - sent_at
         *_, last, _ = (first + await reply.read()).strip().split(b"\n\n")

@@ -15,7 +15,7 @@ Summary = dict[str, Any]
 _SAME = 0.01
 """Costs that are within this share of each other differ by chance."""
 _MAX_SETTING_CHARS = 120
-_NOT_REPLAYED = ("context_budget.summaries", "prices", "split")
+_NOT_REPLAYED = ("context_budget.summaries", "context_budget.trim_on_miss", "prices", "split")
 
 
 @dataclass(frozen=True, slots=True)

@@ -26,7 +26,7 @@ def cheaper_setups(present: Setup, prompt_tokens: Sequence[int]) -> Iterator[Set
             reserve = fitter.reserve_tokens
             settings |= {"window": budget + reserve, "reserve_output": reserve}
         settings |= {"mode": "trim", "trigger": f"{percent}%"}
-        yield present.with_budget(f"Cut from {budget * percent // 100:,} tokens", settings)
+        yield present.with_budget(f"Cuts start at {budget * percent // 100:,} tokens", settings)
 
 
 def budget_yaml(setup: Setup) -> str:

@@ -52,17 +52,17 @@ class Simulation:
         )
         engines = [SimulatedEngine(self.spec) for _ in range(workers)]
         start = self.schedule.warm_up_requests
-        waits, sent_at, prompt_tokens, cached_tokens = [], [], 0, 0
+        waits, answered_at, prompt_tokens, cached_tokens = [], [], 0, 0
         played = islice(play(clients, engines, self.routing), start + self.requests)
         for number, served in enumerate(played):
             advance()
             if number < start:
                 continue
             waits.append(served.first_token_at - served.arrived_at)
-            sent_at.append(served.sent_at)
+            answered_at.append(served.first_token_at)
             prompt_tokens += served.turn.prefix.tokens
             cached_tokens += served.cached_tokens
-        seconds = sent_at[-1] - sent_at[0]
+        seconds = answered_at[-1] - answered_at[0]
         return Trial(
             workers=workers,
             first_token_seconds=sorted(waits)[ceil(len(waits) * self.target.percentile / 100) - 1],

@@ -43,17 +43,29 @@ def test_noise_gives_no_negative_cost():
     assert fitted.decode_half_speed_tokens == fitted.decode_half_speed_requests == inf
 
 
-def test_a_prefill_delays_the_replies_that_are_running():
-    def turn(token, output_tokens):
-        return Turn(Prefix.of(array("I", [token] * 1000), scope=""), output_tokens)
+def turn(token, output_tokens=1):
+    """Each takes a second to prefill."""
+    return Turn(Prefix.of(array("I", [token] * 1000), scope=""), output_tokens)
 
+
+def on_one_engine(*clients):
     spec = EngineSpec(
         prefill_tokens_per_second=1000, decode_half_speed_requests=inf, shares_steps=True
     )
-    clients = [Client([turn(1, 101), turn(2, 1)]), Client([turn(3, 1)], start_at=1.5)]
-    _, intruder, following = play(clients, [SimulatedEngine(spec)], RoutingConfig())
-    assert intruder.first_token_at == pytest.approx(1.5 + 0.005 + 1)
-    assert following.arrived_at == pytest.approx(1 + 1 + 1)  # its prefill, its reply, the other's
+    return list(play(clients, [SimulatedEngine(spec)], RoutingConfig()))
+
+
+def test_a_prefill_delays_the_replies_that_are_running():
+    clients = Client([turn(1, 101), turn(2)]), Client([turn(3)], start_at=1.5)
+    _, intruder, following = on_one_engine(*clients)
+    assert intruder.first_token_at == pytest.approx(1.5 + 0.005 + 1.01)
+    assert following.arrived_at == pytest.approx(1.01 + 1 + 1)  # its prefill, reply, the other's
+
+
+def test_prompts_that_wait_together_share_a_step_until_it_is_full():
+    served = on_one_engine(*(Client([turn(n)], start_at=n / 100) for n in range(11)))
+    times = [each.first_token_at for each in served]
+    assert times == pytest.approx([1.01, *[1.02 + 8.192] * 8, 1.02 + 9, 1.03 + 10])
 
 
 @pytest.fixture

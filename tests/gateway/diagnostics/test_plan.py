@@ -46,14 +46,14 @@ def test_the_search_finds_the_least_number_from_any_guess():
 
 
 def test_one_worker_waits_as_queueing_theory_says(plan):
-    """Poisson arrivals that each take a second, at half load, wait half a second (M/D/1)."""
+    """M/D/1 at load 1/2 waits 1/2. Serving waiters as one batch adds a third to that."""
     flags = ("--rate", 0.5, "--prefill-speed", 200, "--decode-speed", 1e6, "--ttft", 60)
     (budget,) = plan(questions(5, 182), *flags, "--requests", 3000, "--json").json["budgets"]
     trial = chosen(budget)
     assert trial["mean_prefill_tokens"] == pytest.approx(200, abs=3)
     assert trial["workers"] == 1
     assert trial["requests_per_second"] == pytest.approx(0.5, rel=0.05)
-    assert trial["mean_first_token_seconds"] == pytest.approx(1.5, rel=0.08)
+    assert trial["mean_first_token_seconds"] == pytest.approx(1 + 2 / 3, rel=0.05)
 
 
 def test_the_answer_meets_the_target_and_one_worker_fewer_does_not(plan):

@@ -198,6 +198,7 @@ def test_the_settings_that_differ_are_listed(warmgate, tmp_path):
     out = compared(warmgate, tmp_path, a={}, b=other, c={"context_budget": {"mode": "trim"}}).out
     assert "routing.policy: round_robin (A has warm)" in out
     assert "summaries.every_turns: 10 (A has none), which a replay ignores" in out
+    assert "The simulation leaves out summaries." in " ".join(out.split())
     assert "b WORSE" in out
     assert "c SAME" in out
     assert "The same settings as A" in out
@@ -214,5 +215,5 @@ def test_a_narrow_terminal_keeps_every_figure_whole(warmgate, tmp_path, monkeypa
 
 
 def test_the_speeds_come_from_flags(replay):
-    (run,) = replay([ask("word " * 999)], "--prefill-speed", 500)
-    assert run["mean_first_token_seconds"] == pytest.approx(run["prompt_tokens"] / 500)
+    (run,) = replay([ask("word " * 999)], "--prefill-speed", 500, "--decode-speed", 4)
+    assert run["mean_first_token_seconds"] == pytest.approx(run["prompt_tokens"] / 500 + 1 / 4)
