@@ -28,7 +28,7 @@ _BEFORE_LAST_RESORTS = frozenset({"shrink_retrieval", "clear_tool_results", "com
 _LEAST_KEPT_SHARE = 0.4
 _DEEP_KEPT_SHARE = 0.4
 _HOPELESS_RATIO = 1.2  # a small output limit lets a prompt pass its budget by less than this
-_RECORD_SHARE = 0.15
+_RECORD_SHARE = 0.2
 _RECORD_SHARE_OF_QUOTA = 0.1
 _MAX_RECORD_TOKENS = 4096
 # History leaves this share of the room free for per-request passages, if retrieval is cut first.
