@@ -203,7 +203,7 @@ def _with_edges(text: str, start: int, stop: int) -> Iterator[Range]:
             if (found := text.find(mark, start + 1, start + reach)) >= 0:
                 head = found + len(mark)
             if (found := text.rfind(mark, stop - reach, stop - 2)) >= 0:
-                tail = found
+                tail = found + len(mark.rstrip())  # a full stop goes with its sentence
     for low, high in ((start, head), (head, tail), (tail, stop)):
         if low < high:
             yield Kind.USER_TEXT, low, high

@@ -270,3 +270,11 @@ def test_pools_do_not_depend_on_whether_earlier_turns_were_seen():
         served = fitter(9000)
         assert fitted.pools() == served.fit(request, counter()).pools()
     assert fitted.pools()["tool_results"].tokens > 1800
+
+
+@pytest.mark.parametrize("stop", [". ", "? ", "。"])
+def test_the_last_words_of_cut_prose_begin_with_a_sentence(stop):
+    report = stop.join(f"It rained on day {day}" for day in range(300))
+    messages = [*opening(), say("assistant", "Go on."), say("user", f"{report}{stop}Sum it up")]
+    fitted = fit([*messages, *chat(2)], 1500)
+    assert f"[Text was removed.]{stop[1:]}Sum it up" in all_text(fitted.request)
