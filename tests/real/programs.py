@@ -44,11 +44,12 @@ def from_npm(package):
     return _installed(home, install) / "node_modules" / ".bin"
 
 
-def from_pypi(package):
-    """The `bin` folder of a virtual environment that has a `name==version`."""
-    home = CACHE / "pypi" / package.replace("==", "-")
-    create, pip = [sys.executable, "-m", "venv", home], [home / "bin/pip", "install", "-q"]
-    return _installed(home, create, [*pip, package]) / "bin"
+def from_pypi(*packages):
+    """The `bin` folder of a virtual environment that has each `name==version`."""
+    home = CACHE / "pypi" / "+".join(packages).replace("==", "-")
+    create, get_uv = [sys.executable, "-m", "venv", home], [home / "bin/pip", "install", "-q", "uv"]
+    install = [home / "bin/uv", "pip", "install", "-q", "-p", home / "bin/python", *packages]
+    return _installed(home, create, get_uv, install) / "bin"
 
 
 def from_debian(package, program):
