@@ -169,7 +169,7 @@ def _plot(plan: Plan) -> dict[str, Any]:
     ticks = range(ceil(left), ceil(right), ceil((right - left) / _MAX_X_TICKS))
     return {
         "x_ticks": [(x(workers), workers) for workers in ticks],
-        "y_ticks": [(y(10**power), duration(10**power)) for power in range(bottom, top + 1)],
+        "y_ticks": [(y(10**power), f"{10**power:g} s") for power in range(bottom, top + 1)],
         "target": y(plan.target.seconds),
         "curves": [
             [(x(trial.workers), y(trial.first_token_seconds), trial) for trial in option.trials]

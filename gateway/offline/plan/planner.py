@@ -11,7 +11,7 @@ from gateway.offline.plan.budgets import budget_yaml, cheaper_setups
 from gateway.offline.plan.load import Load, Schedule
 from gateway.offline.plan.scripts import Script, scripts_of
 from gateway.offline.plan.trials import Simulation, Target, Trial, coarsened, fewest
-from gateway.offline.preparation import Preparation
+from gateway.offline.preparation import Preparation, refused
 from gateway.offline.setups import Setup
 from gateway.offline.traffic import Traffic
 from gateway.simulator import EngineSpec
@@ -77,7 +77,7 @@ class Planner:
             scripts, summary = self._prepare(setup)
             lengths = _prompt_lengths(scripts)
             # Trimming can serve long requests that the present mode refuses.
-            serves_more = summary["refusals"] != options[-1].summary["refusals"]
+            serves_more = refused(summary) < refused(options[-1].summary)
             if lengths and (serves_more or fmean(lengths) < (1 - _LEAST_SAVING) * mean_tokens):
                 found = self._search(simulation, scripts, options[-1].trial.workers)
                 options.append(Option(setup.name, budget_yaml(setup), summary, *found))
