@@ -161,7 +161,7 @@ class Relay:
             self._note_first_token()
         first_bytes, self._first_bytes = self._first_bytes, b""
         await sink.write(first_bytes)
-        while await reply.consume(self._pass_on, may_poll=True) and not stream.aborted:
+        while await reply.consume(self._pass_on) and not stream.aborted:
             await sink.drain()
         return self._unfinished(_ABORTED if stream.aborted else "its stream ended early")
 

@@ -13,8 +13,6 @@ from weakref import WeakValueDictionary
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 from yarl import URL
 
-from gateway.workers.poller import Poller
-
 # vLLM closes an idle connection after 5 s. Ours must expire first, or a request meets a dead one.
 IDLE_SECONDS = 4
 ONE_WRITE_BYTES = 2**20  # a larger body goes in pieces, so that it does not hold up the loop
@@ -42,11 +40,11 @@ class Connection(asyncio.Protocol):
 
     _transport: asyncio.Transport
 
-    def __init__(self, idle: _Idle, poller: Poller) -> None:
+    def __init__(self, idle: _Idle) -> None:
         self.status = 0
         self.headers: dict[str, str] = {}
         """The names are in lower case."""
-        self._idle, self._poller = idle, poller
+        self._idle = idle
         self._loop = asyncio.get_running_loop()
         self._pieces: list[bytes] = []
         self.on_body = self._pieces.append
@@ -75,23 +73,17 @@ class Connection(asyncio.Protocol):
         while not self.status:
             await self._wait()
 
-    async def consume(self, consumer: Consumer, *, may_poll: bool = False) -> bool:
-        """Give the body to `consumer` as it arrives. Return true if that stopped before the end.
-
-        With `may_poll`, a piece can wait for the poller's next round.
-        """
+    async def consume(self, consumer: Consumer) -> bool:
+        """Give the body to `consumer` as it arrives. Return true if that stopped before the end."""
         self._consumer = consumer
         try:
             self._resume_reading()
             self._deliver()
-            if may_poll and self._consumer is not None and not (self._complete or self._error):
-                self._poller.add(self._transport, self)
             while self._consumer is not None and not self._complete:
                 await self._wait()
             return self._consumer is None
         finally:
             self._consumer = None
-            self._poller.discard(self._transport)
 
     async def read(self) -> bytes:
         pieces: list[bytes] = []
@@ -115,7 +107,6 @@ class Connection(asyncio.Protocol):
         self._error = self._error or error or TransportError("the connection broke")
         if expiry := self._idle.pop(self, None):
             expiry.cancel()
-        self._poller.discard(self._transport)
         self._transport.abort()
         self._wake()
 
@@ -213,7 +204,6 @@ class Pool:
     def __init__(self) -> None:
         # An entry lasts as long as one of its connections, so workers that have left leave none.
         self._idle: WeakValueDictionary[object, _Idle] = WeakValueDictionary()
-        self._poller = Poller()
 
     async def connect(
         self, url: URL, tls: ssl.SSLContext, seconds: float | None, *, fresh: bool
@@ -227,7 +217,7 @@ class Pool:
         try:
             async with asyncio.timeout(seconds):
                 _, connection = await asyncio.get_running_loop().create_connection(
-                    partial(Connection, idle, self._poller), host or "", port or 0, ssl=context
+                    partial(Connection, idle), host or "", port or 0, ssl=context
                 )
         except ssl.SSLError:
             raise TransportError("the TLS handshake failed", sent=False) from None
@@ -238,7 +228,6 @@ class Pool:
     def close(self) -> None:
         for connection in [connection for idle in self._idle.values() for connection in idle]:
             connection.close()
-        self._poller.close()
 
 
 def _head(url: URL, headers: Mapping[str, str], body_bytes: int) -> bytes:
