@@ -11,6 +11,7 @@ from tests.support.models import SMOLLM2
 from tests.support.rig import CHAT, ask, until
 
 MESSAGES = "/v1/messages"
+JSON = {"content-type": "application/json"}
 KEEP_ALIVE = b": keep-alive\n\n"
 REASONING = {"reasoning_start_str": "<think>", "reasoning_end_str": "</think>"}
 STORY = "Write a very long story about a lighthouse, in twenty chapters."
@@ -100,3 +101,55 @@ async def test_a_stream_that_is_aborted_ends_in_an_error(rig, real, path, token)
     assert b"[DONE]" not in rest
     assert b"message_stop" not in rest
     await gateway.until_metric("requests_total", 1, status=502)
+
+
+@pytest.mark.parametrize("path", [CHAT, MESSAGES])
+async def test_a_whole_reply_that_is_aborted_comes_from_another_worker(rig, real, path):
+    spare = await rig.stub(model=SMOLLM2, root=SMOLLM2, window=4096)
+    spare.health = 503  # so that the request goes to the engine first
+    gateway = await rig.gateway(real, spare, health_check_seconds=0.2, wait=False)
+
+    async def ready():
+        return (await gateway.status())["ready"]
+
+    await until(ready, 60)
+    sent = asyncio.create_task(gateway.post(LONG[path] | {"model": SMOLLM2}, path))
+    await until(lambda: gateway.metric("worker_in_flight"))
+    spare.health = 200
+    await gateway.until_metric("worker_healthy", 2)
+    await until_running(real, 1)
+    await control(real, "/pause?mode=abort")
+    reply = await asyncio.wait_for(sent, 60)
+    assert (reply.status, reply.headers["x-warmgate-worker"]) == (200, spare.url)
+
+
+@pytest.mark.parametrize("window", [2048, 512])
+async def test_the_engine_takes_a_thinking_budget_after_max_tokens_was_lowered(rig, real, window):
+    gateway = await rig.gateway(real, context_budget={"window": window}, health_check_seconds=1)
+    thinking = {"type": "enabled", "budget_tokens": 3000}
+    request = ask(model=SMOLLM2, max_tokens=4000, thinking=thinking, stop_sequences=list("aeio"))
+    reply = await gateway.post(request, MESSAGES)
+    assert reply.status == 200, reply.raw
+    lowered = int(reply.headers["x-warmgate-max-tokens"])
+    async with real.open(request | {"max_tokens": lowered}, MESSAGES) as direct:
+        assert (direct.status, "budget_tokens" in await direct.text()) == (400, True)
+
+
+async def test_the_engine_sends_fewer_events_when_a_busy_gateway_asks(rig, real, monkeypatch):
+    monkeypatch.setattr("gateway.pipeline.batching.BUSY_LOAD", -1)
+    monkeypatch.setattr("gateway.pipeline.batching.CALM_LOAD", -1)
+    monkeypatch.setattr("gateway.pipeline.batching.EVENT_SECONDS", 600)
+    gateway = await rig.gateway(real, health_check_seconds=0.2)
+    request = ask(max_tokens=6, ignore_eos=True, temperature=0, stream=True)
+
+    async def texts(client):
+        *chunks, _ = (await client.post(request, headers=JSON)).events
+        return [text for chunk in chunks if (text := chunk["choices"][0]["delta"].get("content"))]
+
+    first, *rest = await texts(real)
+
+    async def batched():
+        return await texts(gateway) == [first, "".join(rest)]
+
+    assert len(rest) > 1
+    await until(batched, 60)
