@@ -22,12 +22,16 @@ class PendingCalls:
         self._last_first = list(reversed(calls))
 
     def resolve(self, call_id: object) -> str:
-        """Removes the first call with this id, or else the first call, and returns its tool."""
+        """Takes a call, and returns its tool."""
+        return tool_name(self.take(call_id))
+
+    def take(self, call_id: object) -> Any:
+        """Removes and returns the first call with this id, or else the first call, or None."""
         calls = self._last_first
         for place in reversed(range(len(calls))[-_SEARCHED_CALLS:]):
             if calls[place].get("id") == call_id:
-                return tool_name(calls.pop(place))
-        return tool_name(calls.pop()) if calls else ""
+                return calls.pop(place)
+        return calls.pop() if calls else None
 
 
 def system_message_count(messages: Sequence[Any]) -> int:

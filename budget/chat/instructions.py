@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from budget.chat.blocks import split_blocks
 from budget.chat.pieces import divide
-from budget.cutting.spans import KEPT, Conversation, Kind
+from budget.cutting.spans import KEPT, LONG_TOKENS, Conversation, Kind, Span, Turn
 
 _FILE = re.compile(r"\b(?:AGENTS|CLAUDE|GEMINI|SKILL)(?:\.\w+)?\.md\b")
 _PLAN_TOOL = re.compile(r"(?=.*(?:write|update|set))(?:.*todo|(?:.*[\W_])?plan$)")
@@ -33,29 +33,49 @@ def find_instructions(
     opening = sum(span.tokens for span in conversation.turns[0].spans if span.pinned)
     left = (budget - conversation.fixed_tokens - opening) * _PINNED_SHARE
     for turn in conversation.turns:
-        reading = set()
+        skills = []
         for span in tuple(turn.spans):
             if span.pinned and span.kind not in KEPT:
                 span.kind = Kind.INSTRUCTIONS
             elif span.kind is Kind.TOOL_CALL:
                 turn.sets_plan |= _sets_plan(span.tool)
-                if len(span.text) <= _NAMING_CHARS and names_instructions(span.text):
-                    reading.add(span.tool)
             elif span.kind is not Kind.TOOL_RESULT or not span.tool:
                 continue
             elif span.tool.casefold() in keep_tools:
-                # A skill that is loaded again adds nothing, so only its first copy is pinned.
+                skills.append(span)
+            elif _reads_instructions(span):
                 span.kind = Kind.INSTRUCTIONS
-                if span.text not in loaded and span.tokens + _CALL_TOKENS <= left:
-                    span.pinned = True
-                    left -= span.tokens + _CALL_TOKENS
-                    loaded.add(span.text)
-            elif span.tool in reading and span.tokens <= _MAX_FILE_TOKENS:
-                span.kind = Kind.INSTRUCTIONS
-            elif start := _attached_at(span.text):
+            elif start := _attached_at(span):
                 ranges = (Kind.TOOL_RESULT, 0, start), (Kind.INSTRUCTIONS, start, len(span.text))
                 place = turn.spans.index(span)
                 turn.spans[place : place + 1] = divide(span, ranges, count)
+        if skills:
+            left -= _pin_skills(turn, skills, loaded, left)
+
+
+def _pin_skills(turn: Turn, skills: list[Span], loaded: set[str], left: float) -> int:
+    """Pins the skills that are new and have room. Returns what that costs."""
+    told = [s for s in turn.spans if s.kind in (Kind.USER_TEXT, Kind.PASTED) and not s.mark]
+    if max(s.tokens for s in skills) < _CALL_TOKENS and sum(s.tokens for s in told) >= LONG_TOKENS:
+        # The result only announces the skill, and the client sends its text as a user message.
+        skills, turn.question = skills + told, ()
+    # A skill's turn cannot be folded, so its reply and all of its calls stay too.
+    spent, reply_tokens = 0, turn.reply_tokens
+    for span in skills:
+        span.kind = Kind.INSTRUCTIONS
+        tokens = span.tokens + _CALL_TOKENS + (0 if spent else reply_tokens)
+        if span.text not in loaded and spent + tokens <= left:
+            span.pinned = True
+            spent += tokens
+            loaded.add(span.text)
+    return spent
+
+
+def _reads_instructions(result: Span) -> bool:
+    if result.tokens > _MAX_FILE_TOKENS:
+        return False
+    arguments = str(result.arguments)
+    return len(arguments) <= _NAMING_CHARS and names_instructions(arguments)
 
 
 @lru_cache(1024)
@@ -63,9 +83,14 @@ def _sets_plan(tool: str) -> bool:
     return len(tool) <= _NAMING_CHARS and bool(_PLAN_TOOL.match(tool.casefold()))
 
 
-def _attached_at(text: str) -> int:
+def _attached_at(result: Span) -> int:
     """Returns where a result's closing block begins, if the client put instructions in it, or 0."""
+    text = result.text
     if not (text[-8:].rstrip().endswith(">") and names_instructions(text)):
         return 0
     start, _, tag = split_blocks(text)[-1]
-    return max(1, start) if tag and names_instructions(text[start : start + _NAMING_CHARS]) else 0
+    if not tag or result.tokens * (len(text) - start) > _MAX_FILE_TOKENS * len(text):
+        return 0
+    # A heading says where they come from. A name that is alone on its line is part of a listing.
+    lines = text[start : start + _NAMING_CHARS].splitlines()
+    return max(1, start) if any(" " in s.strip() and names_instructions(s) for s in lines) else 0

@@ -9,7 +9,7 @@ from budget.chat.marks import POOL_MARK
 from budget.chat.retrieved import RetrievalMarkers, is_tagged, rank_siblings, split_tagged
 from budget.cutting.spans import NO_TURN, Conversation, Kind, Span, Turn
 from budget.memo import Memo
-from budget.messages import SYSTEM_ROLES, Message, PendingCalls, text_field
+from budget.messages import SYSTEM_ROLES, Message, PendingCalls, function_of, text_field, tool_name
 from budget.pools import Pool
 from budget.prompt import ChatRequest, TokenCounter
 
@@ -26,6 +26,7 @@ _MARKED_USER_TEXT = {
     Pool.USER_CONSTRAINTS: Kind.USER_TEXT,
     Pool.SYSTEM_SCHEMA: Kind.SYSTEM,
 }
+_PINNING = (Pool.USER_CONSTRAINTS, Pool.SYSTEM_SCHEMA)
 _THINK_END = "</think>"
 
 
@@ -89,11 +90,12 @@ class ChatParser:
                 )
             else:
                 spans.append(Span(Kind.MEDIA, self._turn, address, "", self._counter.media_tokens))
+                spans[-1].pinned = part.get(POOL_MARK, message.get(POOL_MARK)) in _PINNING
         return spans
 
     def _apply_mark(self, span: Span, mark: Pool) -> Span:
         """Applies a pool mark. Any text may be pinned or retrieved; a user's may join any pool."""
-        span.pinned = mark in (Pool.USER_CONSTRAINTS, Pool.SYSTEM_SCHEMA)
+        span.pinned |= mark in _PINNING
         if mark == Pool.RETRIEVAL or span.kind is Kind.USER_TEXT:
             span.kind, span.mark = _MARKED_USER_TEXT[mark], mark
             self._has_passages = True
@@ -174,7 +176,8 @@ class ChatParser:
 
     def _result(self, index: int, message: Message) -> list[Span]:
         spans = self._content(index, message, Kind.TOOL_RESULT, self._costs.results)
-        tool, markers = self._open_calls.resolve(message.get("tool_call_id")), self._markers
+        call = self._open_calls.take(message.get("tool_call_id"))
+        tool, markers = tool_name(call), self._markers
         for span in spans if markers.tools or markers.tags else ():
             is_retrieved = tool in markers.tools or is_tagged(span.text, markers.tags)
             if is_retrieved and span.kind is Kind.TOOL_RESULT:
@@ -187,7 +190,7 @@ class ChatParser:
             spans[0].pinned = pinned
         spans[0].markup_tokens = self._costs.call_tokens
         for span in spans:
-            span.tool = tool
+            span.tool, span.arguments = tool, function_of(call).get("arguments")
         return spans
 
     def _passages(self, documents: list[dict[str, Any]]) -> list[Span]:

@@ -14,16 +14,24 @@ from budget.chat.pieces import Range, by_message, charge_markup, divide, joined
 from budget.cutting.spans import KEPT, LONG_TOKENS, Kind, Span, Turn
 from budget.scanning import skip
 
-_TURNS_IN_A_ROW = 3
+# An agent shows its label from the start. Late in a chat, a short run can be the user's habit.
+_LEAST_RUN_TURNS, _SURE_RUN_TURNS = 3, 8
 _MAX_LABELS = 64
 _OUTPUT_LINES = 8
 _EDGE_CHARS = 300
 # `[read_file for 'a.txt'] Result:`, or a line of a few words such as `Exit code: 0`.
-_HEADER = re.compile(r"(\[)[^\n]{0,300}?\] ?(\w+:|\n)|(\w+(?: \w+){0,2}[:：])[^\n]{0,12}\n")
+_HEADER = re.compile(
+    r"(\[)[^\n]{0,300}?\] ?(?:(\w+:)[^\n]{0,12}(?:\n|\Z)|(\n))"
+    r"|(\w+(?: \w+){0,2}[:：])[^\n]{0,12}\n"
+)
+# `Observation: …` with its text on the same line. People write so too, as in `[10:02] Ana: …`.
+_INLINE_HEADER = re.compile(r"(\[)[^\n]{0,300}?\] ?(\w+:)|(\w+(?: \w+){0,2}[:：])")
 _TAGS = re.compile(r"<[^<>\n]{1,80}>")
 _WORDS = re.compile(r"[^\W\d_]{2}[,.]? [^\W\d_]|[\u3040-\u9fff\uac00-\ud7af]{2}")
+_LETTERS = re.compile(r"[^\W\d_]{2}")
 _OPENS_BLOCK = re.compile("[<`~]")
 _CLOSING_TAG = re.compile(r"</[\w:.-]+>\Z")
+_JSON = ("{", "[{")
 _BREAKS = (("\n\n", "\r\n\r\n"), ("\n",), (". ", "? ", "! ", ": ", "。", "？", "！", "："))
 
 Count = Callable[[str], int]
@@ -39,6 +47,7 @@ class Labels:
     """These tags have enclosed long text."""
     run: tuple[str, int] = field(default=("", 0), compare=False)
     """The latest turns, this many of them, opened with this label."""
+    turns: int = field(default=0, compare=False)
 
 
 def classify_user_text(turns: Sequence[Turn], count: Count, known: Labels | None = None) -> Labels:
@@ -50,13 +59,16 @@ def classify_user_text(turns: Sequence[Turn], count: Count, known: Labels | None
     has_task = False
     for turn in turns:
         if turn.has_user_message and has_task and not _is_plain(turn):
-            later.append((turn, messages := [_Message(spans) for spans in by_message(turn)]))
+            # A reply that ends in a fence may just be showing code.
+            follows_call = bool(end := _command(turn)) and not end.rstrip().endswith(FENCE)
+            messages = [_Message(spans, reads_inline=follows_call) for spans in by_message(turn)]
+            later.append((turn, messages))
             labels = _learn(labels, [message for message in messages if message.parts])
         elif has_task:
             labels = _learn(labels, ())
             turn.question = _question(turn) if turn.has_user_message else ()
         else:
-            opening = {_Message(spans).label for spans in by_message(turn)}
+            opening = {_Message(spans, reads_inline=True).label for spans in by_message(turn)}
             labels = labels if known else replace(labels, of_task=labels.of_task | opening)
             has_task = _pin_task(turn)
     for turn, messages in later:
@@ -88,14 +100,15 @@ def _pin_task(turn: Turn) -> bool:
 def _learn(labels: Labels, messages: Sequence["_Message"]) -> Labels:
     label = next((message.label for message in messages if message.label), "")
     if not label:
-        return replace(labels, run=("", 0)) if labels.run[0] else labels
+        return Labels(labels.of_task, labels.of_output, labels.long_tags, turns=labels.turns + 1)
     times = labels.run[1] + 1 if label == labels.run[0] else 1
     of_output, long_tags = labels.of_output, labels.long_tags
     if len(of_output) + len(long_tags) < _MAX_LABELS:
         long_tags = long_tags.union(*(message.long_tags() for message in messages))
-        if times >= _TURNS_IN_A_ROW and label not in labels.of_task:
+        least = min(_SURE_RUN_TURNS, max(_LEAST_RUN_TURNS, labels.turns // 2))
+        if times >= least and label not in labels.of_task:
             of_output |= {label}
-    return Labels(labels.of_task, of_output, long_tags, (label, times))
+    return Labels(labels.of_task, of_output, long_tags, (label, times), labels.turns + 1)
 
 
 def _command(turn: Turn) -> str:
@@ -118,15 +131,17 @@ def _question(turn: Turn) -> list[Span]:
 class _Message:
     """A message is the spans of one chat message, with the blocks of its unmarked user text."""
 
-    def __init__(self, spans: list[Span]) -> None:
+    def __init__(self, spans: list[Span], *, reads_inline: bool) -> None:
         self._spans = spans
         texts = (s for s in spans if s.kind is Kind.USER_TEXT and s.text and not s.mark)
         self.parts = {span: split_blocks(span.text) for span in texts}
         self.label, self._has_header = "", False
         if first := next(iter(self.parts), None):
             self.label = self.parts[first][0].tag
-            if not self.label and (header := _HEADER.match(first.text, skip(first.text, 0))):
-                self.label, self._has_header = "".join(filter(None, header.groups())), True
+            if self.label == FENCE and any(not p.tag for ps in self.parts.values() for p in ps):
+                self.label = ""  # code with words beside it is a paste
+            elif not self.label and (header := _header(first, reads_inline)):
+                self.label, self._has_header = header, True
 
     def long_tags(self) -> Iterator[str]:
         for span, pieces in self.parts.items():
@@ -136,6 +151,9 @@ class _Message:
         if not self.parts:
             return self._spans
         is_output = self.label in labels.of_output and self._reads_as_output(command)
+        is_suspect = self.label in labels.of_output or (
+            bool(self.label and command) and self.label not in labels.of_task
+        )
         spans = []
         for span in self._spans:
             if span not in self.parts:
@@ -146,7 +164,8 @@ class _Message:
             for piece in pieces if self.label or command else ():
                 piece.may_be_output = True
                 # Recall must not quote as the user's what a command has probably printed.
-                piece.speaker = "" if self.label and command and not is_output else piece.speaker
+                if is_suspect and not (is_output and _is_prose(piece)):
+                    piece.speaker = ""
             spans += pieces
         charge_markup(spans, KEPT)
         return spans
@@ -170,8 +189,9 @@ class _Message:
             else:
                 # After a header and long text, a tag is part of the file that was printed.
                 is_inside = self._has_header and _is_long(span, Piece(0, piece.start))
-                text = span.text[piece.start : piece.stop]
-                is_typed = not is_inside and bool(_WORDS.search(_TAGS.sub("", text)))
+                text = _TAGS.sub("", span.text[piece.start : piece.stop]).lstrip()
+                words = _LETTERS if self._has_header else _WORDS
+                is_typed = not (is_inside or text.startswith(_JSON)) and bool(words.search(text))
             yield Kind.USER_TEXT if is_typed else Kind.TOOL_RESULT, piece.start, piece.stop
 
     def _typed(self, span: Span) -> Iterator[Range]:
@@ -187,13 +207,27 @@ class _Message:
         yield from joined(ranges, [Kind.USER_TEXT])
 
 
+def _header(span: Span, reads_inline: bool) -> str:
+    start = skip(span.text, 0)
+    found = _HEADER.match(span.text, start)
+    if not found and (
+        reads_inline or (span.tokens >= LONG_TOKENS and span.text[start:][:1] == "[")
+    ):
+        found = _INLINE_HEADER.match(span.text, start)
+    return "".join(filter(None, found.groups())) if found else ""
+
+
+def _is_prose(span: Span) -> bool:
+    return not span.text.startswith("<", skip(span.text, 0))
+
+
 def _is_long(span: Span, piece: Piece) -> bool:
     return span.tokens * (piece.stop - piece.start) >= LONG_TOKENS * len(span.text)
 
 
 def _with_edges(text: str, start: int, stop: int) -> Iterator[Range]:
     """Sets apart the first and last words of long prose, where people say what to do with it."""
-    if text.startswith(("{", "[{"), skip(text, start)):
+    if text.startswith(_JSON, skip(text, start)):
         yield Kind.USER_TEXT, start, stop
         return
     reach = min(_EDGE_CHARS, (stop - start) // 4)

@@ -17,6 +17,7 @@ _RECENT_SHARE = 0.25
 _GROWTH_SHARE = 0.1
 _OVERSIZE_SHARE = 0.9
 _MAX_STANDING_TOKENS = 3 * LONG_TOKENS
+_BRIEF_TOKENS = 64
 _STANDING = re.compile(
     r"(?:^|[.!?:;,>*\n-]|\b(?:please|and|but|also|you|you should|you to)) *"
     r"(?:always|never|must|do not|don['’]t(?! (?:know|worry|get|you))|avoid|make sure|remember"
@@ -38,13 +39,15 @@ class Archive:
         self._pasted: deque[Span] = deque()
         self._all: deque[Span] = deque()
         self._standing: deque[Span] = deque()
+        self._brief_standing: deque[Span] = deque()
+        self._long_instructions: list[Span] = []
         self._latest_copies: dict[str, Span] = {}
 
     def make_room(self, plan: Plan, limit_tokens: int) -> None:
         """Cuts kept text to half of the room, if it leaves too little for the latest turns."""
         self._catch_up()
         room = limit_tokens - plan.pinned_tokens - plan.passed_over_tokens()
-        question = plan.cost(span for span in plan.question if not span.pinned)
+        question = self._unread_tokens()
         # A question that cannot fit will be shrunk or refused. It must not take all else with it.
         left = room - question if question < room * _OVERSIZE_SHARE else room // 2
         fixed = plan.pinned_tokens + question
@@ -54,6 +57,8 @@ class Archive:
         target_tokens = fixed + left * _KEPT_SHARE
         most_tokens = max(target_tokens, fixed + left - needed)
         if plan.kept_tokens + plan.folds.record_tokens > most_tokens:
+            # What could not stay even alone goes first, and so takes nothing else with it.
+            self._clear_instructions_over(max(most_tokens - fixed, room * _KEPT_SHARE))
             self._archive(
                 lambda: plan.kept_tokens + plan.folds.record_tokens, most_tokens, target_tokens
             )
@@ -61,9 +66,24 @@ class Archive:
     def make_fit(self, plan: Plan, target_tokens: int) -> None:
         """Removes just enough kept text to reach the target, or none if all is not enough."""
         self._catch_up()
-        question = plan.cost(span for span in plan.question if not span.pinned)
-        if 0 < plan.tokens - target_tokens <= plan.kept_tokens - plan.pinned_tokens - question:
+        if plan.tokens <= target_tokens:
+            return
+        spare = plan.kept_tokens - plan.pinned_tokens - self._unread_tokens()
+        if plan.tokens - target_tokens <= spare + plan.passed_over_tokens():
             self._archive(lambda: plan.tokens, target_tokens, target_tokens)
+
+    def _unread_tokens(self) -> int:
+        """Returns what cannot be archived yet: the question, and the newest turn's kept text."""
+        plan = self._plan
+        spans = {*plan.question, *(span for span in plan.newest if span.kind in KEPT)}
+        return plan.cost(span for span in spans if not span.pinned)
+
+    def _clear_instructions_over(self, tokens: float) -> None:
+        plan = self._plan
+        self._long_instructions = [s for s in self._long_instructions if s not in plan.cleared]
+        for span in self._long_instructions:
+            if plan.size(span) > tokens:
+                plan.clear(span)
 
     def _archive(self, tokens: Callable[[], int], most: float, target: float) -> None:
         """Goes through the queues in order, and starts on the next only while over `most`."""
@@ -76,21 +96,22 @@ class Archive:
             (self._pasted, plan.turn),
             (self._all, plan.turn),
             (self._standing, plan.turn),
+            (self._brief_standing, plan.turn),
         ):
             if tokens() <= most:
                 break
             asked = []
+            is_by_age = any(queue is q for q in (self._all, self._standing, self._brief_standing))
             while queue and queue[0].turn <= last_turn and tokens() > target:
                 if (span := queue.popleft()) in question:
                     asked.append(span)
                 elif span in plan.cleared:
                     continue
                 elif queue is self._all and _is_standing(span):
-                    self._standing.append(span)
+                    is_brief = span.tokens <= _BRIEF_TOKENS
+                    (self._brief_standing if is_brief else self._standing).append(span)
                 elif queue is not self._long or not _is_standing(span):
-                    self._remove(
-                        span, with_earlier_turns=queue is self._all or queue is self._standing
-                    )
+                    self._remove(span, with_earlier_turns=is_by_age)
             queue.extendleft(reversed(asked))
         plan.fold_passed_over()
 
@@ -108,8 +129,9 @@ class Archive:
             for span in turn.spans:
                 if span.kind in KEPT and not span.pinned:
                     self._all.append(span)
-                    if span.tokens >= LONG_TOKENS and span.kind not in _INSTRUCTING:
-                        self._long.append(span)
+                    if span.tokens >= LONG_TOKENS:
+                        instructs = span.kind in _INSTRUCTING
+                        (self._long_instructions if instructs else self._long).append(span)
                     elif span.kind is Kind.PASTED and plan.is_worth_clearing(span):
                         self._pasted.append(span)
                     if earlier := self._earlier_copy(span):

@@ -4,16 +4,19 @@ import re
 
 _HEAD_CHARS, _TAIL_CHARS, _CAUSE_CHARS = 400, 200, 80
 _EXIT = re.compile(
-    r"\b(?:exit(?:ed)?|return|finished|failed)(?: with)?(?: exit)?[ _]?(?:code|status)"
-    r"\W{1,4}?(-?\d{1,3})\b",
+    r"\b(?:(?:exit(?:ed)?|finished|failed)(?: with)?(?: exit)?[ _]?(?:code|status)|return[ _]?code)"
+    # Source code compares a status, and a manual goes on to explain it. 200 is HTTP's success.
+    r"(?!\W*[=!<>]=)\W{1,4}?(?!200)(-?\d{1,3})\b(?! (?!in |after )[a-z])",
     re.IGNORECASE,
 )
 _ERROR_OPENING = re.compile(
-    r"\s*(?:<\w*error>|\[?(?:error|exception|fatal|failed|failure)\]?[:\s]|traceback \(|错误[:：])",
+    r"\s*(?:<\w*error>|[\w.]*(?:error|exception): |traceback \(|错误[:：]"
+    # A title such as "Error handling" has no colon, and other lines follow it.
+    r"|\[?(?:error|exception|fatal|failed|failure)(?:[]:\r\n]| to | [^\n]*(?::|\s*\Z)))",
     re.IGNORECASE,
 )
 _ERROR_FIELD = re.compile(
-    r'\s*\{[^{\[]{0,200}?"(?:(?:error|错误)"\s*:\s*(?!null|false|""|0|\[\]|\{\}|\s)'
+    r'\s*\{[^{\[]{0,200}?"(?:(?:errors?|错误)"\s*:\s*(?!null|false|""|0|\[\]|\{\}|\s)'
     r'|(?:success|ok)"\s*:\s*false|(?:is_?error)"\s*:\s*true|status"\s*:\s*"(?:error|fail))',
     re.IGNORECASE,
 )

@@ -22,6 +22,8 @@ _QUEUE_OF = {
 }
 # Of the tokens that are cut, at most one in this many is set aside for their identifiers.
 _CUT_TOKENS_PER_IDENTIFIER_TOKEN = 3
+# The turn that set the agent's plan is spared only while it takes at most this share of the room.
+_PLAN_TURN_SHARE = 0.25
 
 
 CutFunction = Callable[["Plan", int], None]
@@ -269,7 +271,7 @@ class Plan:
             return True
         spans = self.conversation.turns[number].spans
         instructs = any(s.kind is Kind.INSTRUCTIONS and s not in self.cleared for s in spans)
-        if instructs or number == self._plan_turn:
+        if instructs or self._keeps_plan(number):
             return False
         self._tokens += 0 if self._folded_turns else self.limits.summary_tokens
         self._folded_turns.add(number)
@@ -286,6 +288,10 @@ class Plan:
         self.folds.add(number, tools, kept, len(messages) - len(kept))
         self.folds.join(self.record_cap_tokens // 2)
         return True
+
+    def _keeps_plan(self, number: int) -> bool:
+        most = (self.limits.tokens - self.pinned_tokens) * _PLAN_TURN_SHARE
+        return number == self._plan_turn and self.conversation.turns[number].reply_tokens <= most
 
     def _is_present(self, span: Span) -> bool:
         return span not in self._withheld and span not in self.dropped

@@ -80,6 +80,8 @@ class Span:
     joinable: bool = False
     """The span's message can be joined with a neighbouring user message."""
     may_be_output: bool = False
+    arguments: object = None
+    """A result has the arguments of its call, as the client sent them."""
 
 
 @dataclass(slots=True)
@@ -92,6 +94,11 @@ class Turn:
     """The question is what the user typed in this turn, unless that is the task."""
     sets_plan: bool = False
     """The reply writes the agent's plan or list of things to do."""
+
+    @property
+    def reply_tokens(self) -> int:
+        """Returns the tokens of the reply's text and calls, which only a fold removes."""
+        return sum(s.tokens for s in self.spans if s.kind in (Kind.REPLY, Kind.TOOL_CALL))
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ TAG = "earlier_messages"
 OPENING = f"<{TAG}>\nQuotes from earlier in this conversation. Later messages may supersede them."
 CLOSING = f"\n</{TAG}>\n\n"
 _MARKUP = re.compile(
-    rf"(?P<ours><\s*/?\s*{TAG}|\[\s*\w+, turn \d)|</?\|?[^\s<>]{{1,40}}>|\[/?[A-Z_]{{3,24}}\]",
+    rf"(?P<ours><\s*/?\s*{TAG}|\[\s*\w+[\s,]+turn\s*\d)|</?\|?[^\s<>]{{1,40}}>|\[/?[A-Z_]{{3,24}}\]",
     re.IGNORECASE,
 )
 

@@ -24,7 +24,9 @@ _NEIGHBOUR_SHARE = 0.4
 _LEAST_SHARE_OF_BEST = 0.2
 _RARE_SHARE = 0.1
 _MAX_MISFITS = 8
-_REASONING_TAG = re.compile(r"<(/?)(?:think|thinking|thought|reasoning|scratchpad)>", re.IGNORECASE)
+_REASONING_TAG = re.compile(
+    r"[<\[◁](/?)(?:\w{1,16}:)?(?:think|thinking|thought|reasoning|scratchpad)[>\]▷]", re.IGNORECASE
+)
 
 
 class Recalled(NamedTuple):

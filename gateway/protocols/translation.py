@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
-from budget import InvalidRequestError
+from budget import InvalidRequestError, Pool
 from budget.serving import ORIGIN_KEY, POOL_MARK, Json, must_be, text_field, under_path
 from gateway.request.edits import Edit
 
@@ -70,6 +70,8 @@ class Translation:
             self._parts.update(zip(map(id, content), source.parts, strict=True))
         elif len(source.parts) == 1 and POOL_MARK in source.parts[0]:
             message[POOL_MARK] = source.parts[0][POOL_MARK]
+        if _loses_pin(content, source.parts):
+            message[POOL_MARK] = Pool.USER_CONSTRAINTS
         self.sources.append(source)
         self.request["messages"].append(message)
         return source
@@ -125,6 +127,12 @@ class Translation:
         changed = {name: after.get(name) for name in before if after.get(name) != before[name]}
         moved = list(after) != [name for name in before if name in after]
         return ToolEdits(changed, {name: i for i, name in enumerate(after)} if moved else {})
+
+
+def _loses_pin(content: object, given: list[Json]) -> bool:
+    """Media, and texts that were joined, cannot carry a mark. Their whole message is pinned."""
+    pinned = (at for at, part in enumerate(given) if part.get(POOL_MARK) == Pool.USER_CONSTRAINTS)
+    return any(not (isinstance(content, list) and text_field(content[at])) for at in pinned)
 
 
 def _marked_like(part: Json, given: Json) -> Json:

@@ -34,10 +34,27 @@ def test_a_commands_envelope_leaves_its_failure_and_no_noise():
         ('{{"error": null, "text": "{}"}}', "]"),
         ('{{"success": false, "text": "{}"}}', " Failed: “"),
         ("Error: no such order. {}", " Failed: “Error: no such order."),
+        ("Error calling refund: no such order.\n{}", " Failed: “Error calling"),
+        ("ValueError: bad date\n{}", " Failed: “ValueError"),
+        ('{{"errors": [{{"message": "{}"}}]}}', " Failed: “"),
     ],
 )
 def test_a_failure_is_noted_and_a_success_is_not(result, note):
     assert record(result.format(prose(300))).startswith(note)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        '{"order": "A1", "return_status": 2}',
+        '{"return_code": 200}',
+        "if child.returncode == 1:",
+        "# exit code 2 means bad usage",
+        "Error handling in Go",
+    ],
+)
+def test_a_result_that_only_speaks_of_failure_has_not_failed(start):
+    assert "Failed" not in record(f"{start}\n{prose(300)}")
 
 
 def test_folded_calls_say_how_many_failed():

@@ -278,3 +278,43 @@ def test_the_last_words_of_cut_prose_begin_with_a_sentence(stop):
     messages = [*opening(), say("assistant", "Go on."), say("user", f"{report}{stop}Sum it up")]
     fitted = fit([*messages, *chat(2)], 1500)
     assert f"[Text was removed.]{stop[1:]}Sum it up" in all_text(fitted.request)
+
+
+@pytest.mark.parametrize(
+    ("form", "first"),
+    [
+        ("[10:02] Ana: Rename module {} to something short.", 0),
+        ("Still broken:\nUse driver {}.", 12),
+    ],
+)
+def test_a_habit_of_the_users_after_replies_that_end_in_code_is_not_output(form, first):
+    reply = say("assistant", f"{prose(200)}\n```py\nx = 1\n```")
+    typed = [form.format(n) for n in range(4)]
+    habit = [m for words in typed for m in (reply, say("user", words))]
+    fitted = fit([*opening(), *chat(first, words=5), *habit, *loop(15)], 3000)
+    assert all(words in all_text(fitted.request) for words in typed)
+
+
+@pytest.mark.parametrize(
+    ("call", "form"),
+    [
+        ("Action: search\nAction Input: orders", "Observation: {}"),
+        (
+            '<tool_call>\n{"name": "f"}\n</tool_call>',
+            '<tool_response>{{"a": "{}"}}</tool_response>',
+        ),
+    ],
+)
+def test_short_output_of_a_text_protocol_goes_before_the_users_words(call, form):
+    outputs = (say("user", form.format(prose(90, n))) for n in range(40))
+    rounds = [m for output in outputs for m in (say("assistant", call), output)]
+    fitted = fit([*opening(), *chat(1), *rounds], 3000)
+    assert "Note 0:" in all_text(fitted.request)
+    assert "archive_user_text" not in [cut.step for cut in fitted.cuts]
+
+
+def test_a_one_word_answer_under_an_outputs_header_stays():
+    bodies = [log(30, n) if n != 4 else "<answer>\nPostgres\n</answer>" for n in range(20)]
+    outputs = (say("user", f"[tool] Result:\n{body}") for body in bodies)
+    rounds = [m for output in outputs for m in (say("assistant", "<tool></tool>"), output)]
+    assert "<answer>\nPostgres" in all_text(fit(opening() + rounds, 3000).request)

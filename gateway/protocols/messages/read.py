@@ -172,6 +172,7 @@ class _Blocks:
         if images := found["image"]:
             shown = [_image(image.get("source") or {}) for image in images]
             self._out.add({"role": "user", "content": shown}, self._index, images)
+            self._out.copy_pool_mark(block, -1)
 
 
 def _part(kind: str, block: Json) -> Json | None:

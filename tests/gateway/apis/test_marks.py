@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.gateway.apis.forms import MESSAGES, RESPONSES, quiet
+from tests.budget.chats import opening, prose, tool_round
+from tests.gateway.apis.forms import FORMS, MESSAGES, RESPONSES, quiet
 
 RETRIEVED = {"x-warmgate-pool": "retrieval"}
 QUESTION = "Can I return this?"
@@ -41,3 +42,33 @@ async def test_marked_text_may_be_cut_and_no_mark_is_forwarded(rig, path, senten
     assert await gateway.metric("cuts_total", step="shrink_retrieval") == (
         4 if sentences > 1 else 0
     )
+
+
+@pytest.mark.parametrize("path", [MESSAGES, RESPONSES])
+@pytest.mark.parametrize("place", ["result", "text", "image"])
+async def test_a_mark_anywhere_in_a_tool_result_pins_it(rig, path, place):
+    def mark(here):
+        return {"x-warmgate-pool": "user_constraints"} if here == place else {}
+
+    worker = await rig.stub()
+    worker.reply = quiet
+    gateway = await rig.gateway(worker)
+    rounds = (tool_round(n, prose(900, n), text="Next.") for n in range(12))
+    chat = {"model": "stub", "messages": opening() + [m for turn in rounds for m in turn]}
+    request, kind = FORMS[path](chat), "text" if path == MESSAGES else "input_text"
+    parts = [
+        {"type": kind, "text": prose(100, "rules"), **mark("text")},
+        {"type": kind, "text": "The end."},
+        IMAGES[path] | mark("image"),
+    ]
+    if path == MESSAGES:
+        request["messages"][2]["content"][0] |= {"content": parts, **mark("result")}
+    else:
+        request["input"][3] |= {"output": parts, **mark("result")}
+    reply = await gateway.post(request, path)
+    assert reply.status == 200, reply.raw
+    forwarded = worker.received[-1].raw.decode()
+    assert "x-warmgate-pool" not in forwarded
+    assert prose(900, 1) not in forwarded
+    assert place == "image" or prose(100, "rules") in forwarded
+    assert place == "text" or "image" in forwarded
