@@ -128,7 +128,7 @@ def test_questions_that_retrieve_nothing_leave_the_history_still(standing):
 
 @pytest.mark.parametrize(
     ("order", "number"),
-    [([], 2), ("tiers", 2), ("compress_history", 3), ("compress_history_then_refuse", 3)],
+    [([], 2), ("tiers", 3), ("compress_history", 3), ("compress_history_then_refuse", 3)],
 )
 def test_history_makes_room_for_the_current_question_s_documents(order, number):
     history = [m for n in range(22) for m in (say("assistant", prose(100, n)), say("user", "So."))]
