@@ -69,6 +69,7 @@ class Engine:
         if self.observed_at is not None and now - self.observed_at > _STALE_SECONDS:
             self.requests, self.running_tokens = self.in_flight, 0.0
         self.ramp = min(1.0, (now - self._joined_at) / _RAMP_SECONDS)
+        self.cache.tick(now)
 
     def start_ramp(self, now: float) -> None:
         """Start the ramp of an engine that comes, empty, into a pool that is already serving."""

@@ -169,7 +169,7 @@ class Router:
             cached += int(max(0, doubted) * previous.cache.survival_rate)
         risk = 1.0
         for engine in context.engines:
-            if not (eviction := engine.cache.approximate.eviction(prefix, now)):
+            if not (eviction := context.eviction(engine)):
                 return Forecast(cached, 0.0)
             risk = min(risk, context.return_model.return_probability(eviction.age_seconds, inf))
         return Forecast(cached, risk)

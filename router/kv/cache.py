@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from router.hashing import BLOCK_TOKENS, Prefix, count_common
 from router.kv import events
-from router.kv.approximate import ApproximateIndex, Block, Match
+from router.kv.approximate import ApproximateIndex, Block, Eviction, Match
 from router.kv.capacity import CapacityEstimate
 from router.kv.precise import PreciseIndex
 
@@ -65,6 +65,9 @@ class CacheState:
         """Return the chance that a token which is predicted to be evicted is cached after all."""
         return 0.0 if self.is_precise else self._capacity.survival_rate
 
+    def tick(self, now: float) -> None:
+        self._precise.now = now
+
     def resize(self) -> None:
         """Follow a change in the capacity estimate."""
         capacity, limits = self._capacity, self._precise.max_tokens
@@ -86,6 +89,14 @@ class CacheState:
             if match.is_fork and held <= match.cached_tokens + self._slack_tokens:
                 return min(held, self.approximate.checkpoint_tokens(prefix))
         return held
+
+    def eviction(self, prefix: Prefix, now: float, *, sees_all_traffic: bool) -> Eviction | None:
+        """Predict what a prompt would evict. Only events show how other gateways age the cache."""
+        if sees_all_traffic or not self.is_precise:
+            return self.approximate.eviction(prefix, now)
+        if (until := self._precise.evicted_until) is None:
+            return None
+        return Eviction(prefix.tokens - self._precise.cached_tokens(prefix), now - until)
 
     def offloaded_tokens(self, prefix: Prefix, cached_tokens: int) -> int:
         """Predict how much of a hit must be loaded from the CPU tier."""

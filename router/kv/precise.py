@@ -20,6 +20,8 @@ class PreciseIndex:
         self.max_tokens = dict.fromkeys(Tier, 0)
         """Each tier is bounded, in case removals are lost."""
         self._in_flight = in_flight
+        self.now = 0.0
+        """Events count as happening at this time."""
         self.clear()
 
     def clear(self) -> None:
@@ -28,6 +30,10 @@ class PreciseIndex:
         self._tiers: dict[Tier, OrderedDict[EngineHash, int]] = {t: OrderedDict() for t in Tier}
         self._copies: dict[int, int] = {}
         self._gpu_duplicates: dict[EngineHash, int] = {}
+        self._stored_at: dict[EngineHash, float] = {}
+        """Only the last block of each event has an entry."""
+        self.evicted_until: float | None = None
+        """The newest block that was evicted had been stored then, so all older use is gone."""
         self._inferred_ancestors: dict[EngineHash, list[int]] = {}
 
     def cached_tokens(self, prefix: Prefix) -> int:
@@ -62,6 +68,8 @@ class PreciseIndex:
             ours = hash_blocks(parent_hash, packed, self.block_tokens)[1:]
             for engine_hash, block_hash in zip(hashes, ours, strict=True):
                 self._add(engine_hash, block_hash, event.tier)
+            if event.tier is Tier.GPU and hashes[-1] in self._tiers[Tier.GPU]:
+                self._stored_at[hashes[-1]] = self.now
 
     def remove(self, event: BlockRemoved) -> None:
         for engine_hash in event.hashes:
@@ -110,6 +118,8 @@ class PreciseIndex:
         _decrement(self._copies, block_hash)
         if tier is Tier.GPU:
             self._gpu_duplicates.pop(engine_hash, None)
+            if (stored_at := self._stored_at.pop(engine_hash, None)) is not None:
+                self.evicted_until = max(stored_at, self.evicted_until or stored_at)
             for ancestor in self._inferred_ancestors.pop(engine_hash, ()):
                 _decrement(self._copies, ancestor)
 

@@ -11,6 +11,7 @@ from router.conversations.return_model import ReturnModel
 from router.conversations.tracker import Conversation
 from router.engine import Engine
 from router.hashing import BLOCK_TOKENS, Prefix
+from router.kv.approximate import Eviction
 
 _SOLE_GATEWAY_SHARE = 0.8
 
@@ -52,6 +53,10 @@ class RoutingContext:
         """Return the key that places a new conversation. A shared one would herd them."""
         prefix = self.prefix
         return prefix.hash_first(prefix.tokens) if self.is_key_shared else prefix.conversation_key
+
+    def eviction(self, engine: Engine) -> Eviction | None:
+        sees_all_traffic = not self.has_other_replicas
+        return engine.cache.eviction(self.prefix, self.now, sees_all_traffic=sees_all_traffic)
 
     def cached_tokens(self, engine: Engine | None) -> int:
         if engine is None:

@@ -7,7 +7,8 @@ from statistics import fmean
 import pytest
 
 from gateway.simulator import EngineSpec, SimulatedEngine
-from router import RoutingConfig
+from router import RoutingConfig, WorkerLoad
+from router.kv.events import BlockRemoved, BlockStored, Tier
 from tests.bench import traffic
 from tests.bench.routing import fleet, pooled, simulate
 from tests.router.prompts import pool, prompt, serve, text
@@ -46,6 +47,22 @@ def test_a_cold_conversation_goes_where_it_evicts_the_oldest_blocks():
         others = set(router.stats()) - {name}
         router.route(prompt(text(name, 16_384), session=name), now, others).release(now)
     assert serve(router, prompt(text("teacher", 4000), session="teacher"), 1002).worker == "w1"
+
+
+@pytest.mark.parametrize("oldest", ["w0", "w1", "w2"])
+def test_a_replica_reads_the_eviction_ages_from_events(oldest):
+    router = pool(workers=3, cache_tokens=16_384)
+    for number in range(20):
+        serve(router, prompt(text("teacher", 200 + number), session="teacher"), 3 * number)
+    for now in (100, 1000):  # another gateway's blocks are stored, and then evicted
+        router.forecast(prompt(), now)
+        for name in (name for name in router.stats() if (name == oldest) == (now == 100)):
+            (apply,) = router.kv_event_handlers(name)
+            apply(BlockStored([1], None, text(name, 16), "model", Tier.GPU))
+            apply(BlockRemoved([1], Tier.GPU))
+    for name in router.stats():
+        router.observe(name, WorkerLoad(5, 0), 1001)
+    assert serve(router, prompt(text("new", 4000), session="new"), 1002).worker == oldest
 
 
 def test_agent_traces_keep_their_sizes_pauses_and_shared_prefixes(tmp_path):

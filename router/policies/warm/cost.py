@@ -81,7 +81,7 @@ class Costs:
         Older blocks are less likely to be wanted, so this keeps the engines' eviction ages equal.
         """
         context = self._context
-        if not (eviction := engine.cache.approximate.eviction(context.prefix, context.now)):
+        if not (eviction := context.eviction(engine)):
             return 0.0
         wanted = context.return_model.return_probability(eviction.age_seconds, inf)
         return min(eviction.tokens, self._own_tokens) * wanted
