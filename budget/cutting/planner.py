@@ -26,7 +26,7 @@ from budget.pools import Pool
 
 _BEFORE_LAST_RESORTS = frozenset({"shrink_retrieval", "clear_tool_results", "compress_history"})
 _LEAST_KEPT_SHARE = 0.4
-_DEEP_KEPT_SHARE = 0.4
+_DEEP_KEPT_SHARE = 0.5
 _HOPELESS_RATIO = 1.2  # a small output limit lets a prompt pass its budget by less than this
 _RECORD_SHARE = 0.2
 _RECORD_SHARE_OF_QUOTA = 0.1

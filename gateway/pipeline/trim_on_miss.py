@@ -10,6 +10,7 @@ from gateway.request.prepared import PreparedRequest
 from router import NoWorkerError, Router
 
 _HELD_SHARE = 0.5
+_LEAST_EVICTION_RISK = 0.5
 # A deep cut must spare this share of the prefill, and this many tokens.
 _LEAST_SPARED_SHARE, _LEAST_SPARED_TOKENS = 0.25, 1024
 
@@ -37,7 +38,7 @@ async def _choose(
     if prefill(last) <= max(_LEAST_SPARED_TOKENS, last.prefix.tokens * (1 - _HELD_SHARE)):
         return last
     standard = await prepare_again(None) if last.deep_cut else last
-    if not router.forecast(standard.prefix, time.monotonic()).eviction_risk:
+    if router.forecast(standard.prefix, time.monotonic()).eviction_risk < _LEAST_EVICTION_RISK:
         return standard
     deep = await prepare_again(DeepCutPicker(scope, cuts=None))
     cheaper = min(standard, last, key=prefill)
