@@ -23,6 +23,7 @@ from tests.gateway.apis.shapes import LOG, TASK, result, says, text, use
 from tests.support.rig import CHAT
 
 WINDOW = 8192
+ONLY_CLEARING = {"on_overflow": "clear_tool_results_then_refuse"}
 OTHERS = (MESSAGES, RESPONSES)
 SHAPES = {MESSAGES: shapes.MESSAGES, RESPONSES: shapes.RESPONSES}
 COUNTS = ("x-warmgate-original-tokens", "x-warmgate-prompt-tokens")
@@ -103,7 +104,8 @@ async def test_a_cut_request_reads_back_as_it_was_counted(gateway, worker, chats
         assert worker.received[-1].raw == forwarded
 
 
-async def test_a_cut_keeps_unknown_keys_and_each_result_behind_its_call(gateway, worker, chats):
+async def test_a_cut_keeps_unknown_keys_and_each_result_behind_its_call(rig, worker, chats):
+    gateway = await rig.gateway(worker, context_budget=ONLY_CLEARING)
     body = {**FORMS[MESSAGES](chats[14]), "metadata": {"z": 1, "a": 2}}
     body["messages"] = [{**message, "mine": True} for message in body["messages"]]
     await gateway.post(body, MESSAGES)
@@ -119,10 +121,11 @@ async def test_a_cut_keeps_unknown_keys_and_each_result_behind_its_call(gateway,
         assert all(block.items() >= EPHEMERAL.items() for block in after["content"])
 
 
-async def test_a_cut_keeps_each_items_own_keys(gateway, worker, chats):
+async def test_a_cut_keeps_each_items_own_keys(rig, worker, chats):
     def frames(items):
         return [{**item, "output": ""} for item in items if item.get("type") != "reasoning"]
 
+    gateway = await rig.gateway(worker, context_budget=ONLY_CLEARING)
     body = FORMS[RESPONSES](chats[14])
     await gateway.post(body, RESPONSES)
     assert worker.received[0].body["input"] != body["input"]
