@@ -33,7 +33,9 @@ async def client(rig, tmp_path, monkeypatch):
     monkeypatch.setenv("SALT", "salt")
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     (tmp_path / "warmgate.yaml").write_text(yaml.safe_dump(SETTINGS))
-    start = served("--config", "warmgate.yaml", *worker_flags(await rig.simulated(2)), cwd=tmp_path)
+    prefiller, *workers = await rig.simulated(3)
+    flags = ("--prefill-worker", prefiller, *worker_flags(workers))
+    start = served("--config", "warmgate.yaml", *flags, cwd=tmp_path)
     with ExitStack() as stack:
         gateway = await asyncio.to_thread(stack.enter_context, start)
         yield await rig.client(gateway.url, gateway.admin_url)
