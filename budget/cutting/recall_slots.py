@@ -17,7 +17,10 @@ def wanted_tokens(plan: Plan) -> int:
 def open_slot(plan: Plan) -> None:
     """Holds room for a new question. The last one's block stays if a long tool loop followed it."""
     slots, tokens = plan.recall_slots, _useful_tokens(plan)
-    if slots and (slots[-1].turn + 1 == plan.turn or not _stays(plan, slots[-1], tokens)):
+    if slots and (last := slots[-1]).turn + 1 == plan.turn and last.tokens == tokens:
+        last.question, last.turn = plan.question, plan.turn  # as on most turns of a chat
+        return
+    if slots and not _stays(plan, slots[-1], tokens):
         plan.recall_tokens -= slots.pop().tokens
     _hold(plan, tokens)
 

@@ -3,7 +3,7 @@
 python -m tests.bench.recall FILE
 
 FILE has chats as lines of JSON with `messages`. They are joined, and repeated with other numbers,
-until they are long enough. Each turn is fitted with recall and without.
+until they are long enough. Recall's functions are timed, since a whole fit varies by more.
 """
 
 import argparse
@@ -11,12 +11,15 @@ import json
 import time
 from pathlib import Path
 from statistics import median
+from unittest.mock import patch
 
+from budget import trim
+from budget.cutting import planner
 from tests.budget.chats import counter, fitter, say
 
 BUDGET = 28_672
 HISTORY_TOKENS = (200_000, 2_000_000)
-TURNS = 21
+TURNS = 7
 
 
 def history(chats, tokens):
@@ -30,17 +33,27 @@ def history(chats, tokens):
     return messages
 
 
+def timed(function, spent):
+    def call(*arguments):
+        started = time.perf_counter()
+        result = function(*arguments)
+        spent.append(time.perf_counter() - started)
+        return result
+
+    return call
+
+
 def turn_seconds(messages):
-    """The CPU time of each warm turn, with recall and without, and the passages recalled."""
-    fitters = fitter(BUDGET), fitter(BUDGET, recall=False)
-    counters = counter().scoped("on"), counter().scoped("off")
+    """Each turn's time in all, in the search, and in holding room for it."""
+    served = fitter(BUDGET)
     for end in range(len(messages) - 2 * TURNS, len(messages) + 1, 2):
-        seconds, passages = [], 0
-        for served, counting in zip(fitters, counters, strict=True):
-            started = time.process_time()
-            passages += served.fit({"messages": messages[:end]}, counting).recalled_passages
-            seconds.append(time.process_time() - started)
-        yield *seconds, passages
+        whole, search, slots = [], [], []
+        with (
+            patch.object(trim, "recall", timed(trim.recall, search)),
+            patch.object(planner, "open_slot", timed(planner.open_slot, slots)),
+        ):
+            fitted = timed(served.fit, whole)({"messages": messages[:end]}, counter())
+        yield sum(whole), sum(search), sum(slots), fitted.recalled_passages
 
 
 def main():
@@ -48,12 +61,13 @@ def main():
     parser.add_argument("file", type=Path)
     chats = [json.loads(line) for line in parser.parse_args().file.read_text().splitlines()]
     for tokens in HISTORY_TOKENS:
-        (first, *_), *warm = turn_seconds(history(chats, tokens))
-        on, off, passages = map(median, zip(*warm, strict=True))
-        added = median(on - off for on, off, _ in warm)
+        messages = history(chats, tokens)
+        (_, first_search, *_), *warm = turn_seconds(messages)
+        whole, search, slots, passages = map(median, zip(*warm, strict=True))
         print(
-            f"{tokens:,} tokens: {on * 1e3:.1f} ms with recall, {off * 1e3:.1f} without, "
-            f"{added * 1e3:.1f} added, {passages} passages. The first turn: {first * 1e3:.0f} ms"
+            f"{tokens:,} tokens in {len(messages):,} messages: {search * 1e3:.1f} ms to find "
+            f"{passages} passages and {slots * 1e3:.1f} to hold room, of {whole * 1e3:.0f} in all. "
+            f"The first search: {first_search * 1e3:.0f} ms"
         )
 
 
