@@ -92,6 +92,8 @@ class Engine:
     def finish_request(self) -> None:
         self.in_flight -= 1
         self.requests -= 1
+        if not self.requests:  # the last report counted requests that have ended since
+            self.running_tokens = 0.0
 
     def record_prefill(self, tokens: int, seconds: float) -> None:
         self._timed_tokens = self._timed_tokens * _SPEED_DECAY + tokens

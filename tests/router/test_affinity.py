@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from router import WorkerLoad
 from tests.router.prompts import pool, prompt, serve, text
 
 SYSTEM = text("system", 6000)
@@ -83,3 +84,16 @@ def test_a_conversation_stays_when_a_cut_changes_its_tokens():
         before = serve(router, prompt(SYSTEM, text(user, 9000), session=user), user)
         after = serve(router, prompt(SYSTEM, text(("cut", user), 4000), session=user), user)
         assert before.worker == after.worker
+
+
+@pytest.mark.parametrize("kv_usage", [0, 0.3])
+def test_a_cut_conversation_does_not_leave_because_of_its_own_last_turn(kv_usage):
+    router, homes = pool(workers=2, cache_tokens=11_600, block_tokens=32), set()
+    for turn in range(40):
+        history = text(turn // 5, 1900 + 400 * (turn % 5))
+        lease = router.route(prompt(text("task", 20), history, session="one"), 5 * turn)
+        router.observe(lease.worker, WorkerLoad(1, 0, kv_usage), 5 * turn + 4.5)
+        lease.end_prefill(5 * turn + 4.6)
+        lease.release(5 * turn + 4.99)
+        homes.add(lease.worker)
+    assert len(homes) == 1

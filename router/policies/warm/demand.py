@@ -30,6 +30,8 @@ class Demand:
         reservations, conversation = engine.reservations, context.conversation
         tokens = reservations.tokens * self._share(context, reservations)
         if conversation and conversation.reservations is reservations:
+            # After a cut, it has reserved more than it now needs.
+            own_tokens += max(0, conversation.tokens - context.prefix.tokens)
             tokens -= own_tokens * _returns_soon(context, conversation)
         return max(tokens, engine.running_tokens)
 
