@@ -9,7 +9,7 @@ import openai
 import psutil
 
 from tests.real.vllm import ENGINE_FLAGS, START_SECONDS, engine_environment
-from tests.support.models import SMOLLM2
+from tests.support.models import SMOLLM2, revision
 from tests.support.process import Served
 
 
@@ -26,6 +26,7 @@ def wait_until_ready(gateway):
 def test_launch_serves_from_a_warm_cache_and_leaves_no_process_behind(tmp_path):
     command = [sys.executable, "-m", "gateway", "launch", SMOLLM2, "--workers", "1"]
     command += ["--port", "0", "--admin-port", "0", "--", *ENGINE_FLAGS, "-tp", "1"]
+    command += ["--revision", revision(SMOLLM2)]
     messages = [{"role": "user", "content": "Name a colour. " * 30}]
     with (
         (tmp_path / "log").open("w") as log,

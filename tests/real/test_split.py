@@ -9,12 +9,13 @@ from huggingface_hub import snapshot_download
 
 from tests.real.programs import from_debian
 from tests.real.vllm import transfer_environment
-from tests.support.models import SMOLLM2
+from tests.support.models import SMOLLM2, revision
 
 
 def test_two_real_engines_split_prefill_and_decode():
     transfer_environment()
-    snapshot_download(SMOLLM2, allow_patterns=["*.json", "merges.txt", "model.safetensors"])
+    files = ["*.json", "merges.txt", "model.safetensors"]
+    snapshot_download(SMOLLM2, revision=revision(SMOLLM2), allow_patterns=files)
     unshare, ip = from_debian("util-linux", "unshare"), from_debian("iproute2", "ip")
     isolated = [unshare, "--map-root-user", "--net", "sh", "-c", '"$0" link set lo up && "$@"', ip]
     tests = [sys.executable, "-m", "pytest", "-q", Path(__file__).with_name("split_engines.py")]
