@@ -89,6 +89,8 @@ class Plan:
         self.saved: Counter[str] = Counter()
         """Savings are estimated tokens, by the name of the cut."""
         self.pinned_tokens = conversation.fixed_tokens
+        self.quotable: list[Span] = []
+        """Recall searches these spans, which are in order."""
         self.cut_text_tokens = 0
         """Recall can choose from this much of what has been cut."""
         self.recall_slots: list[RecallSlot] = []
@@ -218,6 +220,8 @@ class Plan:
         for span in spans:
             tokens = span.tokens + span.markup_tokens
             self._add(span, tokens)
+            if span.speaker and span.kind in QUOTABLE:
+                self.quotable.append(span)
             if span.kind in KEPT:
                 self._kept_by_message[span.address[0]].append(span)
             if span.pinned:

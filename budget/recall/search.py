@@ -12,7 +12,7 @@ import numpy as np
 from budget.bm25 import Segment, passage_ranges, scores
 from budget.cutting import wording
 from budget.cutting.plan import Plan, RecallSlot
-from budget.cutting.spans import QUOTABLE, Span
+from budget.cutting.spans import Span
 from budget.memo import Memo
 from budget.prompt import TokenCounter
 from budget.recall import quotes
@@ -50,10 +50,8 @@ class _Passages:
 def recall(plan: Plan, slot: RecallSlot, counter: TokenCounter, indexes: Memo) -> Recalled | None:
     """Returns the block for one question, or None if nothing that was cut matches it."""
     # Nothing after the last step has been cut, so the indexes change only at steps.
-    turns = plan.conversation.turns[: min(slot.turn, plan.last_step_turn + 1)]
-    spans = [
-        span for turn in turns for span in turn.spans if span.speaker and span.kind in QUOTABLE
-    ]
+    end_turn = min(slot.turn, plan.last_step_turn + 1)
+    spans = plan.quotable[: bisect_left(plan.quotable, end_turn, key=lambda span: span.turn)]
     texts = [span.text for span in spans]
     offsets, found = [], []
     for group in _segments(texts):

@@ -43,9 +43,17 @@ def timed(function, spent):
     return call
 
 
+def timer_seconds():
+    """What `timed` adds to a call. Room is held thousands of times a turn, so that counts."""
+    spent = []
+    for _ in map(timed(id, spent), range(10_000)):
+        pass
+    return min(spent)
+
+
 def turn_seconds(messages):
     """Each turn's time in all, in the search, and in holding room for it."""
-    served = fitter(BUDGET)
+    served, timer = fitter(BUDGET), timer_seconds()
     for end in range(len(messages) - 2 * TURNS, len(messages) + 1, 2):
         whole, search, slots = [], [], []
         with (
@@ -53,7 +61,7 @@ def turn_seconds(messages):
             patch.object(planner, "open_slot", timed(planner.open_slot, slots)),
         ):
             fitted = timed(served.fit, whole)({"messages": messages[:end]}, counter())
-        yield sum(whole), sum(search), sum(slots), fitted.recalled_passages
+        yield sum(whole), sum(search), sum(slots) - len(slots) * timer, fitted.recalled_passages
 
 
 def main():
