@@ -10,7 +10,7 @@ from gateway.models.registry import Registry
 from gateway.pipeline.client import IncomingRequest
 from gateway.protocols.fields import with_salted_media
 from gateway.protocols.transfer import refuse_client_transfer
-from gateway.request.body import Body, parse_body, text_memory_bytes
+from gateway.request.body import Body, most_values, parse_body, parsed_memory_bytes
 from gateway.request.encoding import content_encoding, decompress
 from gateway.tenants.cpu import FairExecutor
 from gateway.tenants.memory import MEMORY_PER_BODY_BYTE, BodyMemory, Reservation
@@ -56,8 +56,11 @@ class Parser:
         self, request: IncomingRequest, tenant: Tenant, opened: AsyncExitStack
     ) -> ParsedRequest:
         raw, memory = await self.read(request, tenant, opened)
-        memory.grow(text_memory_bytes(raw))
+        memory.grow(parsed_memory_bytes(raw))
         run = self.executor.in_thread if len(raw) > INLINE_BYTES else self.executor.on_loop
+        if self.memory.is_scarce:  # a refusal must not cost a parse
+            values = await run(tenant.name, partial(most_values, raw))
+            memory.grow(parsed_memory_bytes(raw, values))
         body = await run(tenant.name, lambda: with_salted_media(parse_body(raw), tenant))
         memory.grow(body.memory_bytes)
         if self.registry.config.current.has_roles:

@@ -17,7 +17,7 @@ from gateway.pipeline.parse import ParsedRequest
 from gateway.pipeline.stored import StoredResponses
 from gateway.pipeline.trim_on_miss import choose_cut
 from gateway.protocols.protocol import ApiProtocol
-from gateway.request.body import Body, parse_body, text_memory_bytes
+from gateway.request.body import Body, parse_body, parsed_memory_bytes
 from gateway.request.context import RequestContext, StoredResponse, body_overrides
 from gateway.request.deep_cuts import DeepCutPicker, DeepCuts
 from gateway.request.estimate import BYTES_PER_TOKEN, estimate_tokens
@@ -124,7 +124,7 @@ class Preparer:
         self, parsed: ParsedRequest, protocol: ApiProtocol, picker: DeepCutPicker | None
     ) -> PreparedRequest:
         # Its fields may be packed, and preparing took the pool marks out of them.
-        parsed.memory.grow(text_memory_bytes(parsed.body.raw))
+        parsed.memory.grow(parsed_memory_bytes(parsed.body.raw))
         body = await self._executor.in_thread(
             parsed.tenant.name, partial(parse_body, parsed.body.raw)
         )

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from budget.serving import POOL_MARK
+from budget.serving import POOL_MARK, checkpoint
 from gateway.base.errors import invalid
 from gateway.request.body import Body
 from gateway.request.context import RequestContext
@@ -72,6 +72,7 @@ def without_pool_marks(body: Body) -> Body:
 def _messages_and_parts(body: Body) -> Iterator[dict[str, Any]]:
     pending = [value for name, value in body.fields.items() if name != "tools"]
     while pending:
+        checkpoint()
         if isinstance(value := pending.pop(), list):
             pending += value
         elif isinstance(value, dict):

@@ -51,7 +51,8 @@ class _Reply(msgspec.Struct):
 
 
 class OpenAiProtocol(ApiProtocol):
-    event_filter = re.compile(rb'"usage": ?\{|"error": ?\{|"abort"|\[DONE\]')
+    # A search is five times as fast when every alternative starts with the same byte.
+    event_filter = re.compile(rb':(?:(?<="usage":|"error":) ?\{| ?"abort"| ?\[DONE\])')
     opening = re.compile(rb'"delta": ?\{"role": ?"assistant", ?"content": ?""\}')
 
     def decode_event(self, data: bytes) -> ParsedEvent:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from budget.serving import checkpoint
 from gateway.base.errors import ApiError, invalid
 from gateway.request.surrogates import lone_surrogate
 
@@ -29,7 +30,7 @@ class Body:
     @property
     def memory_bytes(self) -> int:
         """Estimate the memory that a request takes while this body is parsed."""
-        return text_memory_bytes(self.raw) + _BYTES_PER_VALUE * self.values
+        return parsed_memory_bytes(self.raw, self.values)
 
     def get(self, name: str, kind: type[T]) -> T | None:
         """Return a field, or raise a 400 if it has another type."""
@@ -49,9 +50,18 @@ class Body:
         return b"".join((unclosed, b",", msgspec.json.encode(added)[1:]))
 
 
-def text_memory_bytes(raw: bytes) -> int:
+def parsed_memory_bytes(raw: bytes, values: int = 0) -> int:
     """A text is held as sent, as forwarded and as a string, of up to four bytes a character."""
-    return 6 * len(raw)
+    return 6 * len(raw) + _BYTES_PER_VALUE * values
+
+
+def most_values(raw: bytes) -> int:
+    """Bound the JSON values before parsing, since one takes twenty times the memory of its text."""
+    values = sum(map(raw.count, (b",", b"[", b"{")))
+    if values > MAX_VALUES:
+        message = f"The body has more than the limit of {MAX_VALUES} commas and opening brackets."
+        raise ApiError(413, "body_too_large", message)
+    return values
 
 
 def decode_json(text: bytes | msgspec.Raw) -> Any:
@@ -65,10 +75,8 @@ def decode_json(text: bytes | msgspec.Raw) -> Any:
 
 def parse_body(raw: bytes) -> Body:
     raw = raw.removeprefix(b"\xef\xbb\xbf")
-    # Counted before parsing: a parsed value takes twenty times the memory of its text.
-    if len(raw) > MAX_VALUES and sum(map(raw.count, (b",", b"[", b"{"))) > MAX_VALUES:
-        message = f"The body has more than the limit of {MAX_VALUES} commas and opening brackets."
-        raise ApiError(413, "body_too_large", message)
+    if len(raw) > MAX_VALUES:
+        most_values(raw)
     try:
         fields = decode_json(raw)
     except RecursionError:
@@ -87,6 +95,7 @@ def _count_values(fields: dict[str, Any]) -> int:
     level: list[Any] = [fields]
     values = 0
     for _ in range(MAX_DEPTH):
+        checkpoint()
         values += sum(map(len, level))
         level = [
             child

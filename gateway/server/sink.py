@@ -1,6 +1,7 @@
 """The pipeline's `ResponseSink`, on aiohttp."""
 
 import asyncio
+import socket
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -94,6 +95,12 @@ class HttpSink:
 
     async def _open_stream(self) -> None:
         self._streaming = True
+        with suppress(OSError, ValueError):  # the client has left
+            # Else the kernel takes megabytes for a client that does not read.
+            if connection := self._request.get_extra_info("socket"):
+                connection.setsockopt(
+                    socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, MAX_UNSENT_BYTES
+                )
         self.response = web.StreamResponse(headers={**STREAM_HEADERS, **self.headers})
         await self.response.prepare(self._request)
         self._chunked = "transfer-encoding" in self.response.headers  # not for HTTP/1.0

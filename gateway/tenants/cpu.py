@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from math import inf
@@ -18,6 +19,7 @@ QUICK_SECONDS = 0.025
 MAX_CPU_SECONDS = 30
 LOOP_SHARE = 0.8
 _SHORTEST_PAUSE_SECONDS = 0.01
+_IDLE_LAG_SECONDS = 0.0005
 COMPUTING_THREADS, COMPUTING_PER_TENANT = 8, 2
 BLOCKING_THREADS, BLOCKING_PER_TENANT = 64, 32
 _MAX_TENANTS = 4096
@@ -41,6 +43,8 @@ class _Share:
         default_factory=lambda: threading.Semaphore(COMPUTING_PER_TENANT)
     )
     """Each busy thread delays the event loop, so calls that may block take turns to be slow."""
+    loop: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Only the first waiting call has a timer. Waking them all would itself fill the loop."""
     loop_paid_at: float = 0.0
     """By this time, the tenant's use of the event loop is back within `LOOP_SHARE`."""
 
@@ -54,8 +58,9 @@ class FairExecutor:
     async def on_loop(self, tenant: str, call: Callable[[], T], seconds: float = inf) -> T:
         """Make a call when it is the tenant's turn. Past `seconds`, raise `TooSlowForLoop`."""
         share = self._share(tenant)
-        while (pause := share.loop_paid_at - time.monotonic()) > _SHORTEST_PAUSE_SECONDS:  # noqa: ASYNC110
-            await asyncio.sleep(pause)
+        async with share.loop:
+            if (pause := share.loop_paid_at - time.monotonic()) > _SHORTEST_PAUSE_SECONDS:
+                await asyncio.sleep(pause)
         start = time.monotonic()
 
         def check() -> None:
@@ -75,7 +80,7 @@ class FairExecutor:
         share, loop = self._share(tenant), asyncio.get_running_loop()
         turns = share.blocking if may_block else share.computing
         threads = self._blocking if may_block else self._computing
-        running = _ThreadCall(share.slow)
+        running = _ThreadCall(share.slow, loop)
         await turns.acquire()
         # The tenant's turn ends when the thread is free again, and not when its client leaves.
         ended = loop.run_in_executor(threads, running.run, call)
@@ -93,13 +98,13 @@ class FairExecutor:
 
 
 class _ThreadCall:
-    def __init__(self, slow: threading.Semaphore) -> None:
+    def __init__(self, slow: threading.Semaphore, loop: asyncio.AbstractEventLoop) -> None:
         self.abandoned = False
-        self._slow, self._is_slow = slow, False
-        self._cpu_at_start = self._next_check_at = 0.0
+        self._slow, self._is_slow, self._loop = slow, False, loop
+        self._cpu_at_start = self._cpu_at_yield = self._next_check_at = 0.0
 
     def run(self, call: Callable[[], T]) -> T:
-        self._cpu_at_start = time.thread_time()
+        self._cpu_at_start = self._cpu_at_yield = time.thread_time()
         on_checkpoint.set(self._check)
         try:
             self._check()
@@ -108,15 +113,35 @@ class _ThreadCall:
             message = f"The request takes over the limit of {MAX_CPU_SECONDS} s of CPU to read."
             raise ApiError(400, "too_slow_to_count", message) from None
         finally:
+            self._yield_to_loop()
             if self._is_slow:
                 self._slow.release()
 
     def _check(self) -> None:
         seconds = 0.0
         if (now := time.monotonic()) >= self._next_check_at:  # the CPU clock is a system call
+            self._yield_to_loop()
             self._next_check_at = now + QUICK_SECONDS
             seconds = time.thread_time() - self._cpu_at_start
         while seconds > QUICK_SECONDS and not (self._is_slow or self.abandoned):
             self._is_slow = self._slow.acquire(timeout=QUICK_SECONDS)
         if self.abandoned or seconds > MAX_CPU_SECONDS:
             raise Interrupted
+
+    def _yield_to_loop(self) -> None:
+        """Wait until the event loop has caught up, but for no longer than this thread has run.
+
+        The loop gives up the GIL at every system call, so beside a busy thread it all but stops.
+        """
+        ran_seconds = time.thread_time() - self._cpu_at_yield
+        if ran_seconds < _SHORTEST_PAUSE_SECONDS:
+            return
+        deadline = time.monotonic() + ran_seconds
+        with suppress(RuntimeError):  # the loop has closed
+            while (start := time.monotonic()) < deadline:
+                answered = threading.Event()
+                self._loop.call_soon_threadsafe(answered.set)
+                answered.wait(deadline - start)
+                if time.monotonic() - start < _IDLE_LAG_SECONDS:
+                    break
+        self._cpu_at_yield = time.thread_time()
