@@ -88,6 +88,17 @@ async def test_a_body_counts_by_the_memory_that_it_takes_when_parsed(rig):
         assert (await request).status == 200
 
 
+async def test_when_memory_is_scarce_a_body_is_refused_before_it_is_parsed(rig):
+    gateway = await rig.gateway(await rig.stub(), limits={"max_open_body_bytes": 10**6})
+    malformed = b"[]," * 25_000
+    assert (await gateway.post(malformed)).status == 400
+    await unfinished_upload(rig, gateway.url, b" " * 300_000)
+    async with asyncio.timeout(20):
+        while (status := (await gateway.post(malformed)).status) == 400:
+            pass  # the upload has not arrived yet
+    assert status == 429
+
+
 @pytest.mark.parametrize("path", [CHAT, "/v1/messages"])
 async def test_a_packed_request_is_cut_retried_and_recorded_like_any_other(rig, tmp_path, path):
     worker, recording = await rig.stub(), tmp_path / "traffic.jsonl"
