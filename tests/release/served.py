@@ -54,6 +54,7 @@ async def served_surface(rig, folder, routes):
     refusal = await gateway.post(ask(filler("a long text", 300)), headers=KEY)
     status, metrics = await gateway.status(), await gateway.admin("/metrics")
     answered = await _answered(gateway, workers, routes)
+    await until(lambda: all(map(process.events, EVENTS)))  # a thread writes the log
     return {
         "routes": answered,
         "metrics": _metrics(metrics.raw.decode()),

@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from aiohttp import web
 
 from gateway.workers.scrape import parse_scrape
 from router import Capacity
@@ -47,12 +48,17 @@ def test_the_older_name_serves_alone_and_what_is_missing_is_unknown():
 
 
 async def test_each_conversation_keeps_to_one_data_parallel_rank(rig):
+    async def without_usage(_):  # the stub's fixed usage would report a miss on every turn
+        return web.json_response({"choices": []})
+
     worker = await rig.stub()
+    worker.reply = without_usage
     worker.metrics = "".join(ENGINE.format(rank, 0, 0) for rank in range(4))
     gateway = await rig.gateway(worker)
     for turn in ([], [{"role": "assistant", "content": "ok"}, {"role": "user", "content": "And?"}]):
         for user in range(12):
-            await gateway.post({"messages": ask(f"I am user {user}")["messages"] + turn})
+            opening = ask(f"I am user {user}." + " word" * 300)  # enough to fill cache blocks
+            await gateway.post({"messages": opening["messages"] + turn})
     ranks = [request.headers["x-data-parallel-rank"] for request in worker.received]
     assert ranks[:12] == ranks[12:]
     assert len(set(ranks)) > 1
