@@ -38,8 +38,9 @@ async def test_a_stream_finishes_after_the_port_has_closed(rig, tmp_path):
     async def refuses():
         try:
             await gateway.post(ask())
-        except aiohttp.ClientConnectorError:
-            return True
+        except aiohttp.ClientConnectionError as error:
+            # The kernel resets a connection that it queued just as the port closed.
+            return isinstance(error, aiohttp.ClientConnectorError)
 
     async with gateway.open(ask(stream=True)) as stream:
         served.process.terminate()
