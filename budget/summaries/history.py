@@ -51,8 +51,7 @@ class HistorySummaries:
         def build_request() -> ChatRequest:
             lines = [f"Earlier summary: {earlier.text}"] if earlier.text else []
             transcript = "\n".join([*lines, *self._transcript(spans)])
-            chars_per_token = len(transcript) / self._count(transcript)
-            regex = prompts.history_regex(self._text_tokens, chars_per_token)
+            regex = prompts.history_regex(self._text_tokens, transcript, self._count(transcript))
             return prompts.build_request(transcript, prompts.HISTORY, regex, self._text_tokens)
 
         def to_entry(text: str) -> str | None:

@@ -1,5 +1,6 @@
 """A summariser is asked with these prompts, and its reply is checked before it is stored."""
 
+import re
 from collections.abc import Callable
 
 from budget.prompt import ChatRequest
@@ -19,9 +20,11 @@ Current task: what is under way, and what comes next"""
 _HISTORY_SHARES = {"User context": 0.27, "Decisions made": 0.54, "Current task": 0.19}
 # A summary is denser in ids than its source, and its lines need room to end their sentences.
 _DENSITY = 0.75
-_MAX_CHARS_PER_TOKEN = 2.6
-# A dot with no space after it stands inside a path or a number.
-_REST_OF_SENTENCE = r"([^\n.。！？]|\.[^\n ])*[.。！？]"
+# In a script without spaces, a clause counts as a word.
+_SEPARATORS = " ，、；。！？"
+_WORD = rf"[^\n{_SEPARATORS}]+"
+# A dot may stand inside a path or a number. Before a capital, it is a sentence without its space.
+_REST_OF_SENTENCE = r"([^\n.。！？]|\.[^\n A-Z])+[.。！？]?"
 
 CONSTRAINTS = """\
 Above is what a user has said so far. List every requirement, prohibition, preference and fact in \
@@ -31,13 +34,18 @@ user's language, one item a line, each starting with "- "."""
 CONSTRAINTS_REGEX = r"- [^\n]+(\n- [^\n]+)*"
 
 
-def history_regex(allowance_tokens: int, source_chars_per_token: float) -> str:
-    """Returns the regex for a summary, in which each of the three lines has a share of the room."""
-    chars_per_token = min(_MAX_CHARS_PER_TOKEN, source_chars_per_token * _DENSITY)
+def history_regex(allowance_tokens: int, source: str, source_tokens: int) -> str:
+    """Returns the regex for a summary, in which each of the three lines has a share of the room.
+
+    A line that has used its share may only finish its sentence. Shares are in words, since vLLM
+    takes seconds to compile a count of characters, and gives up after five.
+    """
+    source_words_per_token = len(re.findall(_WORD, source)) / source_tokens
+    words_per_token = min(1 / _TOKENS_PER_WORD, source_words_per_token * _DENSITY)
     lines = []
     for heading, share in _HISTORY_SHARES.items():
-        chars = max(1, int(allowance_tokens * chars_per_token * share))
-        lines.append(rf"{heading}: ([^\n]{{1,{chars}}}|[^\n]{{{chars}}}{_REST_OF_SENTENCE})")
+        words = max(1, int(allowance_tokens * words_per_token * share))
+        lines.append(f"{heading}: ({_WORD}[{_SEPARATORS}]+){{0,{words}}}{_REST_OF_SENTENCE}")
     return r"\n".join(lines)
 
 

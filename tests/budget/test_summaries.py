@@ -187,6 +187,13 @@ def test_a_long_line_of_a_summary_may_finish_its_sentence_in_any_script():
     assert not chinese.fullmatch(lines(sentence * 25))
 
 
+@pytest.mark.parametrize("between", [" ", ""])
+def test_a_line_of_a_summary_starts_no_sentence_past_its_share(between):
+    sentence, form = "The train leaves at ten.", summary_form(prose(100))
+    assert form.fullmatch(lines(" ".join([sentence] * 10)))
+    assert not form.fullmatch(lines(between.join([sentence] * 60)))
+
+
 def test_every_kind_of_span_has_a_stored_label():
     assert KEY_LABELS.keys() == set(Kind)
 

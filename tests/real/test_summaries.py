@@ -111,7 +111,7 @@ async def test_losing_the_summariser_fails_no_request(rig, valkey):
     await until(lambda: gateway.metric("summaries_total", result="failed"))
 
 
-def trip(turns):
+def trip(turns, salt):
     messages = [say("user", "I am planning a trip by train. I never take night trains.")]
     for number, city in enumerate(CITIES[:turns]):
         reply = (
@@ -121,7 +121,7 @@ def trip(turns):
             "The old town is a short walk away, and most museums open at ten."
         )
         messages += [say("assistant", reply), say("user", "Good. Book the next city.")]
-    return {"messages": messages, "max_tokens": 1}
+    return {"messages": messages, "max_tokens": 1, "cache_salt": salt}
 
 
 async def test_a_real_engine_writes_a_summary_that_a_later_turn_uses(rig, engine_pair, tmp_path):
@@ -132,14 +132,16 @@ async def test_a_real_engine_writes_a_summary_that_a_later_turn_uses(rig, engine
         await asyncio.sleep(0.5)
         return await gateway.metric("summaries_total") == attempt
 
-    for attempt in (1, 2, 3):  # so small a model may run past the limit
-        assert (await gateway.post(trip(SUMMARY_TURN))).status == 200
+    # So small a model often runs past the limit. A new salt is not held back for earlier failures.
+    for attempt in range(1, 16):
+        salt = f"attempt {attempt}"
+        assert (await gateway.post(trip(SUMMARY_TURN, salt))).status == 200
         await until(partial(has_ended, attempt), 200)
+        assert not await gateway.metric("summaries_total", result="failed")
         if await gateway.metric("summaries_total", result="written"):
             break
-    reply = await gateway.post(trip(STEP_TURN))
-    report = (await gateway.post(trip(STEP_TURN), "/v1/budget")).json
-    print(report["messages"], await gateway.metric("summaries_total"))
+    reply = await gateway.post(trip(STEP_TURN, salt))
+    report = (await gateway.post(trip(STEP_TURN, salt), "/v1/budget")).json
     assert f"{SUMMARY_OPENING}\\nUser context: " in json.dumps(report["messages"])
     assert (
         reply.json["usage"]["prompt_tokens"] == report["prompt_tokens"] < report["original_tokens"]
