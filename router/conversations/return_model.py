@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections import OrderedDict, deque
 from dataclasses import dataclass
-from math import log
+from math import inf, log
 
 _MAX_PAUSES = 512
 _SORT_EVERY = 16
@@ -79,6 +79,17 @@ class ReturnModel:
         if not self._pauses:
             return 1.0
         return self.return_probability(idle_seconds, _SOON_TURNS * self.turn_seconds)
+
+    def eviction_cost(self, idle_seconds: float) -> float:
+        """Return the prefill that evicting one token which has been idle for so long will cause.
+
+        Recomputing it evicts others in turn. The younger the blocks that a cache evicts, the
+        further that goes, so the cost falls with age even where nearly all conversations return.
+        """
+        if not (turn_seconds := self.turn_seconds):
+            return 0.0
+        rounds = _SOON_TURNS * turn_seconds / (idle_seconds + turn_seconds)
+        return rounds * self.return_probability(idle_seconds, inf)
 
     def record_reply(self, seconds: float) -> None:
         self._reply_seconds += (1 - _DECAY) * (seconds - self._reply_seconds)

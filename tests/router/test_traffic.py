@@ -14,10 +14,10 @@ from tests.bench.routing import fleet, pooled, simulate
 from tests.router.prompts import pool, prompt, serve, text
 
 
-def run(shape="rollouts", cache_tokens=1 << 20, replicas=1, clients=24, **settings):
+def run(shape="rollouts", cache_tokens=1 << 20, replicas=1, clients=24, seed=0, **settings):
     """Return the mean uncached tokens, the mean time to first token, and the share saved."""
     spec = EngineSpec(cache_tokens=cache_tokens, block_tokens=128)
-    asks, config = traffic.clients([shape], clients, 0), RoutingConfig(**settings)
+    asks, config = traffic.clients([shape], clients, seed), RoutingConfig(**settings)
     results = simulate(asks, config, fleet(spec, 4), replicas=replicas, until=60)
     prefill = fmean(result.prompt_tokens - result.cached_tokens for result in results)
     saved = 1 - prefill / fmean(result.prompt_tokens for result in results)
@@ -47,6 +47,17 @@ def test_a_cold_conversation_goes_where_it_evicts_the_oldest_blocks():
         others = set(router.stats()) - {name}
         router.route(prompt(text(name, 16_384), session=name), now, others).release(now)
     assert serve(router, prompt(text("teacher", 4000), session="teacher"), 1002).worker == "w1"
+
+
+@pytest.mark.parametrize("oldest", ["w0", "w1", "w2"])
+def test_eviction_ages_still_count_when_all_are_shorter_than_the_pauses(oldest):
+    router = pool(workers=3, cache_tokens=16_384)
+    for number in range(20):
+        serve(router, prompt(text("teacher", 200 + number), session="teacher"), 100 * number)
+    for name in sorted(router.stats(), key=lambda name: name != oldest):
+        now, others = 3000 if name == oldest else 3060, set(router.stats()) - {name}
+        router.route(prompt(text(name, 16_384), session=name), now, others).release(now)
+    assert serve(router, prompt(text("new", 4000), session="new"), 3070).worker == oldest
 
 
 @pytest.mark.parametrize("oldest", ["w0", "w1", "w2"])
@@ -99,9 +110,13 @@ def test_with_too_little_cache_it_computes_less_and_answers_sooner_than_by_load(
 
 
 def test_waiting_for_room_saves_more_time_than_it_takes():
-    waiting, eager = run(cache_tokens=57_344), run(cache_tokens=57_344, max_wait_seconds=0)
+    def means(**settings):
+        runs = [run(cache_tokens=57_344, seed=seed, **settings) for seed in range(4)]
+        return [fmean(column) for column in zip(*runs, strict=True)]
+
+    waiting, eager = means(), means(max_wait_seconds=0)
     assert waiting[0] < 0.8 * eager[0]
-    assert waiting[1] < eager[1]
+    assert waiting[1] < 0.95 * eager[1]
 
 
 @pytest.mark.parametrize("shape", ["documents", "support"])

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from heapq import nsmallest
-from math import inf
 
 from router.conversations.tracker import application_key
 from router.engine import Engine
@@ -76,15 +75,15 @@ class Costs:
         return self._return_rate * tokens * (demand / engine.cache_tokens) ** 2
 
     def eviction(self, engine: Engine) -> float:
-        """Return the tokens that the request evicts and that will have to be computed again.
+        """Return the prefill that the request's evictions will cause later.
 
-        Older blocks are less likely to be wanted, so this keeps the engines' eviction ages equal.
+        Older blocks cost less, so this keeps the engines' eviction ages equal.
         """
         context = self._context
         if not (eviction := context.eviction(engine)):
             return 0.0
-        wanted = context.return_model.return_probability(eviction.age_seconds, inf)
-        return min(eviction.tokens, self._own_tokens) * wanted
+        per_token = context.return_model.eviction_cost(eviction.age_seconds)
+        return min(eviction.tokens, self._own_tokens) * per_token
 
     def _rivals(self, home_cost: float) -> Sequence[Engine]:
         """Return the engines that could beat the home, at most `max_rivals` of them."""
