@@ -32,7 +32,6 @@ class FitContext:
     rules: Rules
     counter: TokenCounter
     memo: Memo
-    indexes: Memo
     suffix: str = ""
     deep_turn: int = 0
 

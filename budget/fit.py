@@ -17,8 +17,6 @@ from budget.summaries.history import HistorySummaries
 from budget.summaries.store import SummaryStore
 from budget.trim import Trimmer
 
-_INDEX_BYTES = 64 << 20
-
 
 class Fitter:
     """A fitter fits chat requests to one budget, and is safe to call from several threads.
@@ -27,11 +25,16 @@ class Fitter:
     """
 
     def __init__(
-        self, config: BudgetConfig, model_window: int, *, expects_passages: bool = False
+        self,
+        config: BudgetConfig,
+        model_window: int,
+        memo: Memo | None = None,
+        *,
+        expects_passages: bool = False,
     ) -> None:
         """`expects_passages` says that any request may bring retrieved text."""
         self._rules = rules = Rules(config, model_window, expects_passages)
-        self._memo, self._indexes = Memo(), Memo(_INDEX_BYTES)
+        self.memo = (memo or Memo()).view()  # results depend on the rules
         self.config, self.window = config, rules.window
         self.budget, self.reserve_tokens = rules.budget, rules.reserve_tokens
         self.warnings = rules.warnings()
@@ -59,7 +62,7 @@ class Fitter:
         conversation takes a step to a part of its size, even if it is within the budget.
         """
         rules, mode = self._rules, Mode(mode or self.config.mode)
-        context = FitContext(rules, counter, self._memo, self._indexes, suffix)
+        context = FitContext(rules, counter, self.memo, suffix)
         original = context.measure(request)
         if pick_deep_turn:
             context.deep_turn = pick_deep_turn(request["messages"])

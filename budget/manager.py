@@ -10,6 +10,7 @@ from budget.counting import ChatTokenizer
 from budget.errors import InvalidRequestError
 from budget.fit import Fitter
 from budget.fitted import Fitted
+from budget.memo import Memo
 from budget.messages import text_of
 from budget.pools import Pool
 
@@ -28,9 +29,10 @@ class TokenBudgetManager:
         config = BudgetConfig(window=context_limit, reserve_output=output_reserve, **settings)
         if config.summaries:
             raise ValueError("summaries need the gateway, which has workers to write them")
-        self._fitter = Fitter(config, context_limit)
-        self._context_fitter = Fitter(config, context_limit, expects_passages=True)
-        self._tokenizer = ChatTokenizer.load(model)
+        memo = Memo()
+        self._fitter = Fitter(config, context_limit, memo)
+        self._context_fitter = Fitter(config, context_limit, memo, expects_passages=True)
+        self._tokenizer = ChatTokenizer.load(model, memo=memo)
         for warning in self._fitter.warnings:
             _logger.warning(warning)
 

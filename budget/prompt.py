@@ -30,7 +30,7 @@ class TokenCounter(Protocol):
     """A token counter tokenizes requests and texts, and is safe to call from several threads."""
 
     def __hash__(self) -> int:
-        """Returns the key under which cached results are kept apart from other counters'."""
+        """Returns a key for cached results, which no counter with other results ever has."""
 
     @property
     def media_tokens(self) -> int:

@@ -104,7 +104,7 @@ class Trimmer:
         recalled = {
             slot.question[0]: found
             for slot in plan.recall_slots
-            if (found := recall(plan, slot, context.counter, context.indexes))
+            if (found := recall(plan, slot, context.counter, context.memo))
         }
         edits = replace(edits, recalled={span: found.block for span, found in recalled.items()})
         request = context.outgoing(apply_edits(self.request, conversation, edits))

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Collection
-from functools import lru_cache
 
 from budget.chat.blocks import split_blocks
 from budget.chat.pieces import divide
@@ -78,7 +77,6 @@ def _reads_instructions(result: Span) -> bool:
     return len(arguments) <= _NAMING_CHARS and names_instructions(arguments)
 
 
-@lru_cache(1024)
 def _sets_plan(tool: str) -> bool:
     return len(tool) <= _NAMING_CHARS and bool(_PLAN_TOOL.match(tool.casefold()))
 

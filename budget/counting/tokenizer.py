@@ -19,8 +19,6 @@ from budget.errors import InvalidRequestError, TemplateError, TokenizerError
 from budget.memo import Memo
 from budget.prompt import ChatRequest, Prompt
 
-_IDS_BYTES = 40 << 20
-_COUNTS_BYTES = 8 << 20
 _MAX_VIEWS = 4096
 _ID_BYTES = array("I").itemsize
 MAX_CHARACTERS = 16_000_000
@@ -35,7 +33,11 @@ class ChatTokenizer:
     has_estimated = False
 
     def __init__(
-        self, loaded: LoadedTokenizer, template_kwargs: Mapping[str, Any], media_tokens: int
+        self,
+        loaded: LoadedTokenizer,
+        template_kwargs: Mapping[str, Any],
+        media_tokens: int,
+        memo: Memo,
     ) -> None:
         self._encoder, self._templates, self.window = loaded
         self._defaults, self.media_tokens = template_kwargs, media_tokens
@@ -45,7 +47,7 @@ class ChatTokenizer:
         default = self._templates.get("default")
         self.merges_inline_system = default is None or default.merges_inline_system
         """vLLM's `/v1/messages` moves later system messages into the first, for such a template."""
-        self._ids, self._counts = Memo(_IDS_BYTES), Memo(_COUNTS_BYTES)
+        self._memo = memo
         self._seed = secrets.randbits(64)  # secret, so that nobody can prepare a hash collision
         self._zone: tzinfo | None = None
         self._view = lru_cache(_MAX_VIEWS)(self._new_view)
@@ -59,6 +61,7 @@ class ChatTokenizer:
         template_kwargs: Mapping[str, Any] | None = None,
         media_tokens: int = 1024,
         hub_seconds: float | None = None,
+        memo: Memo | None = None,
     ) -> Self:
         """Loads a hub model or a folder. No code of the model's is run.
 
@@ -73,7 +76,11 @@ class ChatTokenizer:
             check_template_kwargs(defaults)
         except InvalidRequestError as error:
             raise TokenizerError(str(error)) from None
-        return cls(load_tokenizer(source, chat_template, hub_seconds), defaults, media_tokens)
+        loaded = load_tokenizer(source, chat_template, hub_seconds)
+        return cls(loaded, defaults, media_tokens, memo or Memo())
+
+    def __hash__(self) -> int:
+        return hash((self._seed, repr(self._zone)))
 
     def scoped(self, salt: str) -> "ChatTokenizer":
         """Returns a view whose cached texts are apart from other salts', within the same bound."""
@@ -103,11 +110,11 @@ class ChatTokenizer:
     def count(self, text: str) -> int:
         # Text parsed out of a JSON result can hold half a surrogate pair; it still has a size.
         data = text.encode(errors="replace")
-        key = xxh3_128_digest(data, self._seed)
-        tokens: int | None = self._counts.find(key)
+        key = b"count" + xxh3_128_digest(data, self._seed)
+        tokens: int | None = self._memo.find(key)
         if tokens is None:
             tokens = len(self._fresh_ids(data)) // _ID_BYTES
-            self._counts.put(key, tokens)
+            self._memo.put(key, tokens)
         return tokens
 
     def encode(self, text: str, add_special_tokens: bool = False) -> "array[int]":
@@ -144,7 +151,7 @@ class ChatTokenizer:
             raise InvalidRequestError("The prompt holds an unpaired Unicode surrogate.") from None
 
     def _ids_of(self, pieces: list[bytes]) -> bytes:
-        memo, seed = self._ids, self._seed
+        memo, seed = self._memo, self._seed
         found = []
         for piece in pieces:
             key = xxh3_128_digest(piece, seed)

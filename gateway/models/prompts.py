@@ -108,8 +108,11 @@ class PromptProcessor:
             self._fail("its workers report no max_model_len; set context_budget.window")
         elif window != self._window:
             self._window = window
+            memo = self._resources.tokenizers.memo
             try:
-                self._fitters = {name: Fitter(own, window) for name, own in self._budgets.items()}
+                self._fitters = {
+                    name: Fitter(own, window, memo) for name, own in self._budgets.items()
+                }
             except ValueError as error:
                 self._fail(str(error))
             else:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from weakref import WeakValueDictionary
 
 from budget import TokenizerError
-from budget.serving import ChatTokenizer, HubError
+from budget.serving import ChatTokenizer, HubError, Memo
 from gateway.config import Config, ModelConfig
 
 KEPT_UNUSED = 4
@@ -33,7 +33,7 @@ def _template(config: ModelConfig) -> str | None:
 
 
 def load_tokenizer(
-    source: str, config: ModelConfig, hub_seconds: float | None = None
+    source: str, config: ModelConfig, hub_seconds: float | None = None, memo: Memo | None = None
 ) -> ChatTokenizer:
     tokenizer = ChatTokenizer.load(
         source,
@@ -41,6 +41,7 @@ def load_tokenizer(
         template_kwargs=config.chat_template_kwargs,
         media_tokens=config.media_tokens,
         hub_seconds=hub_seconds,
+        memo=memo,
     )
     # Without a freeze, each full collection would walk every imported object while streams wait.
     gc.unfreeze()
@@ -53,6 +54,8 @@ class Tokenizers:
     """The cache keeps the tokenizers in use and the latest few, so reloads do not pile them up."""
 
     def __init__(self) -> None:
+        self.memo = Memo()
+        """All models and tenants cache their counts and cuts here."""
         self._loaded: WeakValueDictionary[str, ChatTokenizer] = WeakValueDictionary()
         self._latest: deque[ChatTokenizer] = deque(maxlen=KEPT_UNUSED)
         self._one_at_a_time = asyncio.Lock()  # loading takes far more memory than using
@@ -63,7 +66,9 @@ class Tokenizers:
         key = tokenizer_key(source, config)
         async with self._one_at_a_time:
             if (tokenizer := self._loaded.get(key)) is None:
-                tokenizer = await asyncio.to_thread(load_tokenizer, source, config, hub_seconds)
+                tokenizer = await asyncio.to_thread(
+                    load_tokenizer, source, config, hub_seconds, self.memo
+                )
                 self._loaded[key] = tokenizer
                 self._latest.append(tokenizer)
         return tokenizer

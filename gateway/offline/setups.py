@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from budget.serving import BudgetConfig, ChatRequest, ChatTokenizer, Fitter
+from budget.serving import BudgetConfig, ChatRequest, ChatTokenizer, Fitter, Memo
 from gateway.base.errors import UsageError
 from gateway.base.printing import printable
 from gateway.config import ModelConfig
@@ -29,7 +29,7 @@ class Setup:
     def with_budget(self, name: str, settings: dict[str, Any]) -> "Setup":
         """Return a setup whose `context_budget` is `settings`, which cannot widen the window."""
         budget = BudgetConfig.model_validate(settings)
-        fitter = Fitter(budget, self.context.fitter.window)
+        fitter = Fitter(budget, self.context.fitter.window, self.context.fitter.memo)
         return replace(
             self,
             name=name,
@@ -42,17 +42,17 @@ def load_setups(paths: list[Path], source: str, window: int | None) -> list[Setu
     """One for each config file, or one with the defaults. Every file is checked first."""
     configs = [(printable(str(path)), *_for_model(path, source)) for path in paths]
     tokenizers: dict[str, ChatTokenizer] = {}
-    setups = []
+    setups, memo = [], Memo()
     for name, config, entry in configs or [("defaults", ModelConfig(), None)]:
         key = tokenizer_key(source, config)
         if key not in tokenizers:
-            tokenizers[key] = load_tokenizer(source, config)
+            tokenizers[key] = load_tokenizer(source, config, memo=memo)
         budget, tokenizer = config.context_budget, tokenizers[key]
         # `--window` stands for the workers' max_model_len, which a config can only lower.
         if not (most := window or budget.window or tokenizer.window):
             raise UsageError(f"the files of {source} state no window: give --window")
         try:
-            fitter = Fitter(budget, most)
+            fitter = Fitter(budget, most, memo)
         except ValueError as error:
             raise UsageError(f"{name}: {error}") from None
         context = RequestContext(tokenizer, fitter, budget.mode, repairs=config.repairs)

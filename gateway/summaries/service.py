@@ -11,6 +11,8 @@ from gateway.metrics.series import Metrics
 from gateway.summaries.breaker import COOL_DOWN_SECONDS, CircuitBreaker
 from gateway.summaries.writer import Complete, SummaryScope, Writer
 
+_LISTS_BYTES = 12 << 20
+
 
 class Summaries:
     def __init__(
@@ -20,9 +22,10 @@ class Summaries:
         self.steps = metrics.counter(
             "summaries_steps", "Steps, by their use of a summary.", "result"
         )
-        self.lists = Memo()
+        self.lists = Memo(_LISTS_BYTES)
         """Stored lists of constraints are cached, since a request may not fit without them.
-        An entry never changes, so a copy can stand in for a store that is down."""
+        An entry never changes, so a copy can stand in for a store that is down.
+        They have a bound of their own, so that other traffic cannot evict them."""
         self.writer = Writer(self.store, complete, metrics, tasks)
 
 

@@ -1,4 +1,7 @@
+import weakref
+
 from budget.memo import Memo
+from budget.usage import PoolWeights
 
 
 def test_a_result_is_made_once_for_each_owner():
@@ -22,6 +25,35 @@ def test_a_value_larger_than_the_bound_is_not_kept():
     memo = Memo(max_bytes=1000)
     memo.put("large", bytes(1000))
     assert memo.find("large") is None
+
+
+def test_what_a_value_holds_counts_towards_the_bound():
+    memo, text = Memo(max_bytes=10_000), "x" * 10_000
+    for value in ((text,), frozenset([text]), {1: [text]}, PoolWeights((0,) * 1000, 0)):
+        memo.put("large", value)
+        assert memo.find("large") is None
+
+
+def test_views_keep_their_results_apart_within_one_bound():
+    memo = Memo(max_bytes=100_000)
+    first, second = memo.view(), memo.view()
+    assert first.get("a", "name", "", lambda: "first") == "first"
+    assert second.get("a", "name", "", lambda: "second") == "second"
+    assert first.get("a", "name", "", lambda: "again") == "first"
+    for number in range(100):
+        second.get("a", "text", number, lambda: bytes(1000))
+    assert first.get("a", "name", "", lambda: "again") == "again"
+
+
+def test_a_result_does_not_keep_its_owner_alive():
+    class Counter:
+        pass
+
+    memo, owner = Memo(), Counter()
+    memo.get(owner, "size", "text", lambda: 1)
+    alive = weakref.ref(owner)
+    del owner
+    assert alive() is None
 
 
 def test_a_growing_list_gets_what_was_made_of_its_start():
