@@ -8,11 +8,12 @@ from typer import Exit, Option
 from gateway.base.errors import UsageError
 from gateway.cli.options import ConfigFile, PrefillWorkers, Tokenizer, Workers
 from gateway.config import Config
-from gateway.config.file import load_config
+from gateway.config.file import load_serving_config
+from gateway.config.keys import unreadable_keys
 from gateway.config.tls import client_context, server_context
 from gateway.models.tokenizers import Tokenizers
 from gateway.offline.check.deployment import check_deployment
-from gateway.offline.check.finding import Finding, Level, ok
+from gateway.offline.check.finding import Finding, Level, failed, ok
 from gateway.offline.terminal import text
 
 _STYLES = {Level.OK: "green", Level.WARNING: "yellow", Level.FAILED: "bold red"}
@@ -30,15 +31,19 @@ def check(
     """Validate a config file, and try each worker. Exits with 1 if a trial fails."""
     if not config and not workers:
         raise UsageError("nothing to check: give --config FILE or --worker URL")
-    settings = load_config(
+    settings = load_serving_config(
         config, workers=workers, prefill_workers=prefill_workers, tokenizer=tokenizer
     )
     client_context(settings.worker_tls)
     if settings.tls:
         server_context(settings.tls)
+    unreadable = [
+        failed(f"{problem}, so the key is revoked") for problem in unreadable_keys(settings)
+    ]
     if config:
-        _show(str(config), [ok("is valid")])
-    if not file_only and not uvloop.run(_passes(settings)):
+        _show(str(config), unreadable or [ok("is valid")])
+    passes = file_only or uvloop.run(_passes(settings))
+    if unreadable or not passes:
         raise Exit(1)
 
 

@@ -13,6 +13,7 @@ from gateway.cli.options import AdminPort, ConfigFile, Host, Port, Tokenizer
 from gateway.config import Config
 from gateway.config.file import load_config
 from gateway.server import process
+from gateway.server.reload import ConfigSource
 
 
 def launch(
@@ -31,15 +32,24 @@ def launch(
     admin_port: AdminPort = None,
 ) -> None:
     """Start a vLLM worker on each local GPU, and the gateway in front of them."""
-    settings = load_config(config, tokenizer=tokenizer, host=host, port=port, admin_port=admin_port)
+    address = {"host": host, "port": port, "admin_port": admin_port}
+    settings = load_config(config, tokenizer=tokenizer, **address)
     plans = plan_workers(model, vllm_flags or [], workers)
+
+    def with_workers(given: Config) -> Config:
+        return given.model_copy(update={"workers": [*given.workers, *(plan.url for plan in plans)]})
+
+    def load() -> Config:
+        return with_workers(load_config(config, tokenizer=tokenizer, **address))
+
     with suppress(asyncio.CancelledError):
-        uvloop.run(_run(settings, plans))
+        uvloop.run(
+            _run(with_workers(settings), ConfigSource(config, load) if config else None, plans)
+        )
 
 
-async def _run(settings: Config, plans: Sequence[WorkerPlan]) -> None:
-    urls = [*settings.workers, *(plan.url for plan in plans)]
-    gateway = asyncio.create_task(process.serve(settings.model_copy(update={"workers": urls})))
+async def _run(settings: Config, source: ConfigSource | None, plans: Sequence[WorkerPlan]) -> None:
+    gateway = asyncio.create_task(process.serve(settings, source))
     # No signal may leave a worker running. Once it listens, the gateway handles the first two.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, gateway.cancel)

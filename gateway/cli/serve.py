@@ -1,6 +1,7 @@
+from functools import partial
+
 import uvloop
 
-from gateway.base.errors import UsageError
 from gateway.cli.options import (
     AdminPort,
     ConfigFile,
@@ -10,8 +11,7 @@ from gateway.cli.options import (
     Tokenizer,
     Workers,
 )
-from gateway.config import Config
-from gateway.config.file import load_config
+from gateway.config.file import load_serving_config
 from gateway.server import process
 from gateway.server.reload import ConfigSource
 
@@ -26,14 +26,14 @@ def serve(
     admin_port: AdminPort = None,
 ) -> None:
     """Run the gateway in front of vLLM workers."""
-
-    def load() -> Config:
-        address = {"host": host, "port": port, "admin_port": admin_port}
-        settings = load_config(
-            config, workers=workers, prefill_workers=prefill_workers, tokenizer=tokenizer, **address
-        )
-        if not settings.workers and not settings.discovery.enabled:
-            raise UsageError("no workers: give --worker URL, or `workers` or `discovery` in a file")
-        return settings
-
+    load = partial(
+        load_serving_config,
+        config,
+        workers=workers,
+        prefill_workers=prefill_workers,
+        tokenizer=tokenizer,
+        host=host,
+        port=port,
+        admin_port=admin_port,
+    )
     uvloop.run(process.serve(load(), ConfigSource(config, load) if config else None))

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import (
+    BeforeValidator,
     Field,
     FilePath,
     NonNegativeFloat,
@@ -18,7 +19,7 @@ from pydantic import (
 from budget.serving import BudgetConfig, Mode
 from gateway.config.discovery import DiscoveryConfig
 from gateway.config.kv_events import KvEventsConfig
-from gateway.config.section import Secret, Section, WorkerUrl, overlay
+from gateway.config.section import Key, Secret, Section, WorkerUrl, overlay
 from gateway.config.summary_store import StoreConfig
 from gateway.config.tls import Tls, WorkerTls
 from router import RoutingConfig, SplitMode
@@ -100,7 +101,7 @@ class RepairsConfig(Section):
 class TenantConfig(Section):
     """These settings identify one tenant and limit what it may use."""
 
-    keys: list[Secret] = []
+    keys: Annotated[list[Key], BeforeValidator(lambda keys: keys or [])] = []
     """The API keys that identify this tenant."""
     priority: int = Field(default=1, ge=1, le=1000)
     """Under overload, tenants share the workers in proportion to this."""
@@ -109,9 +110,15 @@ class TenantConfig(Section):
     models: Annotated[list[Name], Field(min_length=1)] | None = None
     """The only models, LoRA adapters and aliases that this tenant may use. The default is all."""
     allow_mode_header: bool | None = None
-    """Overrides the top level's. With `x-warmgate-mode`, a client can pass its tenant's window."""
+    """Overrides the top level's. If true, the tenant can pass its window with `x-warmgate-mode`."""
     context_budget: BudgetConfig | None = None
     """Each key that is given overrides the model's."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _may_be_blank(cls, given: Any) -> Any:
+        """Deleting the lines of a tenant's last key can leave nothing under its name."""
+        return {} if given is None else given
 
 
 class ModelConfig(Section):
@@ -143,7 +150,9 @@ class Config(ModelConfig):
     discovery: DiscoveryConfig = DiscoveryConfig()
     """Where to find more workers."""
     worker_key: Secret | None = None
-    """What the workers were given as `--api-key`."""
+    """What the workers were given as `--api-key`. Without tenants, clients must send it too."""
+    allow_anonymous: bool = False
+    """Serves clients that send no key, although the workers demand `worker_key`."""
     worker_tls: WorkerTls = WorkerTls()
     kv_events: KvEventsConfig = KvEventsConfig()
     host: str = "127.0.0.1"
@@ -154,8 +163,8 @@ class Config(ModelConfig):
     """The port for metrics, probes and status."""
     tls: Tls | None = None
     """Serves both ports over TLS."""
-    admin_key: Secret | None = None
-    """The key that `/status` and cordoning require."""
+    admin_key: Key | None = None
+    """The key that `/status` and cordoning require. Without it, they answer only localhost."""
     aliases: dict[Name, Name] = {}
     """Other names for served models."""
     tenants: dict[Name, TenantConfig] = {}
@@ -166,8 +175,9 @@ class Config(ModelConfig):
     """The secret from which tenants' cache salts are derived. All replicas need the same."""
     models: dict[str, ModelConfig] = {}
     """Settings by served model name. Each key that is given overrides the top level's."""
-    allow_mode_header: bool = True
-    """Whether a client may choose its mode with `x-warmgate-mode`."""
+    allow_mode_header: bool | None = None
+    """Whether a client may choose its mode with `x-warmgate-mode`. By default it may, except that
+    a tenant with a budget or a window in this file may not choose `off` or `observe`."""
     health_check_seconds: PositiveFloat = 1
     """The pause between two checks of a worker's health and metrics."""
     heartbeat_seconds: PositiveFloat | None = None
@@ -180,8 +190,18 @@ class Config(ModelConfig):
     limits: Limits = Limits()
 
     @property
+    def lists_tenants(self) -> bool:
+        """A list that has lost its last tenant still counts, and admits nobody."""
+        return bool(self.tenants or (self.salt_secret and "tenants" in self.model_fields_set))
+
+    @property
     def has_tenants(self) -> bool:
-        return bool(self.tenants or self.tenant_header)
+        return self.lists_tenants or bool(self.tenant_header)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether a client needs no key."""
+        return not self.has_tenants and (self.allow_anonymous or not self.worker_key)
 
     @property
     def has_roles(self) -> bool:
@@ -191,11 +211,14 @@ class Config(ModelConfig):
     def requests_per_worker(self) -> int:
         return self.limits.max_requests_per_worker or (256 if self.has_tenants else 2048)
 
-    def allows_mode_header(self, tenant: str) -> bool:
+    def allows_mode(self, mode: Mode, tenant: str, budget: BudgetConfig) -> bool:
+        """Whether a client of this tenant may choose `mode` in place of its budget's own."""
         own = self.tenants.get(tenant)
-        if own is None or own.allow_mode_header is None:
-            return self.allow_mode_header
-        return own.allow_mode_header
+        for allowed in (own.allow_mode_header if own else None, self.allow_mode_header):
+            if allowed is not None:
+                return allowed
+        is_limited = tenant and (budget.window or (own and own.context_budget))
+        return not is_limited or mode in (Mode.TRIM, Mode.REJECT)
 
     def for_model(self, name: str) -> ModelConfig:
         shared = self.model_dump(include=set(ModelConfig.model_fields), exclude_unset=True)
@@ -213,29 +236,27 @@ class Config(ModelConfig):
         return budgets
 
     def passable_windows(self) -> list[str]:
-        """Describe each tenant that has a window of its own and a way to pass it."""
+        """Describe each tenant that has a window of its own and a mode that ignores it."""
         problems, budgets = [], [self.budgets(model) for model in ("", *self.models)]
         for name, tenant in self.tenants.items():
             if not tenant.context_budget or not (window := tenant.context_budget.window):
                 continue
-            whose = f"The tenant {name} can pass its window of {window} tokens"
             modes = {of_model[name].mode for of_model in budgets}
             if unenforced := modes & {Mode.OFF, Mode.OBSERVE}:
+                whose = f"The tenant {name} can pass its window of {window} tokens"
                 problems.append(f"{whose}, since its mode is {min(unenforced)}.")
-            elif self.allows_mode_header(name):
-                problems.append(f"{whose} with x-warmgate-mode. Set its allow_mode_header: false.")
         return problems
 
     @model_validator(mode="after")
     def _tenants_can_be_told_apart(self) -> Self:
         if self.has_tenants and not self.salt_secret:
             raise ValueError("tenants need a salt_secret, which keeps their caches apart")
+        if self.has_tenants and self.allow_anonymous:
+            raise ValueError("allow_anonymous cannot stand beside tenants or tenant_header")
         owners: dict[str, str] = {}
         for name, tenant in self.tenants.items():
-            if not tenant.keys and not self.tenant_header:
-                raise ValueError(f"the tenant {name!r} has no keys, and there is no tenant_header")
             for key in tenant.keys:
-                if (owner := owners.setdefault(key.value, name)) != name:
+                if key.value and (owner := owners.setdefault(key.value, name)) != name:
                     raise ValueError(f"the tenants {owner!r} and {name!r} have the same key")
         return self
 

@@ -40,6 +40,14 @@ def load_config(path: Path | None, **flags: Any) -> Config:
     return _validate(settings, path)
 
 
+def load_serving_config(path: Path | None, **flags: Any) -> Config:
+    """Load the config of a gateway that starts no workers of its own."""
+    config = load_config(path, **flags)
+    if not config.workers and not config.discovery.enabled:
+        raise UsageError("no workers: give --worker URL, or `workers` or `discovery` in a file")
+    return config
+
+
 def load_model_settings(path: Path) -> Config:
     """Load only the model settings, since the server's secrets may not be on this machine."""
     serving = Config.model_fields.keys() - ModelConfig.model_fields.keys() - {"models"}

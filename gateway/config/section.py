@@ -1,9 +1,10 @@
 """The base class and the field types that config sections share."""
 
 import os
+from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, FilePath, PrivateAttr, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, PrivateAttr, model_validator
 from yarl import URL
 
 
@@ -31,13 +32,38 @@ class Secret(Section):
 
     env: str | None = None
     """The name of an environment variable."""
-    file: FilePath | None = None
+    file: Path | None = None
     """A file that holds nothing else. It is read again when it changes."""
-    _value: str = PrivateAttr()
+    _value: str = PrivateAttr("")
+    _problem: str | None = PrivateAttr(None)
 
     @property
     def value(self) -> str:
         return self._value
+
+    @property
+    def problem(self) -> str | None:
+        """Why the value is empty, which only that of a `Key` can be."""
+        return self._problem
+
+    @property
+    def source(self) -> str:
+        return str(self.file or self.env)
+
+    def read(self) -> str:
+        """Return what the file or the variable holds now, or raise ValueError."""
+        try:
+            if self.file and not self.file.is_file():
+                raise ValueError(f"{self.file}: no such file")
+            file_text = self.file and self.file.read_text("utf-8-sig", errors="replace")
+        except OSError as error:
+            raise ValueError(f"{self.file}: {error.strerror}") from None
+        value = (file_text or os.environ.get(self.env or "", "")).strip()
+        if not value:
+            raise ValueError(f"{self.source} is not set, or is empty")
+        if not (value.isascii() and value.isprintable()):
+            raise ValueError(f"{self.source} must hold one line of ASCII text")
+        return value
 
     @model_validator(mode="before")
     @classmethod
@@ -47,16 +73,20 @@ class Secret(Section):
         return given
 
     @model_validator(mode="after")
-    def _read(self) -> Self:
+    def _load(self) -> Self:
+        self._value = self.read()
+        return self
+
+
+class Key(Secret):
+    """A key is a secret that callers show. One that cannot be read is revoked, and no error."""
+
+    @model_validator(mode="after")
+    def _load(self) -> Self:
         try:
-            file_text = self.file and self.file.read_text("utf-8-sig", errors="replace")
-        except OSError as error:
-            raise ValueError(f"{self.file}: {error.strerror}") from None
-        self._value = (file_text or os.environ.get(self.env or "", "")).strip()
-        if not self._value:
-            raise ValueError(f"{self.file or self.env} is not set, or is empty")
-        if not (self._value.isascii() and self._value.isprintable()):
-            raise ValueError(f"{self.file or self.env} must hold one line of ASCII text")
+            self._value = self.read()
+        except ValueError as error:
+            self._problem = str(error)
         return self
 
 

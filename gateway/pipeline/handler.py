@@ -1,13 +1,14 @@
 """The handler takes a request through its five phases: parse, prepare, schedule, relay, account."""
 
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from gateway.base.errors import ApiError, unavailable
 from gateway.config import LiveConfig
+from gateway.metrics.access_log import log_request
 from gateway.metrics.tracing import Tracer
 from gateway.models.registry import Registry
 from gateway.pipeline.account import Diagnose, RecordBuilder, Subscriber, account
@@ -53,6 +54,7 @@ class Handler:
         record = RecordBuilder(protocol.path, request_id, request.headers)
         async with self._accounted(record, sink), AsyncExitStack() as opened:
             with record.phase("parse"):
+                record.tenant = self.tenants.identify(request.headers)
                 parsed = await self._parse(request, record, opened)
             heartbeat_seconds = self.config.current.heartbeat_seconds
             if heartbeat_seconds and parsed.body.fields.get("stream") is True:
@@ -73,13 +75,35 @@ class Handler:
             await sink.finish(reply)
 
     async def dry_run(
-        self, report: Callable[[Body, RequestContext], object], request: IncomingRequest
+        self,
+        route: str,
+        report: Callable[[Body, RequestContext], object],
+        request: IncomingRequest,
+        request_id: str,
     ) -> HttpReply:
-        """Serve a route that counts or fits a request. Such a request is not accounted for."""
-        async with AsyncExitStack() as opened:
-            parsed = await self._parse(request, RecordBuilder("", "", {}), opened)
-            async with parsed.model.pool.admission.slot(parsed.tenant):
-                return json_reply(await self.preparer.dry_run(parsed, report))
+        """Serve a route that counts or fits a request."""
+        with self.answering(route, request_id, request.headers) as record:
+            async with AsyncExitStack() as opened:
+                parsed = await self._parse(request, record, opened)
+                async with parsed.model.pool.admission.slot(parsed.tenant):
+                    return json_reply(await self.preparer.dry_run(parsed, report))
+
+    @contextmanager
+    def answering(
+        self, route: str, request_id: str, headers: Mapping[str, str]
+    ) -> Iterator[RecordBuilder]:
+        """Identify and log a request that no worker answers. Metrics and health leave it out."""
+        record = RecordBuilder(route, request_id, headers)
+        try:
+            record.tenant = self.tenants.identify(headers)
+            yield record
+            record.status = 200
+        except Exception as cause:  # noqa: BLE001 (the edge of a request)
+            error = as_api_error(cause)
+            record.refuse(error)
+            raise error from None
+        finally:
+            log_request(record.build())
 
     async def stored_response(
         self,
@@ -119,7 +143,6 @@ class Handler:
     async def _parse(
         self, request: IncomingRequest, record: RecordBuilder, opened: AsyncExitStack
     ) -> ParsedRequest:
-        record.tenant = self.tenants.identify(request.headers)
         record.tenant.check_rate(time.monotonic())
         record.parsed = await self.parser.parse(request, record.tenant, opened)
         return record.parsed

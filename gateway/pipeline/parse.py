@@ -63,7 +63,6 @@ class Parser:
             memory.grow(parsed_memory_bytes(raw, values))
         body = await run(tenant.name, lambda: with_salted_media(parse_body(raw), tenant))
         memory.grow(body.memory_bytes)
-        if self.registry.config.current.has_roles:
-            refuse_client_transfer(body)
+        refuse_client_transfer(body)
         model_name, model = self.registry.resolve(body.get("model", str), tenant)
         return ParsedRequest(request.headers, body, tenant, model, model_name, memory)

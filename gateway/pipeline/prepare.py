@@ -9,9 +9,9 @@ from functools import partial
 from typing import TypeVar
 
 from budget import QuestionForUser
-from budget.serving import Mode
+from budget.serving import BudgetConfig, Mode
 from gateway.base.errors import invalid, unavailable
-from gateway.config import LiveConfig
+from gateway.config import Config, LiveConfig
 from gateway.models.counting import WorkerCounter
 from gateway.pipeline.parse import ParsedRequest
 from gateway.pipeline.stored import StoredResponses
@@ -71,9 +71,7 @@ class Preparer:
             except QuestionForUser as asked:
                 return protocol.local_reply(asked.text, {**body.fields, "model": parsed.model_name})
         if tenant.bucket and not prepared.count and protocol.runs_model:
-            estimate = partial(estimate_tokens, body, parsed.model.config.media_tokens)
-            tokens = await self._executor.on_loop(tenant.name, estimate)
-            prepared = replace(prepared, estimated_tokens=tokens)
+            prepared = replace(prepared, estimated_tokens=await self._estimate(parsed))
         prepared = _keeping_salt(prepared, parsed, protocol)
         tenant.check_rate(time.monotonic())  # again: other requests were charged during counting
         tenant.spend(prepared.charged_tokens, time.monotonic())
@@ -104,8 +102,17 @@ class Preparer:
     async def dry_run(
         self, parsed: ParsedRequest, report: Callable[[Body, RequestContext], T]
     ) -> T:
-        """Count or fit a request without storing or generating anything."""
-        return await self._run(report, parsed.body, self._context(parsed, dry_run=True))
+        """Count or fit a request without storing or generating anything, at its tenant's cost."""
+        tenant, context = parsed.tenant, self._context(parsed, dry_run=True)
+        if tenant.bucket:
+            tokens = await self._estimate(parsed)
+            tenant.check_rate(time.monotonic())
+            tenant.spend(min(tokens, context.fitter.budget), time.monotonic())
+        return await self._run(report, parsed.body, context)
+
+    async def _estimate(self, parsed: ParsedRequest) -> int:
+        estimate = partial(estimate_tokens, parsed.body, parsed.model.config.media_tokens)
+        return await self._executor.on_loop(parsed.tenant.name, estimate)
 
     async def _fit(
         self, parsed: ParsedRequest, protocol: ApiProtocol, context: RequestContext
@@ -165,9 +172,7 @@ class Preparer:
         return RequestContext(
             counter=counter,
             fitter=fitter,
-            mode=_mode(
-                headers, fitter.config.mode, self._config.current.allows_mode_header(tenant.name)
-            ),
+            mode=_mode(headers, self._config.current, tenant.name, fitter.config),
             model_name=parsed.model_name,
             lora_adapter=parsed.model_name if model.is_lora_adapter(parsed.model_name) else "",
             salt=salt,
@@ -212,11 +217,12 @@ def _prepare(protocol: ApiProtocol, body: Body, context: RequestContext) -> Prep
     return replace(prepared, session=context.session) if context.session else prepared
 
 
-def _mode(headers: Mapping[str, str], default: Mode, may_choose: bool) -> Mode:
+def _mode(headers: Mapping[str, str], config: Config, tenant: str, budget: BudgetConfig) -> Mode:
     try:
-        mode = Mode(headers.get(MODE_HEADER, default).lower())
+        mode = Mode(headers.get(MODE_HEADER, budget.mode).lower())
     except ValueError:
         raise invalid(f"{MODE_HEADER} must be one of {', '.join(Mode)}.", MODE_HEADER) from None
-    if mode is not default and not may_choose:
-        raise invalid(f"This gateway does not allow {MODE_HEADER}.", MODE_HEADER)
+    if mode is not budget.mode and not config.allows_mode(mode, tenant, budget):
+        message = f"{MODE_HEADER}: {mode} needs allow_mode_header: true in the gateway's config."
+        raise invalid(message, MODE_HEADER)
     return mode

@@ -24,10 +24,10 @@ class _Prefilled(msgspec.Struct):
 
 
 def refuse_client_transfer(body: Body) -> None:
-    """vLLM also gives its connector whatever `vllm_xargs` has under that name."""
-    name = "kv_transfer_params"
-    if body.fields.get(name) or name in (body.get("vllm_xargs", dict) or {}):
-        raise invalid(f"{name} is not allowed: the gateway arranges KV transfers itself.", name)
+    """Refuse the fields that aim a worker at an address. vLLM also reads them in `vllm_xargs`."""
+    for name in ("kv_transfer_params", "ec_transfer_params"):
+        if body.fields.get(name) or name in (body.get("vllm_xargs", dict) or {}):
+            raise invalid(f"{name} is not allowed: only the gateway arranges transfers.", name)
 
 
 def can_split(path: str, prepared: PreparedRequest) -> bool:

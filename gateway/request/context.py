@@ -101,7 +101,9 @@ class RequestContext:
 def body_overrides(body: Body, model_name: str, tenant: Tenant) -> dict[str, Any]:
     """Return the fields that the gateway decides, which replace the client's."""
     fields: dict[str, Any] = {}
-    if body.fields.get("model", model_name) not in (model_name, None):
+    asked = body.fields.get("model")
+    # Given no model, vLLM runs the base model, which a tenant with a list may not be allowed.
+    if asked != model_name and (asked is not None or tenant.models):
         fields["model"] = model_name
     if tenant.name:
         fields["cache_salt"] = tenant.salt(body.get("cache_salt", str) or "")

@@ -6,10 +6,12 @@ from functools import partial
 from typing import Any
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from yarl import URL
 
 from gateway.base.errors import ApiError, invalid
+from gateway.base.log import log
 from gateway.config import LiveConfig
 from gateway.dashboard.health import health
 from gateway.dashboard.live import Dashboard
@@ -21,14 +23,18 @@ from gateway.server.drain import Drain
 from gateway.server.incoming import read_body
 from gateway.server.replies import errors_as_json, json_response
 from gateway.summaries.breaker import CircuitBreaker
-from gateway.tenants.auth import fingerprint, given_key, unauthorized
+from gateway.tenants.auth import Authenticator, unauthorized
 
 MAX_BODY_BYTES = 4096
+OPEN_PATHS = ("/healthz", "/readyz", "/metrics")
+LOCAL_ADDRESSES = ("127.0.0.1", "::1")
+"""Not all of 127/8: a service mesh's sidecar brings other hosts' calls from 127.0.0.6."""
 
 
 @dataclass(frozen=True)
 class AdminApi:
     config: LiveConfig
+    keys: Authenticator
     registry: Registry
     metrics: Metrics
     dashboard: Dashboard
@@ -37,7 +43,14 @@ class AdminApi:
     public_url: Callable[[], str]
 
     def app(self) -> web.Application:
-        app = web.Application(middlewares=[errors_as_json])
+        @web.middleware
+        async def authorized(request: web.Request, handler: Handler) -> web.StreamResponse:
+            if refusal := self._refusal(request):
+                log("admin_refused", level="warning", status=refusal.status, address=request.remote)
+                raise refusal
+            return await handler(request)
+
+        app = web.Application(middlewares=[errors_as_json, authorized])
         app.router.add_get("/", self._page)
         app.router.add_get("/healthz", self._alive)
         app.router.add_get("/readyz", self._ready)
@@ -68,14 +81,12 @@ class AdminApi:
         return web.Response(body=page, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def _status(self, request: web.Request) -> web.Response:
-        self._authorize(request)
         return json_response(self._report())
 
     async def _page(self, _: web.Request) -> web.Response:
         return web.Response(text=self.dashboard.page(), content_type="text/html")
 
     async def _view(self, request: web.Request) -> web.Response:
-        self._authorize(request)
         # The address that the gateway listens on, such as 0.0.0.0, may be of no use to a client.
         client_url = URL(self.public_url()).with_host(request.url.host or "localhost")
         view = self.dashboard.view(self._report(), request.query.get("find", ""), str(client_url))
@@ -88,14 +99,12 @@ class AdminApi:
     async def _recent(
         self, kind: str, find: Callable[[str], object], request: web.Request
     ) -> web.Response:
-        self._authorize(request)
         if found := find(request.match_info["id"]):
             return json_response(found)
         message = f"This replica's last {len(self.dashboard.requests):,} requests lack this id."
         raise ApiError(404, f"{kind}_not_found", message)
 
     async def _cordon(self, cordoned: bool, request: web.Request) -> web.Response:
-        self._authorize(request)
         if "origin" in request.headers:  # any site can make an operator's browser send a POST
             raise ApiError(403, "forbidden", "This call is not for web pages.")
         url = parse_body(await read_body(request, MAX_BODY_BYTES)).get("url", str)
@@ -107,7 +116,14 @@ class AdminApi:
         state = {"url": worker.url, "cordoned": cordoned, "in_flight": len(worker.attempts)}
         return json_response(state)
 
-    def _authorize(self, request: web.Request) -> None:
-        key = self.config.current.admin_key
-        if key and fingerprint(given_key(request.headers)) != fingerprint(key.value):
-            raise unauthorized("This call needs the admin key.")
+    def _refusal(self, request: web.Request) -> ApiError | None:
+        if request.path in OPEN_PATHS:
+            return None
+        if self.config.current.admin_key:
+            # The page holds no data, and asks for the key.
+            if request.path != "/" and not self.keys.is_admin(request.headers):
+                return unauthorized("This call needs the admin key.")
+        elif request.remote not in LOCAL_ADDRESSES:
+            message = "Only 127.0.0.1 and ::1 may call this. To allow others, set admin_key."
+            return ApiError(403, "forbidden", message)
+        return None

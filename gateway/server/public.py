@@ -22,6 +22,7 @@ from gateway.server.drain import Drain
 from gateway.server.incoming import HttpRequest
 from gateway.server.replies import errors_as_json, json_response, response
 from gateway.server.sink import HttpSink
+from gateway.tenants.tenant import Tenant
 
 PROTOCOLS = (CHAT, COMPLETIONS, MESSAGES, RESPONSES, *BY_LOAD)
 DRY_RUNS = {"/v1/budget": budget_report, "/v1/messages/count_tokens": MESSAGES.count_tokens}
@@ -39,11 +40,11 @@ class PublicApi:
         app.on_response_prepare.extend((self._drain.close_connection, _send_request_id))
         for protocol in PROTOCOLS:
             app.router.add_post(protocol.path, partial(self._generate, protocol))
-        app.router.add_post(f"{RESPONSES.path}/compact", _refuse_compaction)
+        app.router.add_post(f"{RESPONSES.path}/compact", self._refuse_compaction)
         for route, method in STORED_RESPONSE_ROUTES.items():
             app.router.add_route(method, route, partial(self._stored_response, route))
         for route, report in DRY_RUNS.items():
-            app.router.add_post(route, partial(self._dry_run, report))
+            app.router.add_post(route, partial(self._dry_run, route, report))
         app.router.add_get("/v1/models", self._models)
         return app
 
@@ -64,15 +65,23 @@ class PublicApi:
         return sink.response
 
     async def _dry_run(
-        self, report: Callable[[Body, RequestContext], object], request: web.Request
+        self, route: str, report: Callable[[Body, RequestContext], object], request: web.Request
     ) -> web.Response:
-        return response(await self._handler.dry_run(report, self._incoming(request)))
+        reply = await self._handler.dry_run(route, report, self._incoming(request), _id(request))
+        return response(reply)
+
+    async def _refuse_compaction(self, request: web.Request) -> web.Response:
+        with self._handler.answering(request.path, _id(request), request.headers):
+            raise compaction_refused()
 
     async def _models(self, request: web.Request) -> web.Response:
-        tenant = self._handler.tenants.identify(request.headers)
+        with self._handler.answering(request.path, _id(request), request.headers) as record:
+            return json_response({"object": "list", "data": self._cards(record.tenant)})
+
+    def _cards(self, tenant: Tenant) -> list[dict[str, object]]:
         models = self._handler.registry.names
         names = {name: name for name in models} | self._handler.config.current.aliases
-        cards = [
+        return [
             {
                 "id": name,
                 "object": "model",
@@ -85,7 +94,6 @@ class PublicApi:
             for name, served in sorted(names.items())
             if (model := models.get(served)) and tenant.may_use(served)
         ]
-        return json_response({"object": "list", "data": cards})
 
     def _incoming(self, request: web.Request) -> HttpRequest:
         return HttpRequest(request, self._handler.config.current, self._drain)
@@ -99,7 +107,3 @@ def _id(request: web.Request) -> str:
 
 async def _send_request_id(request: web.Request, response: web.StreamResponse) -> None:
     response.headers[REQUEST_ID_HEADER] = _id(request)
-
-
-async def _refuse_compaction(request: web.Request) -> web.Response:
-    raise compaction_refused()

@@ -16,6 +16,7 @@ from gateway.base.errors import UsageError
 from gateway.base.log import log
 from gateway.config import Config
 from gateway.config.changes import changed_keys, config_hash
+from gateway.config.keys import Grant, grants_left
 
 POLL_SECONDS = 0.5
 RETRY_SECONDS = 10
@@ -31,6 +32,7 @@ async def follow_edits(
     source: ConfigSource,
     config: Config,
     apply: Callable[[Config], Awaitable[None]],
+    keep_only: Callable[[set[Grant]], None],
     registry: CollectorRegistry,
     note_problem: Callable[[str | None], None],
 ) -> None:
@@ -48,7 +50,7 @@ async def follow_edits(
         if seen != before or (seen == tried and time.monotonic() < retry_at):
             continue
         try:
-            edited = await asyncio.to_thread(source.load)
+            edited = await _load(source, config, keep_only)
             await apply(edited)  # the first time too: a file may have changed during the start
             if tried or edited != config:
                 changed = changed_keys(config, edited)
@@ -62,6 +64,19 @@ async def follow_edits(
         tried = seen
         valid.set(problem is None)
         note_problem(problem)
+
+
+async def _load(
+    source: ConfigSource, config: Config, keep_only: Callable[[set[Grant]], None]
+) -> Config:
+    """Load the edited config. Removed keys stop here, since the edit may be slow or refused."""
+    try:
+        edited = await asyncio.to_thread(source.load)
+    except UsageError:
+        keep_only(await asyncio.to_thread(grants_left, config, source.path, None))
+        raise
+    keep_only(await asyncio.to_thread(grants_left, config, source.path, edited))
+    return edited
 
 
 def _inputs(source: ConfigSource, config: Config) -> list[Path]:

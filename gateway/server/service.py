@@ -93,7 +93,7 @@ class Gateway:
     async def start(self, source: ConfigSource | None) -> None:
         config, drain = self._config.current, self._drain
         watched = self._registry, self._metrics, self._dashboard, self._store
-        admin = AdminApi(self._config, *watched, drain, lambda: self.url)
+        admin = AdminApi(self._config, self._tenants, *watched, drain, lambda: self.url)
         public = PublicApi(self._handler, drain)
         self.admin_url, _ = await self._listen(admin.app(), config.admin_port)
         self.url, self._public = await self._listen(public.app(), config.port)
@@ -104,7 +104,8 @@ class Gateway:
         self._tasks.start(self._dashboard.sample_workers())
         if source:
             series, note = self._metrics.registry, self._dashboard.note_config_problem
-            self._tasks.start(follow_edits(source, config, self.configure, series, note))
+            keep_only = self._tenants.keep_only
+            self._tasks.start(follow_edits(source, config, self.configure, keep_only, series, note))
 
     async def ready(self) -> None:
         """Return once every worker is up and every model can be counted."""

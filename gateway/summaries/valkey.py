@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from valkey import Valkey, ValkeyError
+from yarl import URL
 
 from gateway.config.summary_store import StoreConfig
 from gateway.summaries.store import FORMAT_VERSION, TIMEOUT_SECONDS, StoreError
@@ -34,12 +35,16 @@ class ValkeyStore:
 
     def __init__(self, config: StoreConfig) -> None:
         self._config = config
+        url = URL(config.url or "")
+        # The client accepts a trusted certificate of any host, unless it is told otherwise.
+        verifies = url.scheme in ("valkeys", "rediss") and url.query.get("ssl_cert_reqs") != "none"
         self._client = Valkey.from_url(
             config.url or "",
             password=config.password.value if config.password else None,
             socket_timeout=TIMEOUT_SECONDS,
             socket_connect_timeout=TIMEOUT_SECONDS,
             decode_responses=True,
+            **({"ssl_check_hostname": True} if verifies else {}),
         )
 
     def read(self, keys: Sequence[str]) -> list[str | None]:

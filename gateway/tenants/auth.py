@@ -1,12 +1,13 @@
-"""A request's tenant is found by its API key or by a trusted proxy's header."""
+"""A caller is known by its key, or by the header in which a trusted proxy names its tenant."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from hashlib import sha256
 
 from gateway.base.errors import ApiError
 from gateway.base.log import log
 from gateway.config import Config
+from gateway.config.keys import Grant, grants, unreadable_keys
 from gateway.tenants.tenant import ANONYMOUS, UNLISTED, Tenant, TokenBucket
 
 
@@ -27,11 +28,11 @@ def unauthorized(message: str) -> ApiError:
 class Authenticator:
     def __init__(self, config: Config) -> None:
         self._by_name: dict[str, Tenant] = {}
-        self._warned: list[str] = []
+        self._warned: list[tuple[str, str]] = []
         self.configure(config)
 
     def configure(self, config: Config) -> None:
-        self._header = config.tenant_header
+        self._header, self._is_open = config.tenant_header, config.is_open
         self._secret = config.salt_secret.value.encode() if config.salt_secret else b""
         self._by_name = {
             name: Tenant(
@@ -44,24 +45,37 @@ class Authenticator:
             )
             for name, own in config.tenants.items()
         }
-        self._by_key = {
-            fingerprint(key.value): self._by_name[name]
-            for name, tenant in config.tenants.items()
-            for key in tenant.keys
-        }
-        warned, self._warned = self._warned, config.passable_windows()
-        for problem in self._warned:
-            if problem not in warned:
-                log("tenant_warning", level="warning", problem=problem)
+        self._configured = grants(config)
+        self._accept(self._configured)
+        warned, self._warned = self._warned, list(_warnings(config))
+        for event, problem in self._warned:
+            if (event, problem) not in warned:
+                log(event, level="warning", problem=problem)
+
+    def keep_only(self, left: set[Grant]) -> None:
+        """Revoke the config's other keys, until the next call or the next config."""
+        for grant in self._accepted - left:
+            log("key_revoked", level="warning", problem=f"{grant.setting}: a key was removed")
+        self._accept(self._configured & left)
 
     def identify(self, headers: Mapping[str, str]) -> Tenant:
-        if not self._by_name and not self._header:
+        if self._is_open:
             return ANONYMOUS
         if self._header and (name := headers.get(self._header)):
             return self._by_name.get(name) or Tenant(name, UNLISTED, secret=self._secret)
         if tenant := self._by_key.get(fingerprint(given_key(headers))):
             return tenant
         raise unauthorized("The API key is missing or unknown.")
+
+    def is_admin(self, headers: Mapping[str, str]) -> bool:
+        return fingerprint(given_key(headers)) in self._admin_keys
+
+    def _accept(self, accepted: set[Grant]) -> None:
+        holders = {f"tenants.{name}": tenant for name, tenant in self._by_name.items()}
+        holders["worker_key"] = ANONYMOUS
+        self._accepted = accepted
+        self._by_key = {fingerprint(key): holders[s] for s, key in accepted if s in holders}
+        self._admin_keys = {fingerprint(key) for s, key in accepted if s == "admin_key"}
 
     def _bucket(self, name: str, tokens_per_minute: int | None) -> TokenBucket | None:
         """Keep a tenant's bucket, with which its open requests will settle."""
@@ -70,3 +84,12 @@ class Authenticator:
         bucket = self._by_name.get(name, ANONYMOUS).bucket or TokenBucket(tokens_per_minute)
         bucket.set_limit(tokens_per_minute, time.monotonic())
         return bucket
+
+
+def _warnings(config: Config) -> Iterator[tuple[str, str]]:
+    """Yield the log's event and the problem, for each thing that an operator may not intend."""
+    yield from (("key_revoked", problem) for problem in unreadable_keys(config))
+    yield from (("tenant_warning", problem) for problem in config.passable_windows())
+    for name, tenant in config.tenants.items():
+        if not tenant.keys and not config.tenant_header:
+            yield "tenant_warning", f"The tenant {name} has no keys, so nobody can use it."

@@ -1,19 +1,25 @@
 """What a tenant may use, and what an edit of the config cannot undo."""
 
 import asyncio
+import ssl
 from collections import Counter
 
 import pytest
+import trustme
 
 from gateway.config import Config
+from gateway.config.summary_store import StoreConfig
 from gateway.offline.check.deployment import check_deployment
+from gateway.summaries.store import StoreError
+from gateway.summaries.valkey import ValkeyStore
 from gateway.tenants.tenant import TokenBucket
 from tests.gateway.test_overload import gated
 from tests.gateway.test_reload import publish
-from tests.support.rig import ask, until
+from tests.support.rig import CHAT, ask, until
 from tests.support.tenants import secret, sent_by, tenancy
 
 EMBEDDINGS = "/v1/embeddings"
+DRY_RUNS = ("/v1/budget", "/v1/messages/count_tokens")
 SMALL = {"context_budget": {"window": 1000, "reserve_output": 100}}
 
 
@@ -25,7 +31,7 @@ async def listed(gateway, name):
 @pytest.mark.parametrize(
     "lost", [("tenants",), ("admin_key",), ("tenants", "salt_secret", "admin_key")], ids=str
 )
-async def test_a_config_that_was_cut_short_leaves_the_keys_in_force(rig, tmp_path, caplog, lost):
+async def test_a_config_that_was_cut_short_opens_nothing(rig, tmp_path, caplog, lost):
     settings = {"workers": [(await rig.stub()).url], **tenancy(tmp_path, red={})}
     settings["admin_key"] = secret(tmp_path, "admin-key")
     gateway = await rig.gateway_from(publish(tmp_path, "1", **settings))
@@ -34,14 +40,17 @@ async def test_a_config_that_was_cut_short_leaves_the_keys_in_force(rig, tmp_pat
     assert f"removing {' and '.join(lost)} needs a restart" in caplog.text
     assert (await gateway.post(ask())).status == 401
     assert (await gateway.admin("/status")).status == 401
-    assert (await gateway.post(ask(), headers=sent_by("red"))).status == 200
+    red = await gateway.post(ask(), headers=sent_by("red"))
+    admin = await gateway.admin("/status", headers=sent_by("admin"))
+    assert red.status == (401 if "tenants" in lost else 200)
+    assert admin.status == (401 if "admin_key" in lost else 200)
 
 
-async def test_a_tenant_can_be_held_to_its_window_and_is_shown_it(rig, tmp_path, caplog):
+async def test_a_tenant_is_held_to_its_window_and_is_shown_it(rig, tmp_path, caplog):
     worker = await rig.stub()
     observed = {"context_budget": SMALL["context_budget"] | {"mode": "observe"}}
-    held = SMALL | {"allow_mode_header": False}
-    settings = tenancy(tmp_path, held=held, loose=SMALL, observed=observed, plain={})
+    loose = SMALL | {"allow_mode_header": True}
+    settings = tenancy(tmp_path, held=SMALL, loose=loose, observed=observed, plain={})
     gateway = await rig.gateway(worker, **settings)
     long, off = ask("word " * 1500), {"x-warmgate-mode": "off"}
     refused = await gateway.post(long, headers=sent_by("held") | off)
@@ -51,8 +60,6 @@ async def test_a_tenant_can_be_held_to_its_window_and_is_shown_it(rig, tmp_path,
     checked = {name: found async for name, found in check_deployment(Config(**settings), None)}
     assert [finding.text for finding in checked["tenants"]] == warnings
     assert warnings == [
-        "The tenant loose can pass its window of 1000 tokens with x-warmgate-mode. "
-        "Set its allow_mode_header: false.",
         "The tenant observed can pass its window of 1000 tokens, since its mode is observe.",
     ]
     assert await listed(gateway, "held") == {"stub": 1000}
@@ -133,3 +140,97 @@ def test_a_new_limit_pays_off_the_same_debt_at_its_own_rate(spent, limit, wait_s
     bucket.spend(spent, 0)
     bucket.set_limit(limit, 0)
     assert bucket.wait_seconds(0) == wait_seconds
+
+
+@pytest.mark.parametrize(
+    ("shared", "own", "allowed"),
+    [
+        ({}, {}, {"reject", "observe", "off"}),
+        ({}, SMALL, {"reject"}),
+        (SMALL, {}, {"reject"}),
+        ({"models": {"stub": SMALL}}, {}, {"reject"}),
+        ({"allow_mode_header": True}, SMALL, {"reject", "observe", "off"}),
+        ({"allow_mode_header": True}, {"allow_mode_header": False}, set()),
+    ],
+)
+async def test_passing_a_window_takes_a_line_in_the_config(rig, tmp_path, shared, own, allowed):
+    gateway = await rig.gateway(await rig.stub(), **shared, **tenancy(tmp_path, red=own))
+    for mode in ("reject", "observe", "off"):
+        reply = await gateway.post(ask(), headers=sent_by("red") | {"x-warmgate-mode": mode})
+        assert reply.status == (200 if mode in allowed else 400), mode
+
+
+async def test_a_tenant_that_names_no_model_gets_its_own_adapter(rig, tmp_path):
+    worker = await rig.stub()
+    worker.cards.append({"id": "tuned", "parent": "stub"})
+    gateway = await rig.gateway(worker, **tenancy(tmp_path, red={"models": ["tuned"]}))
+    bodies = {
+        CHAT: ask(),
+        "/v1/messages": ask(max_tokens=1),
+        "/v1/completions": {"prompt": "a"},
+        "/v1/responses": {"input": "a"},
+        EMBEDDINGS: {"input": "a"},
+    }
+    for path, body in bodies.items():
+        for unnamed in ({}, {"model": None}, {"model": ""}):
+            await gateway.post(body | unnamed, path, sent_by("red"))
+    assert [request.body.get("model") for request in worker.received] == ["tuned"] * 15
+
+
+@pytest.mark.parametrize("name", ["kv_transfer_params", "ec_transfer_params"])
+async def test_a_client_cannot_aim_a_worker_at_an_address(rig, name):
+    worker = await rig.stub()
+    gateway, aimed = await rig.gateway(worker), {name: {"remote_host": "127.0.0.1"}}
+    for path in (CHAT, "/v1/completions", "/v1/messages", "/v1/responses", EMBEDDINGS):
+        for fields in (aimed, {"vllm_xargs": aimed}):
+            reply = await gateway.post(ask(prompt="a", input="a", max_tokens=1, **fields), path)
+            assert reply.status == 400
+            assert f"{name} is not allowed" in reply.error["message"]
+    assert not worker.received
+    assert (await gateway.post(ask(**{name: None}))).status == 200
+
+
+async def test_the_routes_that_the_gateway_answers_are_logged(rig, tmp_path, caplog):
+    caplog.set_level("INFO")
+    gateway = await rig.gateway(await rig.stub(), **tenancy(tmp_path, red={}))
+    expected = []
+    for path in ("/v1/models", *DRY_RUNS, "/v1/responses/compact"):
+        method, served = "GET" if "models" in path else "POST", 400 if "compact" in path else 200
+        for name, status, tenant in (("wrong", 401, None), ("red", served, "red")):
+            url = gateway.url + path
+            reply = await gateway.request(method, url, json=ask(), headers=sent_by(name))
+            expected.append((path, status, tenant, reply.headers["x-request-id"]))
+    lines = [record.fields for record in caplog.records if record.msg == "request"]
+    assert [(f["route"], f["status"], f.get("tenant"), f["request_id"]) for f in lines] == expected
+
+
+@pytest.mark.parametrize("path", DRY_RUNS)
+async def test_counting_is_charged_to_the_tenants_rate(rig, tmp_path, path):
+    settings = tenancy(tmp_path, red={"tokens_per_minute": 100})
+    gateway = await rig.gateway(await rig.stub(), **settings)
+    posts = (gateway.post(ask("word " * 1000), path, sent_by("red")) for _ in range(5))
+    assert Counter(reply.status for reply in await asyncio.gather(*posts)) == {200: 1, 429: 4}
+    assert (await gateway.post(ask(), headers=sent_by("red"))).status == 429
+
+
+@pytest.mark.parametrize("scheme", ["valkeys", "rediss"])
+@pytest.mark.parametrize(("named", "is_sent"), [("127.0.0.1", True), ("other.example", False)])
+async def test_the_stores_password_goes_only_to_the_host_of_its_url(
+    tmp_path, monkeypatch, scheme, named, is_sent
+):
+    authority, context, heard = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), []
+    authority.issue_cert(named).configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+
+    async def listen(reader, writer):
+        heard.append(await reader.read(4096))
+        writer.transport.abort()
+
+    async with await asyncio.start_server(listen, "127.0.0.1", 0, ssl=context) as server:
+        url = f"{scheme}://127.0.0.1:{server.sockets[0].getsockname()[1]}/0"
+        store = ValkeyStore(StoreConfig(url=url, password=secret(tmp_path, "hunter2")))
+        with pytest.raises(StoreError):
+            await asyncio.to_thread(store.read, ["a"])
+        store.close()
+    assert (b"hunter2" in b"".join(heard)) == is_sent

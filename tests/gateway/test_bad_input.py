@@ -27,7 +27,7 @@ CASES = [
     (ask(chat_template="{{ 9 ** 9 ** 9 }}"), 400, "chat_template"),
     (ask(chat_template_kwargs={"chat_template": "x"}), 400, "chat_template"),
     (ask(chat_template_kwargs={"tokenize": True}), 400, "tokenize"),
-    (ask(kv_transfer_params={"prompt_token_ids": [1]}), 400, "prompt_token_ids"),
+    (ask(kv_transfer_params={"prompt_token_ids": [1]}), 400, "kv_transfer_params"),
 ]
 
 

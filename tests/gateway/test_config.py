@@ -82,3 +82,20 @@ def test_the_command_gives_one_line_and_no_traceback(tmp_path):
             assert done.returncode == 2
             assert cause in done.stderr
             assert len(done.stderr.splitlines()) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "status", "said"),
+    [
+        ("", 2, "no workers"),
+        (CLEAN, 0, "is valid"),
+        (CLEAN + "admin_key: {env: WARMGATE_UNSET}", 1, "admin_key: WARMGATE_UNSET is not set"),
+    ],
+    ids=["empty", "clean", "unset key"],
+)
+def test_check_calls_a_file_valid_only_if_all_of_it_would_serve(tmp_path, text, status, said):
+    (path := tmp_path / "warmgate.yaml").write_text(text)
+    command = [sys.executable, "-m", "gateway", "check", "--file-only", "--config", path]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == status
+    assert said in done.stdout + done.stderr

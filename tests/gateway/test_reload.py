@@ -80,12 +80,14 @@ async def test_reloading_outlasts_a_file_that_cannot_be_reached(rig, tmp_path, c
     # This fails a look-up as a folder without permission does, and for root too.
     (tmp_path / "link").symlink_to("x" * 300)
     (tmp_path / "link").rename(key)
-    await gateway.until_metric("config_valid", 0)
-    assert str(key) in caplog.text
+    await until(lambda: str(key) in caplog.text)
     key.unlink()
     key.write_text("new-key")
-    await gateway.until_metric("config_valid", 1)
-    assert (await gateway.post(ask(), headers=sent_by("new"))).status == 200
+
+    async def accepted():
+        return (await gateway.post(ask(), headers=sent_by("new"))).status == 200
+
+    await until(accepted)
 
 
 async def test_a_rotated_key_takes_over_and_the_cache_stays_warm(rig, tmp_path):

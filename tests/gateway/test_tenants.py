@@ -119,7 +119,7 @@ async def test_the_admin_key_guards_status_and_cordons_but_not_probes(rig, tmp_p
         ({"salt_secret": None}, "need a salt_secret"),
         ({"salt_secret": "pepper"}, "a secret is given as"),
         ({"salt_secret": {"env": "WARMGATE_UNSET"}}, "WARMGATE_UNSET is not set"),
-        ({"tenants": {"red": {}}}, "has no keys"),
+        ({"allow_anonymous": True}, "cannot stand beside tenants"),
         ({"tenants": {name: {"keys": [{"env": "KEY"}]} for name in "ab"}}, "the same key"),
     ],
 )

@@ -228,7 +228,7 @@ async def test_a_client_that_leaves_frees_both_workers(start, role):
     assert len(decoder.received) == (role == "decode")
 
 
-async def test_a_client_may_aim_a_transfer_only_without_roles(rig, start):
+async def test_a_client_may_not_aim_a_transfer(rig, start):
     gateway, decoder, prefiller = await start()
     body = ask(kv_transfer_params=TRANSFER, max_tokens=4, model="stub")
     nested = ask(vllm_xargs={"kv_transfer_params": "x"}, max_tokens=4, model="stub")
@@ -238,8 +238,7 @@ async def test_a_client_may_aim_a_transfer_only_without_roles(rig, start):
         assert "kv_transfer_params is not allowed" in reply.error["message"]
     assert not decoder.received + prefiller.received
     plain = await rig.gateway(decoder)
-    await plain.post(body)
-    assert decoder.received[0].body == body
+    assert (await plain.post(body)).status == 400
     assert not [sample for sample in await plain.samples() if "role" in sample.labels]
 
 
