@@ -133,7 +133,7 @@ def _report(record: RequestRecord) -> Report:
         "original_tokens": count and count.original_tokens,
         "prompt_tokens": count and count.prompt_tokens,
         "cached_tokens": usage and usage.cached_tokens,
-        "output_tokens": usage and usage.output_tokens,
+        "output_tokens": result.first_token_at and result.output_tokens,
         "miss_cause": miss and miss.main_cause,
         "uncached_tokens": miss and miss.tokens_by_cause,
         "prefix_changes": miss and list(map(printable, miss.changes)),

@@ -44,10 +44,13 @@ def log_request(record: RequestRecord) -> None:
         fields["recalled_tokens"] = count.recalled_tokens
     if record.prepared and record.prepared.deep_cut:
         fields["trimmed_on_miss"] = record.prepared.deep_cut.turn
+    if count and result.first_token_at is not None:
+        fields["output_tokens"] = result.output_tokens
+    if result.estimated_output_tokens:
+        fields["output_estimated"] = True
     if count and (usage := result.usage):
         fields |= {
             "cached_tokens": usage.cached_tokens,
-            "output_tokens": usage.output_tokens,
             "drift_tokens": usage.prompt_tokens - count.prompt_tokens,
         }
     log("request", **fields)

@@ -1,6 +1,5 @@
 """Billing settles each request with its tenant's rate limit, and counts each tenant's tokens."""
 
-from dataclasses import replace
 from functools import partial
 
 from gateway.metrics.series import Metrics
@@ -22,12 +21,9 @@ class Billing:
         if result.first_token_at is None and record.status != CLIENT_LEFT:
             tenant.spend(-charged, now)
             return
-        # A client that leaves mid-stream gets no final usage. Its events stand for its tokens.
-        usage = result.usage or Usage(charged, None, result.events)
-        if record.status == CLIENT_LEFT:
-            usage = replace(usage, output_tokens=max(usage.output_tokens, result.events))
-        tenant.spend(usage.prompt_tokens - charged + usage.output_tokens, now)
+        usage = result.usage or Usage(charged, None, 0)
+        tenant.spend(usage.prompt_tokens - charged + result.output_tokens, now)
         tokens = partial(self._tokens.labels, record.model, tenant.label)
         tokens("prompt").inc(max(0, usage.prompt_tokens))
         tokens("cached").inc(max(0, usage.cached_tokens or 0))
-        tokens("output").inc(max(0, usage.output_tokens))
+        tokens("output").inc(result.output_tokens)

@@ -14,7 +14,7 @@ from prometheus_client import (
 from budget import Pool, PoolUse
 from gateway.config import Prices
 from gateway.request.prepared import Count
-from gateway.request.record import RequestRecord
+from gateway.request.record import RelayResult, RequestRecord
 from router import Usage
 
 UTILIZATION_BUCKETS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1.0, 1.25, 2.0)
@@ -113,10 +113,11 @@ class Metrics:
         self._available(model).inc(max(predicted, result.best_cached_tokens))
         self._predicted(model).inc(predicted)
         self._lookups(model, "predicted", "hit" if predicted else "miss").inc()
+        self._output(model).inc(result.output_tokens)
         if usage:
             self._observe_usage(model, count, usage)
         if record.prices and record.prices.model_fields_set:
-            self._observe_cost(model, record.prices, count, usage)
+            self._observe_cost(model, record.prices, count, result)
 
     def _observe_budget(self, model: str, count: Count, pools: dict[Pool, PoolUse]) -> None:
         self._original(model).inc(count.original_tokens)
@@ -138,7 +139,6 @@ class Metrics:
                 self._full(model, pool).inc(use.original_tokens >= use.quota)
 
     def _observe_usage(self, model: str, count: Count, usage: Usage) -> None:
-        self._output(model).inc(usage.output_tokens)
         if count.exact:
             self._drift(model).observe(abs(usage.prompt_tokens - count.prompt_tokens))
         if usage.cached_tokens is not None:
@@ -146,14 +146,14 @@ class Metrics:
             self._cached(model).inc(usage.cached_tokens)
             self._lookups(model, "confirmed", "hit" if usage.cached_tokens else "miss").inc()
 
-    def _observe_cost(self, model: str, prices: Prices, count: Count, usage: Usage | None) -> None:
-        usage = usage or Usage(count.prompt_tokens, None, 0)
+    def _observe_cost(self, model: str, prices: Prices, count: Count, result: RelayResult) -> None:
+        usage = result.usage or Usage(count.prompt_tokens, None, 0)
         prompt, cached = usage.prompt_tokens, usage.cached_tokens or 0
         computed_cost = max(0, prompt - cached) * prices.input / _MILLION
         cached_cost = cached * prices.cached_input / _MILLION
         self._cost(model, "input").inc(computed_cost)
         self._cost(model, "cached_input").inc(cached_cost)
-        self._cost(model, "output").inc(usage.output_tokens * prices.output / _MILLION)
+        self._cost(model, "output").inc(result.output_tokens * prices.output / _MILLION)
         discount = max(0, prices.input - prices.cached_input)
         self._savings(model, "cache").inc(cached * discount / _MILLION)
         # Cut tokens get this prompt's mean price, since many would have been cached.

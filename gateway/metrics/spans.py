@@ -121,7 +121,7 @@ def _describe_attempt(
         "gen_ai.response.id": result.response_id,
         "gen_ai.response.time_to_first_chunk": first_token_at and first_token_at - sent_at,
         "gen_ai.usage.input_tokens": usage and usage.prompt_tokens,
-        "gen_ai.usage.output_tokens": usage and usage.output_tokens,
+        "gen_ai.usage.output_tokens": first_token_at and result.output_tokens,
         "gen_ai.usage.cache_read.input_tokens": usage and usage.cached_tokens,
         "warmgate.route_reason": result.reason,
         "warmgate.prefill_worker": result.prefill and result.prefill.worker,

@@ -1,7 +1,7 @@
 """A busy gateway asks workers for fewer, larger events, with vLLM's `stream_interval`."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 EVENT_SECONDS = 0.06
 """An event holds this much of a generation, which leaves room under 100 ms for a slower engine."""
@@ -9,6 +9,12 @@ BUSY_LOAD = 0.6
 CALM_LOAD = 0.2
 """Batching lowers the load that it reacts to, so it goes on until the load is far lower."""
 SAMPLE_SECONDS = 0.5
+
+
+def may_batch(fields: Mapping[str, object]) -> bool:
+    """Some of vLLM's tool parsers lose the end of the arguments if a delta has several tokens."""
+    may_call = fields.get("tools") or fields.get("tool_choice") not in (None, "none")
+    return bool(fields.get("stream")) and "stream_interval" not in fields and not may_call
 
 
 class Batching:

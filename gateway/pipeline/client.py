@@ -23,7 +23,14 @@ class ResponseSink(Protocol):
     @property
     def disconnected(self) -> bool: ...
 
+    @property
+    def is_open(self) -> bool:
+        """Whether the client has had a status and headers."""
+
     def start_heartbeat(self, seconds: float) -> None: ...
+
+    async def open_body(self, status: int) -> None:
+        """Begin an unstreamed reply with `headers`. Its body is then written as events are."""
 
     async def write(self, events: bytes) -> None:
         """Send events of a stream. This raises ConnectionError if the client has left."""

@@ -7,26 +7,32 @@ from contextlib import suppress
 from math import inf
 
 import aiohttp
+import msgspec
 from yarl import URL
 
 from gateway.config import Config, Timeouts
-from gateway.pipeline.batching import Batching
+from gateway.pipeline.batching import Batching, may_batch
 from gateway.pipeline.client import ResponseSink
 from gateway.pipeline.schedule import Placement
 from gateway.protocols.events import EventStream
+from gateway.protocols.large import MAX_HELD_BYTES, LargeReply
 from gateway.protocols.protocol import ApiProtocol, ParsedEvent
+from gateway.request.estimate import BYTES_PER_TOKEN
 from gateway.request.record import Failure, HttpReply, RelayResult
 from gateway.tenants.auth import given_key
 from gateway.tenants.tenant import Tenant
+from gateway.workers.aborts import has_aborted
 from gateway.workers.connections import Connections, describe_failure
 from gateway.workers.http import Connection, TransportError
+from gateway.workers.worker import Role
 
 REQUEST_HEADERS = ("x-request-id", "x-session-id", "traceparent", "tracestate")
 REPLY_HEADERS = ("content-type", "retry-after", "x-request-id")
 OPENING_SECONDS = 0.05
 """An opening event waits this long for a token, or for an abort, which can then be retried."""
 _DEADLINE_PRECISION = 0.01
-_ABORTED = "it aborted the generation"
+ABORTED = "it aborted the generation"
+ENDED_EARLY = "its stream ended early"
 
 
 class Relay:
@@ -48,18 +54,19 @@ class Relay:
         self._deadline = asyncio.timeout(timeouts.first_byte_seconds)
         self._extend_deadline_at = 0.0
         prepared = placement.prepared
+        self._aborts_before = self._worker.scrape.aborts if protocol.hides_aborts else None
         self._stream = EventStream(
-            protocol, hide_usage=prepared.hide_usage, amend=prepared.amend_reply
+            protocol,
+            hide_usage=prepared.hide_usage,
+            amend=prepared.amend_reply,
+            hold_last=self._aborts_before is not None,
         )
         self._stream_interval = 1
-        fields = prepared.fields
-        if (
-            protocol.has_stream_interval
-            and fields.get("stream")
-            and "stream_interval" not in fields
-        ):
+        if protocol.has_stream_interval and may_batch(prepared.fields):
             token_seconds = self._worker.token_seconds
             self._stream_interval = batching.stream_interval(token_seconds, time.monotonic())
+        self._large: LargeReply | None = None
+        self._large_status: int | None = None
         self._first_bytes = b""
         self._relaying = False
         self._first_token_at: float | None = None
@@ -79,11 +86,10 @@ class Relay:
                 with await connections.connect(url, fresh=placement.fresh_connection) as reply:
                     await reply.post(url, headers, self._body())
                     content_type = reply.headers.get("content-type", "").lower()
-                    if reply.status == 200 and content_type.startswith("text/event-stream"):
-                        with suppress(ConnectionError):  # the client has left
-                            self._failure = await self._relay_stream(reply)
-                    else:
-                        self._failure = await self._read_whole(reply)
+                    is_stream = reply.status == 200 and content_type.startswith("text/event-stream")
+                    relay = self._relay_stream if is_stream else self._relay_whole
+                    with suppress(ConnectionError):  # the client has left
+                        self._failure = await relay(reply, connections)
         except (TransportError, TimeoutError) as error:
             if self._relaying:
                 self._failure = self._unfinished(describe_failure(error))
@@ -102,16 +108,17 @@ class Relay:
     def result(self) -> RelayResult:
         lease, stream = self._placement.lease, self._stream
         seen = stream if self._relaying else self._parsed_reply
-        status = self._reply.status if self._reply else stream.status
+        usage = (self._large or seen).usage
+        status = self._reply.status if self._reply else self._large_status or stream.status
         return RelayResult(
             worker=self._worker.url,
             predicted_cached_tokens=lease.predicted_cached_tokens,
             best_cached_tokens=lease.best_cached_tokens,
             status=None if self._failure else status,
             first_token_at=self._first_token_at,
-            usage=seen.usage,
-            events=self._streamed_tokens(),
-            response_id=seen.response_id,
+            usage=usage,
+            estimated_output_tokens=0 if usage and status == 200 else self._estimate_output(),
+            response_id=seen.response_id or stream.response_id,
             reply=self._reply,
             failure=self._failure,
             reason=lease.reason,
@@ -123,20 +130,32 @@ class Relay:
             return body
         return b'%b,"stream_interval":%d}' % (body[: body.rindex(b"}")], self._stream_interval)
 
-    def _streamed_tokens(self) -> int:
-        """Estimate the output, for a stream that ends before its usage."""
-        events = self._stream.events if self._relaying else 0
-        if not self._first_token_at or not self._worker.token_seconds:
-            return events
-        # An older worker ignores `stream_interval`, so the time passed bounds the estimate.
-        generated = (time.monotonic() - self._first_token_at) / self._worker.token_seconds
-        return max(events, min(events * self._stream_interval, int(generated)))
+    def _estimate_output(self) -> int:
+        """Estimate the output of a reply that has ended without its final usage."""
+        if self._first_token_at is None:
+            return 0
+        events = self._stream.events
+        sent = max(events, (self._large or self._stream).text_bytes // BYTES_PER_TOKEN)
+        if self._failure or not self._worker.token_seconds:
+            return sent
+        # With a `stream_interval`, the worker also has tokens that it has not sent yet.
+        fields = self._placement.prepared.fields
+        interval = _whole_number(fields.get("stream_interval", self._stream_interval))
+        steps = int((time.monotonic() - self._first_token_at) / self._worker.token_seconds)
+        return max(sent, min(events * interval, steps * _whole_number(fields.get("n"))))
 
-    async def _read_whole(self, reply: Connection) -> Failure | None:
-        body = await reply.read()
+    async def _relay_whole(self, reply: Connection, connections: Connections) -> Failure | None:
+        """Hold the reply, so that another worker can take over, unless it is too large for that."""
+        may_pass_on = self._protocol.abort_mark and self._worker.role is not Role.PREFILL
+        held_bytes = MAX_HELD_BYTES if may_pass_on else inf
+        body = await reply.read(held_bytes)
+        if len(body) > held_bytes and _is_workers_fault(reply.status):
+            return Failure(f"it answered {reply.status}", reply.status)
+        if len(body) > held_bytes and not self._sink.is_open:
+            return await self._relay_large(reply, body, connections)
         parsed = self._protocol.parse_event(body)
-        if parsed.aborted:
-            return Failure(_ABORTED)
+        if parsed.aborted or (parsed.usage and await self._was_aborted(connections)):
+            return Failure(ABORTED)
         self._reply = HttpReply(reply.status, self._reply_headers(reply), body)
         if _is_workers_fault(reply.status):
             # A 503 in another form is a proxy's, and may mean that the worker died of the request.
@@ -149,21 +168,54 @@ class Relay:
             self._worker.chunks += bool(parsed.usage or self._placement.prepared.count)
         return None
 
-    async def _relay_stream(self, reply: Connection) -> Failure | None:
+    async def _relay_large(
+        self, reply: Connection, start: bytes, connections: Connections
+    ) -> Failure | None:
+        large, sink = LargeReply(self._protocol), self._sink
+
+        def pass_on(piece: bytes) -> bool:
+            self._note_progress()
+            return sink.send(large.feed(piece)) or large.aborted
+
+        if not large.feed(start):
+            return Failure(ABORTED)
+        self._large = large
+        self._begin_relaying(reply, succeeded=reply.status == 200)
+        await sink.open_body(reply.status)
+        await sink.write(start)
+        while await reply.consume(pass_on) and not large.aborted:
+            await sink.drain()
+        if large.aborted or await self._was_aborted(connections):
+            return self._unfinished(ABORTED)
+        self._large_status = reply.status
+        return None
+
+    async def _relay_stream(self, reply: Connection, connections: Connections) -> Failure | None:
         stream, sink = self._stream, self._sink
         if failure := await self._wait_for_output(reply):
             return failure
-        self._relaying = True
-        self._worker.unanswered.discard(self._deadline)
-        sink.headers = self._reply_headers(reply)
-        self._note_progress()
-        if not stream.error_status:
-            self._note_first_token()
+        self._begin_relaying(reply, succeeded=not stream.error_status)
         first_bytes, self._first_bytes = self._first_bytes, b""
         await sink.write(first_bytes)
         while await reply.consume(self._pass_on) and not stream.aborted:
             await sink.drain()
-        return self._unfinished(_ABORTED if stream.aborted else "its stream ended early")
+        if stream.last_event:
+            if await self._was_aborted(connections):
+                return self._unfinished(ABORTED)
+            await sink.write(stream.confirm())
+        return self._unfinished(ABORTED if stream.aborted else ENDED_EARLY)
+
+    def _begin_relaying(self, reply: Connection, *, succeeded: bool) -> None:
+        """From here on the client has part of the reply, and no other worker can take over."""
+        self._relaying = True
+        self._worker.unanswered.discard(self._deadline)
+        self._sink.headers = self._reply_headers(reply)
+        self._note_progress()
+        if succeeded:
+            self._note_first_token()
+
+    async def _was_aborted(self, connections: Connections) -> bool:
+        return await has_aborted(self._worker, connections, self._aborts_before)
 
     async def _wait_for_output(self, reply: Connection) -> Failure | None:
         """Until the client has an event, another worker can take over."""
@@ -180,7 +232,7 @@ class Relay:
                 async with asyncio.timeout(OPENING_SECONDS):
                     await reply.consume(self._collect)
         if stream.aborted:
-            return Failure(_ABORTED)
+            return Failure(ABORTED)
         if stream.error_status == 503:
             return Failure("its stream opened with an error 503", 503, declined=True)
         if stream.error_status and _is_workers_fault(stream.error_status):
@@ -209,7 +261,7 @@ class Relay:
         return False
 
     def _unfinished(self, cause: str) -> Failure | None:
-        """A stream that the worker did not finish must not look like an answer."""
+        """A reply that the worker did not finish must not look like an answer."""
         if self._stream.status or self._sink.disconnected:
             return None
         return Failure(cause, mid_reply=True)
@@ -244,6 +296,14 @@ def forwarded_headers(given: Mapping[str, str], config: Config) -> dict[str, str
 def priority_header(tenant: Tenant) -> dict[str, str]:
     """Messages has no `priority` field, and vLLM reads this header in its place."""
     return {"x-vllm-priority": str(1 - tenant.priority)} if tenant.priority > 1 else {}
+
+
+def _whole_number(value: object) -> int:
+    """Return a field that vLLM has accepted, in any form that it takes, or 1 if there is none."""
+    try:
+        return msgspec.convert(value, int, strict=False)
+    except msgspec.ValidationError:
+        return 1
 
 
 def _is_workers_fault(status: int) -> bool:

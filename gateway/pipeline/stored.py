@@ -15,10 +15,14 @@ from gateway.config import LiveConfig
 from gateway.models.registry import Registry
 from gateway.pipeline.client import ResponseSink
 from gateway.pipeline.parse import ParsedRequest
-from gateway.pipeline.relay import forwarded_headers
+from gateway.pipeline.relay import ABORTED, ENDED_EARLY, forwarded_headers
+from gateway.protocols.events import EventStream
+from gateway.protocols.responses.protocol import RESPONSES
+from gateway.request.body import parsed_memory_bytes
 from gateway.request.context import StoredResponse
-from gateway.request.record import HttpReply, RelayResult
+from gateway.request.record import RelayResult
 from gateway.tenants.auth import unauthorized
+from gateway.tenants.memory import MEMORY_PER_BODY_BYTE, Reservation
 from gateway.tenants.tenant import Tenant
 from gateway.workers.connections import PROBE_SECONDS, Connections, describe_failure
 
@@ -52,7 +56,7 @@ class StoredResponses:
     async def previous(self, response_id: str, parsed: ParsedRequest) -> StoredResponse:
         """Find the response that a request continues."""
         headers = forwarded_headers(parsed.headers, self._config.current)
-        found = await self._find(response_id, parsed.tenant, headers)
+        found = await self._find(response_id, parsed.tenant, headers, parsed.memory)
         worker = self._workers.get(found.worker_url)
         if worker and not worker.serves(parsed.model_name):
             raise invalid("The previous response is another model's.", "previous_response_id")
@@ -64,32 +68,57 @@ class StoredResponses:
         headers = forwarded_headers(headers, self._config.current)
         worker_url = (await self._find(call.response_id, tenant, headers)).worker_url
         sink.headers = {"x-warmgate-worker": worker_url}
-        url, whole = worker_url + call.path_and_query, None
+        url, status = worker_url + call.path_and_query, None
         try:
             async with await self._connections.send(url, b"", headers, method=call.method) as reply:
                 if reply.content_type == "text/event-stream":
-                    async for chunk in reply.content.iter_any():
-                        await sink.write(chunk)
+                    status = await self._relay_stream(reply, sink)
                 else:
-                    kept = {**sink.headers, "content-type": reply.content_type}
-                    whole = HttpReply(reply.status, kept, await reply.read())
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise _failed(error) from None
-        return RelayResult(worker_url, status=reply.status, reply=whole)
+                    sink.headers = {**sink.headers, "content-type": reply.content_type}
+                    await sink.open_body(reply.status)
+                    async for piece in reply.content.iter_any():
+                        await sink.write(piece)
+                    status = reply.status
+        except (aiohttp.ClientError, TimeoutError, ConnectionError) as error:
+            if not sink.disconnected:
+                raise _failed(describe_failure(error)) from None
+        return RelayResult(worker_url, status=status)
+
+    async def _relay_stream(self, reply: aiohttp.ClientResponse, sink: ResponseSink) -> int:
+        config, stream = self._config.current, EventStream(RESPONSES, hide_usage=False)
+        stream.release()  # no other worker can take over, so no event need wait
+        if config.heartbeat_seconds:
+            sink.start_heartbeat(config.heartbeat_seconds)
+        while not stream.status and not stream.aborted:
+            async with asyncio.timeout(config.timeouts.chunk_seconds):
+                chunk = await reply.content.readany()
+            if not chunk:
+                break
+            await sink.write(stream.feed(chunk))
+        if not stream.status:
+            raise _failed(ABORTED if stream.aborted else ENDED_EARLY)
+        return stream.status
 
     async def _find(
-        self, response_id: str, tenant: Tenant, headers: Mapping[str, str]
+        self,
+        response_id: str,
+        tenant: Tenant,
+        headers: Mapping[str, str],
+        memory: Reservation | None = None,
     ) -> StoredResponse:
-        """Another tenant's response is like one that does not exist."""
+        """Another tenant's response is like one that does not exist.
+
+        The response's fields are read only if there is `memory` to hold them.
+        """
         if holder := self._workers.get(self._holders.get((tenant.name, response_id), "")):
             if not holder.healthy:
                 raise unavailable("The worker that holds this response is down.")
             # If it has lost the response, it will say so itself.
-            found = await self._ask(holder.url, response_id, headers)
+            found = await self._ask(holder.url, response_id, headers, memory)
             return found or StoredResponse(holder.url, {})
         if _ID.fullmatch(response_id) and tenant.may_access(response_id):
             urls = [url for url, worker in self._workers.items() if worker.healthy]
-            asked = [self._ask(url, response_id, headers) for url in urls]
+            asked = [self._ask(url, response_id, headers, memory) for url in urls]
             answers = await asyncio.gather(*asked, return_exceptions=True)
             if found := next((a for a in answers if isinstance(a, StoredResponse)), None):
                 self.remember(response_id, tenant, found.worker_url)
@@ -100,7 +129,11 @@ class StoredResponses:
         raise ApiError(404, "response_not_found", message, param="previous_response_id")
 
     async def _ask(
-        self, worker_url: str, response_id: str, headers: Mapping[str, str]
+        self,
+        worker_url: str,
+        response_id: str,
+        headers: Mapping[str, str],
+        memory: Reservation | None,
     ) -> StoredResponse | None:
         url = f"{worker_url}/v1/responses/{response_id}"
         try:
@@ -113,12 +146,16 @@ class StoredResponses:
                 if reply.status in (404, 405):
                     return None
                 reply.raise_for_status()
-                fields = msgspec.json.decode(await reply.read(), type=dict[str, Any])
-                return StoredResponse(worker_url, fields)
+                if memory is None:
+                    return StoredResponse(worker_url, {})
+                own_bytes = memory.size_bytes
+                memory.grow(own_bytes + MEMORY_PER_BODY_BYTE * (reply.content_length or 0))
+                raw = await reply.read()
+                memory.grow(own_bytes + parsed_memory_bytes(raw))
+                return StoredResponse(worker_url, msgspec.json.decode(raw, type=dict[str, Any]))
         except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
-            raise _failed(error) from None
+            raise _failed(describe_failure(error)) from None
 
 
-def _failed(error: Exception) -> ApiError:
-    problem = f"A worker that may hold the response failed: {describe_failure(error)}."
-    return ApiError(502, "worker_failed", problem)
+def _failed(cause: str) -> ApiError:
+    return ApiError(502, "worker_failed", f"A worker that may hold the response failed: {cause}.")

@@ -24,10 +24,13 @@ class EventStream:
         *,
         hide_usage: bool,
         amend: Callable[[bytes], bytes] | None = None,
+        hold_last: bool = False,
     ) -> None:
         """`amend` rewrites whole events. It sees at least those that are parsed."""
         self.events = 0
         """The client has been given this many events."""
+        self.text_bytes = 0
+        """The events have held this much generated text."""
         self.usage: Usage | None = None
         self.error_status: int | None = None
         self.finished = False
@@ -36,6 +39,9 @@ class EventStream:
         self.began = False
         """Whether the worker has run the prompt. Some APIs open a stream before that."""
         self.response_id: str | None = None
+        self.last_event = b""
+        """With `hold_last`, the event that would end the stream waits here for `confirm`."""
+        self._hold_last = hold_last
         self._protocol = protocol
         self._search = protocol.event_filter.search
         self._hide_usage = hide_usage
@@ -61,6 +67,7 @@ class EventStream:
             plain = b"".join(chunk[: match.start()].rpartition(b"\n\n")[:2])
             chunk = plain + b"".join([e for e in _events(chunk[len(plain) :]) if self._read(e)])
             chunk = self._amend(chunk) if self._amend else chunk
+        self.text_bytes += self._protocol.text_bytes(chunk)
         if not self.events:
             return self._hold(chunk)
         self.events += _count(chunk)
@@ -72,6 +79,11 @@ class EventStream:
         self._held.clear()
         self.events += max(1, _count(released))
         return released
+
+    def confirm(self) -> bytes:
+        """Return the last event, now that the generation is known to have finished."""
+        last, self.last_event, self.finished = self.last_event, b"", True
+        return self._amend(last) if self._amend else last
 
     def _hold(self, whole: bytes) -> bytes:
         preamble, opening = self._protocol.preamble, self._protocol.opening
@@ -117,8 +129,12 @@ class EventStream:
         self.usage = parsed.usage or self.usage
         self.error_status = parsed.error_status or self.error_status
         self.response_id = parsed.response_id or self.response_id
-        self.finished |= parsed.last and not parsed.aborted
         self.aborted = parsed.aborted
+        if parsed.last and not parsed.aborted:
+            if self._hold_last:
+                self.last_event, self.began = event, True
+                return False
+            self.finished = True
         return not (parsed.aborted or (parsed.only_usage and self._hide_usage))
 
 

@@ -8,7 +8,14 @@ import msgspec
 
 from budget.serving import check_template_kwargs
 from gateway.base.errors import ApiError, invalid
-from gateway.protocols.protocol import ApiProtocol, Fields, ParsedEvent, encode_event, new_id
+from gateway.protocols.protocol import (
+    ApiProtocol,
+    Fields,
+    ParsedEvent,
+    encode_event,
+    new_id,
+    string_values,
+)
 from gateway.request.body import Body
 from gateway.request.prepared import LocalReply, PreparedRequest
 from gateway.workers.version import SALTS_POOLING
@@ -54,6 +61,8 @@ class OpenAiProtocol(ApiProtocol):
     # A search is five times as fast when every alternative starts with the same byte.
     event_filter = re.compile(rb':(?:(?<="usage":|"error":) ?\{| ?"abort"| ?\[DONE\])')
     opening = re.compile(rb'"delta": ?\{"role": ?"assistant", ?"content": ?""\}')
+    output_text = string_values("content", "reasoning", "arguments", "text")
+    abort_mark = re.compile(rb'"finish_reason": ?"abort"')
 
     def decode_event(self, data: bytes) -> ParsedEvent:
         if data == b"[DONE]":
@@ -108,6 +117,9 @@ class ByLoad(OpenAiProtocol):
     def __init__(self, path: str) -> None:
         self.path = path
         self.runs_model = not path.endswith("tokenize")
+
+    def text_bytes(self, data: bytes) -> int:
+        return 0
 
     def prepare_uncounted(self, body: Body, overrides: Fields) -> PreparedRequest:
         # These routes render templates too, and a client's own could occupy a worker for good.

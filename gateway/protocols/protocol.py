@@ -48,6 +48,12 @@ class ApiProtocol(ABC):
     opening: re.Pattern[bytes] | None = None
     """The event that matches holds no output. The first token, or an abort, follows at once."""
     has_stream_interval: bool = False
+    output_text: re.Pattern[bytes]
+    """This is the `string_values` of the keys that hold generated text."""
+    abort_mark: re.Pattern[bytes] | None = None
+    """An aborted reply matches. Without a mark, a reply is held whole, however large it is."""
+    hides_aborts = False
+    """Whether a generation that is aborted midway can end like one that finished."""
 
     def prepare_uncounted(self, body: Body, overrides: Fields) -> PreparedRequest | None:
         """Prepare a request that needs no tokenizer, or return None to have `prepare` called."""
@@ -70,6 +76,14 @@ class ApiProtocol(ABC):
 
     @abstractmethod
     def decode_event(self, data: bytes) -> ParsedEvent: ...
+
+    def text_bytes(self, data: bytes) -> int:
+        """Return the size of the generated text in some events, without parsing them."""
+        return sum(map(len, self.output_text.findall(data)))
+
+    def heartbeat(self, last_events: bytes, request_headers: Mapping[str, str]) -> bytes:
+        """Return what keeps a silent stream open: an event that clients ignore, or a comment."""
+        return b": waiting\n\n"
 
     @abstractmethod
     def error_body(self, error: ApiError) -> dict[str, Any]: ...
@@ -96,6 +110,11 @@ def encode_event(payload: Fields) -> bytes:
     """Write a server-sent event, named after its payload's type if it has one."""
     name = f"event: {payload['type']}\n" if "type" in payload else ""
     return b"%bdata: %b\n\n" % (name.encode(), msgspec.json.encode(payload))
+
+
+def string_values(*keys: str) -> re.Pattern[bytes]:
+    """Return a pattern whose group is the JSON string under any of the keys."""
+    return re.compile(rb'"(?:%b)": ?"((?:[^"\\]++|\\.)*+)' % "|".join(keys).encode())
 
 
 def new_id(prefix: str) -> str:

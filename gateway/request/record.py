@@ -57,7 +57,8 @@ class RelayResult:
     """There is no status if the attempt failed or the client left."""
     first_token_at: float | None = None
     usage: Usage | None = None
-    events: int = 0
+    estimated_output_tokens: int = 0
+    """Only a generation whose final usage never came has an estimate."""
     response_id: str | None = None
     reply: HttpReply | None = None
     """The worker's reply or refusal is kept, unless it was streamed."""
@@ -66,6 +67,11 @@ class RelayResult:
     """The reason is the router's word for why it chose this worker."""
     prefill: "RelayResult | None" = None
     """This is what came of asking a prefill worker first, if one was asked."""
+
+    @property
+    def output_tokens(self) -> int:
+        """Return the one count of the output, which rate limits, metrics and the log all use."""
+        return max(self.usage.output_tokens if self.usage else 0, self.estimated_output_tokens)
 
     @property
     def is_split(self) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -31,9 +32,9 @@ class HttpSink:
         self._request = request
         self._protocol = protocol
         self._transport = request.transport
-        self._streaming = self._chunked = False
-        self._writes = 0
-        self._between_events = True
+        self.is_open = self._chunked = self._has_events = False
+        self._between_events = False
+        self._last_events, self._last_sent_at = b"", time.monotonic()
         self._heartbeat: asyncio.Task[None] | None = None
 
     @property
@@ -47,8 +48,12 @@ class HttpSink:
         if self._heartbeat:
             self._heartbeat.cancel()
 
+    async def open_body(self, status: int) -> None:
+        self.stop_heartbeat()
+        await self._open(status, self.headers)
+
     async def write(self, events: bytes) -> None:
-        if not self._streaming:
+        if not self.is_open:
             await self._open_stream()
         if self.send(events):
             await self.drain()
@@ -59,8 +64,11 @@ class HttpSink:
         if transport is None or transport.is_closing():
             return True
         if events:  # an empty chunk would end the reply
-            self._writes += 1
-            self._between_events = events.endswith((b"\n\n", b"\n\r\n"))
+            if self._has_events:
+                self._between_events = events.endswith((b"\n\n", b"\n\r\n"))
+            # A worker's comments do not put a heartbeat off, since some clients do not see them.
+            if self._heartbeat and b"data:" in events:
+                self._last_events, self._last_sent_at = events, time.monotonic()
             transport.write(b"%x\r\n%b\r\n" % (len(events), events) if self._chunked else events)
         return transport.get_write_buffer_size() > MAX_UNSENT_BYTES
 
@@ -72,7 +80,7 @@ class HttpSink:
     async def finish(self, reply: HttpReply | None) -> None:
         """Send the rest now, so that the client does not wait for the account phase."""
         self.stop_heartbeat()
-        if reply and self._streaming:
+        if reply and self.is_open:
             said = reply.body[:1000].decode(errors="replace")
             message = f"The worker answered {reply.status} in place of a stream: {said}"
             await self.fail(ApiError(reply.status, "worker_failed", message))
@@ -81,34 +89,43 @@ class HttpSink:
             if reply:
                 self.response = response(reply)
                 await self.response.prepare(self._request)
-            elif not self._streaming:
+            elif not self.is_open:
                 await self._open_stream()
             await self.response.write_eof()
 
     async def fail(self, error: ApiError) -> None:
         self.stop_heartbeat()
-        if not self._streaming:
+        if not self.is_open:
             self.response = response(self._protocol.error_reply(error))
-            return
-        with suppress(ConnectionError):
-            await self.response.write(self._protocol.error_event(error))
+        elif self._between_events:
+            with suppress(ConnectionError):
+                await self.response.write(self._protocol.error_event(error))
+        elif self._transport:  # inside a body or an event, only a broken connection can tell
+            self._transport.abort()
 
     async def _open_stream(self) -> None:
-        self._streaming = True
+        self._has_events = self._between_events = True
+        await self._open(200, {**STREAM_HEADERS, **self.headers})
+
+    async def _open(self, status: int, headers: Mapping[str, str]) -> None:
+        self.is_open = True
         with suppress(OSError, ValueError):  # the client has left
             # Else the kernel takes megabytes for a client that does not read.
             if connection := self._request.get_extra_info("socket"):
                 connection.setsockopt(
                     socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, MAX_UNSENT_BYTES
                 )
-        self.response = web.StreamResponse(headers={**STREAM_HEADERS, **self.headers})
+        self.response = web.StreamResponse(status=status, headers=headers)
         await self.response.prepare(self._request)
         self._chunked = "transfer-encoding" in self.response.headers  # not for HTTP/1.0
 
     async def _send_heartbeats(self, seconds: float) -> None:
         with suppress(ConnectionError):
             while True:
-                writes = self._writes
-                await asyncio.sleep(seconds)
-                if writes == self._writes and self._between_events:
-                    await self.write(b": waiting\n\n")
+                await asyncio.sleep(self._last_sent_at + seconds - time.monotonic())
+                if time.monotonic() < self._last_sent_at + seconds:
+                    continue
+                self._last_sent_at = time.monotonic()
+                if self._between_events or not self.is_open:
+                    headers = self._request.headers
+                    await self.write(self._protocol.heartbeat(self._last_events, headers))

@@ -85,10 +85,16 @@ class Connection(asyncio.Protocol):
         finally:
             self._consumer = None
 
-    async def read(self) -> bytes:
-        pieces: list[bytes] = []
-        await self.consume(pieces.append)
-        return b"".join(pieces)
+    async def read(self, enough_bytes: float) -> bytes:
+        """Return the body, or only its start if that is longer than `enough_bytes`."""
+        body = bytearray()
+
+        def collect(piece: bytes) -> bool:
+            body.extend(piece)
+            return len(body) > enough_bytes
+
+        await self.consume(collect)
+        return bytes(body)
 
     def __enter__(self) -> "Connection":
         return self

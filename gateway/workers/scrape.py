@@ -19,7 +19,7 @@ from router import Capacity, WorkerLoad
 _WANTED = re.compile(
     r"\n((?:process_start_time_seconds|vllm:(?:num_requests_(?:running|waiting)"
     r"|(?:kv|gpu)_cache_usage_perc|(?:cache|kv_offload)_config_info|engine_sleep_state"
-    r"|inter_token_latency_seconds_(?:sum|count)"
+    r"|inter_token_latency_seconds_(?:sum|count)|request_success_total(?=\{.*\"abort\")"
     r"|(?:prompt_tokens|generation_tokens|prefix_cache_queries)_total))"
     r"(?:\{.*\})?) +(\S+)"
 )
@@ -37,6 +37,8 @@ class Scrape:
     processed_tokens: int | None = None
     """The sum of prompt and generated tokens stops growing when a worker stalls."""
     asleep: bool = False
+    aborts: int | None = None
+    """Its engine has aborted this many requests. Those whose clients left are not among them."""
     decode_steps: int = 0
     decode_seconds: float = 0
     """Its requests have spent this long in that many steps, after their first tokens."""
@@ -77,6 +79,7 @@ def parse_scrape(page: str) -> Scrape:
             sample.labels.get("sleep_state") == "awake" and not sample.value
             for sample in series["engine_sleep_state"]
         ),
+        aborts=_total(series["request_success_total"]),
         decode_steps=_total(series["inter_token_latency_seconds_count"]) or 0,
         decode_seconds=sum(sample.value for sample in series["inter_token_latency_seconds_sum"]),
     )

@@ -36,6 +36,8 @@ class Worker:
     """Its requests' tokens lately came this far apart."""
     chunks: int = 0
     """It has sent this many chunks of successful replies."""
+    cannot_pause_until: float = 0
+    """It has no route that pauses it, and is not asked again before this time."""
     failing: bool = False
     """It has failed a request, and made no progress since."""
 

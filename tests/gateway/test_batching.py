@@ -23,7 +23,7 @@ def test_a_slow_or_unknown_worker_is_not_batched():
     assert [policy.stream_interval(gap, now) for gap in (0.025, 0.2, None)] == [2, 1, 1]
 
 
-async def test_a_busy_gateway_gets_the_same_text_in_fewer_events(rig, monkeypatch):
+async def test_a_busy_gateway_asks_for_fewer_events_unless_there_are_tools(rig, monkeypatch):
     workers = await rig.simulated(1, output_token_seconds=0.011, reply_tokens=11)
     gateway = await rig.gateway(*workers)
 
@@ -41,6 +41,8 @@ async def test_a_busy_gateway_gets_the_same_text_in_fewer_events(rig, monkeypatc
     busy_above(0)
     await until(batched)
     assert await event_tokens(stream_interval=1) == [1] * 11
+    tools = [{"type": "function", "function": {"name": "read"}}]
+    assert await event_tokens(tools=tools) == [1] * 11
     busy_above(2)
     await asyncio.sleep(batching.SAMPLE_SECONDS)
     assert await event_tokens() == [1] * 11

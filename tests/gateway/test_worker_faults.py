@@ -199,6 +199,36 @@ async def test_an_aborted_whole_reply_is_retried_and_never_passed_on(rig, path, 
     assert [len(worker.received) for worker in workers] == [1, 1]
 
 
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize(
+    ("paused", "aborts", "status"),
+    [(True, 1, 502), (True, 0, 200), (False, 1, 200), (None, 1, 200)],
+)
+async def test_a_response_that_a_pause_cut_short_is_not_completed(
+    rig, streamed, paused, aborts, status
+):
+    """A pause may let requests finish, and only the development mode has `/is_paused`."""
+    counter = 'vllm:request_success_total{{engine="0",finished_reason="{}"}} {}\n'.format
+    worker, count = await rig.stub(), 5
+
+    async def reply(request):
+        nonlocal count
+        if request.path == "/is_paused":
+            return web.json_response({"is_paused": paused}, status=404 if paused is None else 200)
+        count += aborts
+        worker.metrics = counter("abort", count) + counter("stop", 9)
+        if streamed:
+            return await streams(OPENING[RESPONSES], TOKEN[RESPONSES], END[RESPONSES])(request)
+        return web.json_response(completed(1))
+
+    worker.reply, worker.metrics = reply, counter("abort", count)
+    gateway = await rig.gateway(worker, health_check_seconds=60)
+    reply = await gateway.post(REQUEST[RESPONSES] | {"stream": streamed}, RESPONSES)
+    assert (b'"completed"' in reply.raw) == (status == 200)
+    assert (b"aborted the generation" in reply.raw) == (status == 502)
+    await gateway.until_metric("requests_total", 1, status=status)
+
+
 def sleep_state(awake):
     return f'vllm:engine_sleep_state{{engine="0",sleep_state="awake"}} {awake:.1f}\n'
 

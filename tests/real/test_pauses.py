@@ -10,7 +10,7 @@ from tests.real.vllm import engine
 from tests.support.models import SMOLLM2
 from tests.support.rig import CHAT, ask, until
 
-MESSAGES = "/v1/messages"
+MESSAGES, RESPONSES = "/v1/messages", "/v1/responses"
 JSON = {"content-type": "application/json"}
 KEEP_ALIVE = b": keep-alive\n\n"
 REASONING = {"reasoning_start_str": "<think>", "reasoning_end_str": "</think>"}
@@ -18,6 +18,7 @@ STORY = "Write a very long story about a lighthouse, in twenty chapters."
 LONG = {
     CHAT: ask(STORY, max_tokens=2000, ignore_eos=True),
     MESSAGES: ask(STORY, max_tokens=2000, temperature=0),
+    RESPONSES: {"input": STORY, "max_output_tokens": 2000, "ignore_eos": True},
 }
 
 
@@ -89,7 +90,10 @@ async def test_keep_alives_do_not_extend_the_wait_for_the_next_token(rig, real):
     assert b"timed out" in rest
 
 
-@pytest.mark.parametrize(("path", "token"), [(CHAT, b'{"content":'), (MESSAGES, b"text_delta")])
+@pytest.mark.parametrize(
+    ("path", "token"),
+    [(CHAT, b'{"content":'), (MESSAGES, b"text_delta"), (RESPONSES, b"output_text.delta")],
+)
 async def test_a_stream_that_is_aborted_ends_in_an_error(rig, real, path, token):
     gateway = await rig.gateway(real, health_check_seconds=1)
     request = LONG[path] | {"stream": True, "model": SMOLLM2}
@@ -100,10 +104,11 @@ async def test_a_stream_that_is_aborted_ends_in_an_error(rig, real, path, token)
     assert b"aborted the generation" in rest.rpartition(b"data:")[2]
     assert b"[DONE]" not in rest
     assert b"message_stop" not in rest
+    assert b"response.completed" not in rest
     await gateway.until_metric("requests_total", 1, status=502)
 
 
-@pytest.mark.parametrize("path", [CHAT, MESSAGES])
+@pytest.mark.parametrize("path", [CHAT, MESSAGES, RESPONSES])
 async def test_a_whole_reply_that_is_aborted_comes_from_another_worker(rig, real, path):
     spare = await rig.stub(model=SMOLLM2, root=SMOLLM2, window=4096)
     spare.health = 503  # so that the request goes to the engine first

@@ -1,6 +1,7 @@
 """Anthropic's Messages API."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,7 +16,7 @@ from gateway.protocols.messages.clearing import clear
 from gateway.protocols.messages.context_management import applied_edits, read_edits, report_edits
 from gateway.protocols.messages.read import read_messages
 from gateway.protocols.messages.write import write_messages
-from gateway.protocols.protocol import Fields, ParsedEvent, encode_event, new_id
+from gateway.protocols.protocol import Fields, ParsedEvent, encode_event, new_id, string_values
 from gateway.protocols.translated import TranslatedProtocol, fit_translation
 from gateway.protocols.translation import Translation
 from gateway.request.body import Body
@@ -77,6 +78,7 @@ class Messages(TranslatedProtocol):
     from_chat = staticmethod(write_messages)
     event_filter = re.compile(rb'"usage": ?\{|"error": ?\{|"message_stop"')
     opening = re.compile(rb'"type": ?"message_start"')
+    output_text = string_values("text", "thinking", "partial_json")
 
     def to_chat(self, fields: Fields, context: RequestContext) -> Translation:
         if fields.get("thread") is not None:
@@ -130,6 +132,9 @@ class Messages(TranslatedProtocol):
         cached, written = usage.cache_read_input_tokens, usage.cache_creation_input_tokens
         prompt_tokens = usage.input_tokens + (cached or 0) + (written or 0)
         return ParsedEvent(Usage(prompt_tokens, cached, usage.output_tokens), aborted=reply.aborted)
+
+    def heartbeat(self, last_events: bytes, request_headers: Mapping[str, str]) -> bytes:
+        return encode_event({"type": "ping"})
 
     def error_body(self, error: ApiError) -> dict[str, Any]:
         kind = _KINDS.get(error.status, _KINDS[400] if error.status < 500 else "api_error")

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,7 @@ from gateway.base.errors import ApiError, invalid
 from gateway.protocols.compaction import THRESHOLD_IGNORED
 from gateway.protocols.fields import clamp_output, without_pool_marks
 from gateway.protocols.openai import ReplyError, TokenDetails, openai_error
-from gateway.protocols.protocol import Fields, ParsedEvent, encode_event, new_id
+from gateway.protocols.protocol import Fields, ParsedEvent, encode_event, new_id, string_values
 from gateway.protocols.responses.read import input_items, read_responses
 from gateway.protocols.responses.write import write_responses
 from gateway.protocols.translated import TranslatedProtocol
@@ -22,6 +23,7 @@ from gateway.request.context import RequestContext, StoredResponse
 from gateway.request.prepared import Count, LocalReply, PreparedRequest
 from router import Usage
 
+_SEQUENCE_NUMBER = re.compile(rb'"sequence_number": ?(\d{1,9})')
 _STORED_HISTORY = {"role": "user", "content": "."}
 
 
@@ -46,8 +48,13 @@ class Responses(TranslatedProtocol):
     path = "/v1/responses"
     output_limit = "max_output_tokens"
     from_chat = staticmethod(write_responses)
-    event_filter = re.compile(rb'"response": ?\{|"error": ?\{|"type": ?"error"')
+    event_filter = re.compile(
+        rb'"response": ?\{|"error": ?\{|"type": ?"(?:error|response\.completed)"'
+    )
     preamble = re.compile(rb'"type": ?"response\.(created|queued|in_progress)"')
+    output_text = string_values("delta")
+    abort_mark = re.compile(rb'"status": ?"cancelled", ?"text":')
+    hides_aborts = True
 
     def to_chat(self, fields: Fields, context: RequestContext) -> Translation:
         return read_responses(fields)
@@ -106,11 +113,20 @@ class Responses(TranslatedProtocol):
             cached = (told.input_tokens_details or TokenDetails()).cached_tokens
             usage = Usage(told.input_tokens, cached, told.output_tokens)
         last = reply.type in ("response.completed", "response.incomplete")
-        # vLLM says `cancelled` only for gpt-oss. Any other abort is `completed`, and shows only if
-        # it came before the first token: even an empty reply has its end-of-text token.
+        # vLLM says `cancelled` only for gpt-oss. Any other abort is `completed`, and shows here
+        # only if it came before the first token: even an empty reply has its end-of-text token.
         empty = response.status == "completed" and usage is not None and not usage.output_tokens
         aborted = empty or response.status == "cancelled"
         return ParsedEvent(usage, last=last, aborted=aborted, response_id=response.id)
+
+    def heartbeat(self, last_events: bytes, request_headers: Mapping[str, str]) -> bytes:
+        # The helpers of OpenAI's SDKs raise on any event before `response.created`. Their
+        # timeouts count bytes, so a comment serves them.
+        if not last_events and "x-stainless-lang" in request_headers:
+            return super().heartbeat(last_events, request_headers)
+        # A client resumes a stream after the last number that it saw, so that number stays.
+        numbers = _SEQUENCE_NUMBER.findall(last_events) or [0]
+        return encode_event({"type": "keepalive", "sequence_number": int(numbers[-1])})
 
     def error_body(self, error: ApiError) -> dict[str, Any]:
         body = openai_error(error)

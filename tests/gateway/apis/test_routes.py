@@ -9,7 +9,7 @@ from aiohttp import web
 from gateway.pipeline import stored
 from tests.gateway.apis.forms import MESSAGES, RESPONSES, quiet
 from tests.support.rig import ask, until
-from tests.support.stub_worker import hang, refuse
+from tests.support.stub_worker import drop, hang, open_stream, refuse
 
 BY_LOAD = ("/v1/embeddings", "/v1/rerank", "/v2/rerank", "/rerank", "/v1/score", "/score")
 ANN, BOB = ({"authorization": f"Bearer {name}-secret"} for name in ("ann", "bob"))
@@ -87,6 +87,28 @@ async def test_a_stored_stream_is_relayed(rig):
     made = await gateway.post({"input": "Hello"}, RESPONSES)
     stream = await gateway.request("GET", f"{gateway.url}{RESPONSES}/{made.json['id']}?stream=true")
     assert (stream.headers["content-type"], stream.raw) == ("text/event-stream", events)
+
+
+@pytest.mark.parametrize("breaks", [True, False])
+async def test_a_stored_stream_that_stops_inside_an_event_ends_in_a_whole_error(rig, breaks):
+    worker, seen = await storing(rig), asyncio.Event()
+    gateway, store = await rig.gateway(worker), worker.reply
+    created = b'data: {"type": "response.created"}\n\n'
+
+    async def reply(request):
+        if not request.query:
+            return await store(request)
+        stream = await open_stream(request)
+        await stream.write(created + b'data: {"type": "response.out')
+        await seen.wait()
+        return await drop(request) if breaks else stream
+
+    worker.reply = reply
+    made = await gateway.post({"input": "Hello"}, RESPONSES)
+    async with gateway.http.get(f"{gateway.url}{RESPONSES}/{made.json['id']}?stream=true") as got:
+        assert await got.content.readexactly(len(created)) == created
+        seen.set()
+        assert (await got.read()).startswith(b'event: error\ndata: {"type":"error"')
 
 
 async def test_the_map_is_bounded_and_a_forgotten_response_is_found_again(rig, monkeypatch):
