@@ -3,7 +3,9 @@
 import json
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
+import yaml
 from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -16,23 +18,22 @@ from tests.support.tenants import sent_by, tenancy
 KEY = sent_by("acme")
 # The values of the other labels depend on the traffic.
 FIXED_LABELS = ("kind", "mode", "pool", "source")
-EVENTS = (
-    *("listening", "worker_up", "model_ready", "counting", "request"),
-    *("summary_written", "summary_store_down", "worker_cordoned", "worker_uncordoned"),
-)
+SERVED = yaml.safe_load(Path(__file__).with_name("served.yaml").read_text())
 # The schema does not list these, so the config below names them all.
-STEPS = ["shrink_retrieval", "clear_tool_results", "compress_history", "ask_user", "refuse"]
-ORDERS = (STEPS, "_then_".join(STEPS), "tiers")
+STEPS = ["shrink_retrieval", "clear_tool_results", "compress_history", "ask_user"]
+STEPS += ["archive_user_text", "refuse"]
+ORDERS = (STEPS, "_then_".join(STEPS), "tiers", "tiers_then_refuse")
 
 
-async def served_surface(rig, folder, routes):
-    """`routes` lists, by port, those to try, since a server does not tell which it has."""
-    workers = [await rig.stub(), await rig.stub()]
-    for worker in workers:
+async def served_surface(rig, folder):
+    workers, prefiller = [await rig.stub(), await rig.stub()], await rig.stub()
+    prefiller.reply = refuse(400)
+    for worker in (*workers, prefiller):
         worker.metrics = cache_metrics(100_000)
     store = folder / "summaries.sqlite"
     settings = {
         "workers": [worker.url for worker in workers],
+        "prefill_workers": [prefiller.url],
         "context_budget": {
             "summaries": {"every_turns": 8, "max_tokens": 150},
             "pools": {"retrieval": 500},
@@ -45,32 +46,43 @@ async def served_surface(rig, folder, routes):
         "prices": {"input": 1, "cached_input": 0.1, "output": 2},
         **tenancy(folder, acme={}),
     }
-    (folder / "warmgate.yaml").write_text(json.dumps(settings))
-    process, gateway = await rig.process("--config", folder / "warmgate.yaml")
+    config = folder / "warmgate.yaml"
+    config.write_text(json.dumps(settings))
+    process, gateway = await rig.process("--config", config)
 
     await _send_traffic(gateway, workers, store)
     report = await gateway.post(ask(), "/v1/budget", KEY)
     models = await gateway.request("GET", f"{gateway.url}/v1/models", headers=KEY)
     refusal = await gateway.post(ask(filler("a long text", 300)), headers=KEY)
+    counted = await gateway.post(ask(model="stub"), "/v1/messages/count_tokens", KEY)
+    request = await gateway.admin("/requests/request-1")
+    conversation = await gateway.admin("/conversations/session-1")
     status, metrics = await gateway.status(), await gateway.admin("/metrics")
-    answered = await _answered(gateway, workers, routes)
-    await until(lambda: all(map(process.events, EVENTS)))  # a thread writes the log
+    answered = await _answered(gateway, workers, SERVED["routes"])
+    config.write_text(json.dumps(settings | {"aliases": {"chat": "stub"}}))
+    await until(lambda: process.events("config_reloaded"))
+    config.write_text("no_such_key: 1")
+    await until(lambda: process.events("config_refused"))  # a thread writes the log, in order
+    logged = {event: process.events(event) for event in SERVED["log"]}
     return {
         "routes": answered,
         "metrics": _metrics(metrics.raw.decode()),
         "status": keys(status),
-        "log": {event: keys(*process.events(event)) for event in EVENTS},
+        "log": {event: keys(*lines) for event, lines in logged.items() if lines},
         "replies": {
             "budget": keys(report.json),
             "models": keys(models.json),
             "overflow": keys(refusal.json),
+            "count_tokens": keys(counted.json),
+            "request": keys(request.json),
+            "conversation": keys(conversation.json),
         },
     }
 
 
 async def _send_traffic(gateway, workers, store):
-    async def send(body, **options):
-        assert (await gateway.post(body, headers=KEY, **options)).status == 200
+    async def send(body, headers=KEY, **options):
+        assert (await gateway.post(body, headers=headers, **options)).status == 200
 
     async def fail_once(request):
         _script(workers, summarising("User context: a parcel."))
@@ -82,9 +94,16 @@ async def _send_traffic(gateway, workers, store):
     for turn in range(3):  # a clock in the system prompt, which earns advice
         system = say("system", f"It is 10:0{turn}.\n{filler('the rules', 40)}")
         await send({"messages": [system, *chat(turn, "clock")["messages"]]})
-    await send(chat(5))
+    tools = [{"type": "function", "function": {"name": f"tool_{n}"}} for n in range(9)]
+    await send(ask(tools=tools))
+    await send(chat(7))
     await gateway.until_metric("summaries_total", 1, result="written")
     await send(chat(8))
+    long_chat = chat(30, "garden")["messages"]
+    long_chat[3] = say("assistant", "The key to the shed is under the zinnias.")
+    long_chat[-1] = say("user", "What was that about zinnias and the shed?")
+    named = KEY | {"x-request-id": "request-1", "x-session-id": "session-1"}
+    await send({"messages": long_chat}, named)
     with closing(sqlite3.connect(store)) as rival:
         rival.execute("BEGIN EXCLUSIVE")
         rounds = [m for n in range(5) for m in tool_round(f"c{n}", "read", filler(n, 50))]
@@ -94,6 +113,7 @@ async def _send_traffic(gateway, workers, store):
 
 
 async def _answered(gateway, workers, routes):
+    """Those of the routes that answer, since a server does not tell which it has."""
     response_id = None
 
     async def reply(request):

@@ -11,9 +11,12 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from unittest.mock import patch
 
+import yaml
+
 import budget
 
 FROZEN = Path(__file__).with_name("surface.yaml")
+ROOT = Path(__file__).parents[2]
 METHODS = ("fit", "prepare_context")
 
 
@@ -87,7 +90,22 @@ def _command(name):
 
 def config():
     """Each key of the config file, with its types or its named values. `*` is the user's name."""
-    schema, found = json.loads(warmgate("schema")), {}
+    return _schema_keys(json.loads(warmgate("schema")))
+
+
+def chart_values():
+    schema = json.loads((ROOT / "k8s/chart/values.schema.json").read_text())
+    del schema["properties"]["config"]
+    return _schema_keys(schema)
+
+
+def alerts():
+    rules = yaml.safe_load((ROOT / "k8s/chart/monitoring/alerts.yaml").read_text())
+    return [rule["alert"] for group in rules["spec"]["groups"] for rule in group["rules"]]
+
+
+def _schema_keys(schema):
+    found = {}
 
     def visit(node, path):
         if "$ref" in node:
@@ -95,7 +113,8 @@ def config():
         for choice in node.get("anyOf", ()):
             visit(choice, path)
         if path and "type" in node:
-            found.setdefault(path[1:], []).extend([node["type"], *node.get("enum", ())])
+            types = node["type"] if isinstance(node["type"], list) else [node["type"]]
+            found.setdefault(path[1:], []).extend([*types, *node.get("enum", ())])
         for key, child in node.get("properties", {}).items():
             visit(child, f"{path}.{key}")
         for child in (
@@ -112,11 +131,10 @@ def config():
 
 
 def library():
-    """The public names, with their signatures and the errors' base classes."""
+    """The public names, the errors' base classes, and the signatures that programs call."""
     public = {name: getattr(budget, name) for name in budget.__all__}
     errors = {name: kind for name, kind in public.items() if _is_error(kind)}
-    called = {name: public[name] for name in ("TokenBudgetManager", "Cut", "PoolUse")}
-    called |= {name: kind for name, kind in errors.items() if inspect.isfunction(kind.__init__)}
+    called = {"TokenBudgetManager": budget.TokenBudgetManager}
     called |= {name: getattr(budget.TokenBudgetManager, name) for name in METHODS}
     return {
         "names": list(public),
@@ -145,3 +163,6 @@ def _signature(function):
             required.append(given.name)
         found[given.name] = how
     return {"required": " ".join(required), **found}
+
+
+PARTS = {read.__name__: read for read in (commands, config, library, chart_values, alerts)}

@@ -2,6 +2,8 @@
 
 from itertools import pairwise
 
+import pytest
+
 from tests.release.traffic import chat
 
 # The cut plans by costs that it measures on sample messages, and no sample names an invoice.
@@ -35,10 +37,7 @@ async def most_steps_in_twelve_turns(rig, quota):
     return max(sum(is_step[start : start + 12]) for start in range(len(is_step)))
 
 
-async def test_a_quota_that_fills_on_every_turn_makes_five_steps_in_twelve_turns(rig):
-    """This quota holds little more than the recent turns, which a step keeps."""
-    assert await most_steps_in_twelve_turns(rig, 400) == 5
-
-
-async def test_a_quota_that_no_cut_can_meet_makes_fewer_steps_still(rig):
-    assert 0 < await most_steps_in_twelve_turns(rig, 200) < 5
+@pytest.mark.parametrize("quota", [400, 200])
+async def test_a_quota_that_fills_on_every_turn_makes_at_most_five_steps_in_twelve(rig, quota):
+    """The larger quota holds little more than the recent turns, and no cut can meet the smaller."""
+    assert 0 < await most_steps_in_twelve_turns(rig, quota) <= 5

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from tests.release.traffic import chat, say
+from tests.release.traffic import cache_metrics, chat, filler, say, tool_round
 from tests.support.rig import ask
 from tests.support.stub_worker import answer
 from tests.support.tenants import secret, tenancy
@@ -109,3 +109,28 @@ async def test_a_mark_on_a_message_chooses_its_pool(rig):
     passage = say("user", "Returns are free.") | {"x-warmgate-pool": "retrieval"}
     report = await gateway.post({"messages": [passage, say("user", "Are they?")]}, "/v1/budget")
     assert report.json["pools"]["retrieval"]["tokens"] > 0
+
+
+async def test_a_reply_says_what_was_ignored(rig):
+    gateway = await rig.gateway(await rig.stub())
+    body = {"input": "Hello", "context_management": [{"type": "compaction"}]}
+    assert (await gateway.post(body, "/v1/responses")).headers["x-warmgate-warning"]
+
+
+async def test_a_reply_names_the_turn_of_its_deep_cut(rig):
+    """Three conversations take turns on a worker whose cache is too small for them."""
+    worker = await rig.stub(window=32_768)
+    worker.metrics, worker.reply = cache_metrics(16_384), without_usage
+    gateway = await rig.gateway(worker, context_budget={"trim_on_miss": True})
+    talks, turns = [[say("user", f"Do task {n}.")] for n in range(3)], set()
+    for turn in range(20):
+        for number, messages in enumerate(talks):
+            messages += tool_round(f"c{turn}", "read", filler(f"file {number} {turn}", 50))
+            reply = await gateway.post({"messages": messages, "max_tokens": 1})
+            turns.add(int(reply.headers.get("x-warmgate-trimmed-on-miss", 0)))
+    assert 0 < max(turns) <= 20
+    assert await gateway.metric("trimmed_on_miss_total", cut="new")
+
+
+async def without_usage(request):
+    return web.json_response({"choices": [{"index": 0, "message": say("assistant", "ok")}]})

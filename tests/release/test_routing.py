@@ -49,10 +49,9 @@ async def test_an_evicted_conversation_waits_for_room(rig, worker, max_wait_seco
     for turn in range(rounds):
         for name in "abcde":
             assert (await gateway.post(prompt(name, 4000 + turn), COMPLETIONS)).status == 200
-        (status,) = (await gateway.status())["workers"]
-        if status["waits"]:
+        if waited := await gateway.metric("worker_waits_total"):
             break
-    assert (status["waits"] > 0, status["wait_seconds"] > 0) == (waits, waits)
+    assert (waited > 0, await gateway.metric("worker_wait_seconds_total") > 0) == (waits, waits)
 
 
 @pytest.mark.parametrize(("cached_tokens", "is_still_expected"), [(1024, True), (0, False)])
@@ -73,11 +72,14 @@ async def test_a_reported_miss_takes_older_prompts_out_of_the_index(
 async def test_a_seat_has_room_for_the_reply(rig, worker):
     gateway, worker.reply = await rig.gateway(worker), reporting(output_tokens=700)
     await complete(gateway, "a", 1000)
-    (status,) = (await gateway.status())["workers"]
-    assert (status["seats"], status["seated_tokens"]) == (1, 1700)
+    assert await gateway.metric("worker_seats") == 1
+    assert await gateway.metric("worker_seated_tokens") == 1700
 
 
-async def test_a_session_id_keeps_prompts_that_share_nothing_on_one_worker(rig):
+@pytest.mark.parametrize(
+    "header", ["x-session-id", "x-claude-code-session-id", "session-id", "x-session-affinity"]
+)
+async def test_a_session_id_keeps_prompts_that_share_nothing_on_one_worker(rig, header):
     gateway = await rig.gateway(*[await rig.stub() for _ in range(4)])
 
     async def workers_used(label, headers):
@@ -85,5 +87,5 @@ async def test_a_session_id_keeps_prompts_that_share_nothing_on_one_worker(rig):
         replies = [await gateway.post(body, headers=headers) for body in bodies]
         return len({reply.headers["x-warmgate-worker"] for reply in replies})
 
-    assert await workers_used("a session", {"x-session-id": "session-1"}) == 1
+    assert await workers_used("a session", {header: "session-1"}) == 1
     assert await workers_used("no session", None) > 1

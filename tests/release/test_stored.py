@@ -1,4 +1,4 @@
-"""The summary store and the recording that the release wrote still open, and are used."""
+"""The summary stores and the recordings that the releases wrote still open, and are used."""
 
 import json
 import shutil
@@ -6,46 +6,67 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-import yaml
 
 from tests.release import surface
-from tests.release.conversations import CASES
-from tests.release.traffic import asks_for_summary, summarising
+from tests.release.conversations import CASES, WINDOW
+from tests.release.traffic import asks_for_summary
 from tests.support.models import model_folder
 from tests.support.rig import until
+from tests.support.stub_worker import answer, refuse
 
-STORE = Path(__file__).with_name("stored") / "summaries.sqlite"
-RECORDING = STORE.with_name("recording.jsonl")
-
-
-@pytest.mark.parametrize("case", CASES, ids=str)
-async def test_a_stored_summary_reaches_the_worker_and_is_not_written_again(rig, tmp_path, case):
-    worker = await rig.stub()
-    worker.reply = summarising("- Written just now.")
-    store = shutil.copyfile(STORE, tmp_path / STORE.name)
-    gateway = await rig.gateway(worker, **case.settings(tmp_path, store))
-    await case.send(gateway, at_step=True)
-    assert case.text in worker.received[0].raw.decode()
-
-    # Summaries are written in the background, so a later one shows that no earlier one is coming.
-    unknown = replace(case, fields={"cache_salt": "another salt"})
-    await unknown.send(gateway, at_step=False)
-    await until(lambda: gateway.metric("summaries_total", result="written"))
-    (asked,) = [sent.body for sent in worker.received if asks_for_summary(sent.body)]
-    assert asked.get("cache_salt") != worker.received[0].body.get("cache_salt")
+STORED = Path(__file__).with_name("stored")
+STORE, RECORDING = "summaries.sqlite", "recording.jsonl"
 
 
-def replay():
-    return json.loads(surface.warmgate("replay", RECORDING, "--model", model_folder(), "--json"))
+async def without_summaries(request):
+    """A worker that writes no summary, so that none can take the stored one's place."""
+    return await (refuse(400) if asks_for_summary(await request.json()) else answer)(request)
 
 
-def test_the_recording_replays():
-    report = replay()
-    assert (
-        surface.missing(yaml.safe_load(surface.FROZEN.read_text())["replay"], surface.keys(report))
-        == []
-    )
+async def start(rig, folder, release, case):
+    worker = await rig.stub(window=WINDOW)
+    worker.reply = without_summaries
+    store = shutil.copyfile(STORED / release / STORE, folder / STORE)
+    return await rig.gateway(worker, **case.settings(folder, store)), worker
+
+
+@pytest.mark.parametrize(
+    ("release", "case"), [(release, case) for release in CASES for case in CASES[release]], ids=str
+)
+async def test_a_stored_summary_reaches_the_worker(rig, tmp_path, release, case):
+    gateway, worker = await start(rig, tmp_path, release, case)
+    await case.continue_until_used(gateway, worker)
+
+
+@pytest.mark.parametrize("kind", ["history", "constraints"])
+@pytest.mark.parametrize("release", CASES)
+async def test_the_next_summary_builds_on_the_stored_one(rig, tmp_path, release, kind):
+    case = next(case for case in CASES[release] if case.kind == kind)
+    gateway, worker = await start(rig, tmp_path, release, case)
+    for turns in range(case.summarised_at, case.summarised_at + 13):
+        await case.send(gateway, turns)
+    await until(lambda: any(asks_for_summary(sent.body) for sent in worker.received))
+    asked = next(sent for sent in worker.received if asks_for_summary(sent.body))
+    assert case.text in asked.raw.decode()
+
+
+@pytest.mark.parametrize("release", CASES)
+async def test_another_salt_does_not_get_a_stored_summary(rig, tmp_path, release):
+    case = next(case for case in CASES[release] if "cache_salt" in case.fields)
+    gateway, worker = await start(rig, tmp_path, release, case)
+    with pytest.raises(AssertionError, match="No prompt held"):
+        await replace(case, fields={"cache_salt": "another"}).continue_until_used(gateway, worker)
+
+
+@pytest.mark.parametrize(
+    ("release", "requests", "tokens", "most_cached"),
+    [("3dcb65a", 7, 815, 256), ("fa94251", 11, 1403, 320)],
+)
+def test_a_recording_replays(release, requests, tokens, most_cached):
+    file = STORED / release / RECORDING
+    report = json.loads(surface.warmgate("replay", file, "--model", model_folder(), "--json"))
     (run,) = report["runs"]
-    assert (run["requests"], run["refusals"], run["original_tokens"]) == (7, {}, 815)
-    # The last request would hit whole, but for the scope that its record has.
-    assert 0 < run["cached_tokens"] <= 256
+    assert (run["requests"], run["refusals"], run["original_tokens"]) == (requests, {}, tokens)
+    # The salted request would hit whole, but for the scope that its record has.
+    assert 0 < run["cached_tokens"] <= most_cached
+    assert "worse" in run

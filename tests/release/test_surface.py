@@ -1,11 +1,11 @@
-"""All that the release offers is still there, under the same names."""
+"""All that the release's manual shows is still there, under the same names."""
 
 import pytest
 import yaml
 
 import budget
 from tests.release import surface
-from tests.release.served import served_surface
+from tests.release.served import SERVED, served_surface
 from tests.release.surface import missing
 from tests.release.traffic import chat, filler, say
 from tests.support.models import model_folder
@@ -13,21 +13,14 @@ from tests.support.models import model_folder
 FROZEN = yaml.safe_load(surface.FROZEN.read_text())
 
 
-def test_commands_keep_their_flags_and_defaults():
-    assert missing(FROZEN["commands"], surface.commands()) == []
-
-
-def test_the_config_keeps_its_keys_and_their_values():
-    assert missing(FROZEN["config"], surface.config()) == []
-
-
-def test_the_library_keeps_its_names_and_signatures():
-    assert missing(FROZEN["library"], surface.library()) == []
+@pytest.mark.parametrize("part", surface.PARTS)
+def test_each_part_keeps_its_names_types_and_defaults(part):
+    assert missing(FROZEN[part], surface.PARTS[part]()) == []
 
 
 async def test_the_server_keeps_its_routes_metrics_status_and_log(rig, tmp_path):
-    found = await served_surface(rig, tmp_path, FROZEN["served"]["routes"])
-    assert missing(FROZEN["served"], found) == []
+    found = await served_surface(rig, tmp_path)
+    assert missing(SERVED | {"metrics": FROZEN["metrics"]}, found) == []
 
 
 def test_the_librarys_results_and_errors_keep_their_attributes():
@@ -42,6 +35,7 @@ def test_the_librarys_results_and_errors_keep_their_attributes():
     assert "compress_history" in [cut.step for cut in fitted.cuts]
     saved_tokens = sum(cut.saved_tokens for cut in fitted.cuts)
     assert saved_tokens == fitted.original_tokens - fitted.prompt_tokens
+    assert (fitted.recalled_passages > 0) == (fitted.recalled_tokens > 0)
     history = fitted.pools()[budget.Pool.HISTORY]
     assert (history.tokens < history.original_tokens, history.quota) == (True, None)
 
