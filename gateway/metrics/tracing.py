@@ -38,8 +38,11 @@ def tracer_from_environment() -> Tracer | None:
 
         return OtlpTracer(use_grpc=protocol == "grpc")
     except ImportError:
-        log("tracing_off", level="warning", problem="it needs: pip install 'warmgate[tracing]'")
-        return None
+        problem = "it needs: pip install 'warmgate[tracing]'"
+    except Exception as error:  # noqa: BLE001 (the SDK has no error type for a bad variable)
+        problem = f"the SDK refuses an OTEL_* variable: {error}"
+    log("tracing_off", level="warning", problem=problem)
+    return None
 
 
 def _wants_tracing() -> bool:

@@ -137,3 +137,25 @@ async def test_without_the_extra_the_gateway_says_so_and_serves(spans, monkeypat
     monkeypatch.setitem(sys.modules, spans_module.__name__, None)
     assert await answers(await rig.gateway(await rig.stub()))
     assert "warmgate[tracing]" in caplog.records[0].fields["problem"]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        ("OTEL_BSP_MAX_QUEUE_SIZE", "100", "max_queue_size"),
+        ("OTEL_BSP_SCHEDULE_DELAY", "-1", "schedule_delay"),
+        ("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "many", "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT"),
+    ],
+)
+async def test_a_bad_value_turns_tracing_off(spans, monkeypatch, rig, caplog, name, value, cause):
+    monkeypatch.setenv(name, value)
+    assert await answers(await rig.gateway(await rig.stub()))
+    (logged,) = (record for record in caplog.records if record.msg == "tracing_off")
+    assert cause in logged.fields["problem"]
+
+
+async def test_a_propagator_that_is_not_installed_turns_tracing_off(spans, monkeypatch, rig):
+    monkeypatch.setenv("OTEL_PROPAGATORS", "tracecontext,baggage,b3")
+    process, gateway = await rig.process("--worker", (await rig.stub()).url)
+    assert await answers(gateway)
+    assert "b3" in process.events("tracing_off")[0]["problem"]
