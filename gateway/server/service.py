@@ -31,6 +31,7 @@ from gateway.pipeline.prepare import Preparer
 from gateway.pipeline.stored import StoredResponses
 from gateway.server.admin import AdminApi
 from gateway.server.drain import Drain
+from gateway.server.listening import Ports
 from gateway.server.public import PublicApi
 from gateway.server.reload import ConfigSource, follow_edits
 from gateway.server.unread import drop_stalled_readers
@@ -54,6 +55,7 @@ class Gateway:
         self._connections = connections = Connections(config)
         self._tasks, self._metrics, self._drain = Tasks(), Metrics(), Drain()
         self._tenants = Authenticator(config)
+        self._ports = Ports(live, self._tls.context if self._tls else None, self._tasks)
         stack.push_async_callback(connections.close)
         stack.push_async_callback(self._tasks.close)
         self._registry = registry = Registry(live, self._tasks, tokenizers, connections)
@@ -135,31 +137,25 @@ class Gateway:
         config, drain = self._config.current, self._drain
         drain.begun = True
         await asyncio.sleep(config.drain_delay_seconds)
-        await self._public.stop()
+        self._public.close()
         with suppress(TimeoutError):
             await asyncio.wait_for(drain.wait(), config.timeouts.drain_seconds)
 
-    async def _listen(self, app: web.Application, port: int) -> tuple[str, web.TCPSite]:
-        runner = web.AppRunner(
-            app,
-            access_log=None,
-            auto_decompress=False,
-            handler_cancellation=True,
-            shutdown_timeout=SHUTDOWN_SECONDS,
-        )
+    async def _listen(self, app: web.Application, port: int) -> tuple[str, asyncio.Server]:
+        runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=SHUTDOWN_SECONDS)
         await runner.setup()
         self._stack.push_async_callback(runner.cleanup)
         assert runner.server
         self._tasks.start(drop_stalled_readers(runner.server, self._config))
-        host, context = self._config.current.host, self._tls.context if self._tls else None
-        site = web.TCPSite(runner, host, port, backlog=4096, ssl_context=context)
+        host = self._config.current.host
         try:
-            await site.start()
+            server = await self._ports.listen(runner.server, port)
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             raise UsageError(f"cannot listen on {host}:{port}: {cause}") from None
-        scheme = "https" if context else "http"
-        return str(URL.build(scheme=scheme, host=host, port=runner.addresses[0][1])), site
+        self._stack.callback(server.close)
+        scheme, port = "https" if self._tls else "http", server.sockets[0].getsockname()[1]
+        return str(URL.build(scheme=scheme, host=host, port=port)), server
 
 
 @asynccontextmanager

@@ -24,10 +24,22 @@ def result_of_spaces(count):
 
 async def unfinished_upload(stack, url, sent, headers=None):
     """Sends all but the last byte of a body, and returns the reader of the reply."""
+    reader, _ = await connect(stack, url, _head(len(sent) + 1, headers) + sent)
+    return reader
+
+
+async def connect(stack, url, sent=b""):
+    """Opens a connection that stays open, sends some bytes, and returns its reader and writer."""
     reader, writer = await asyncio.open_connection(URL(url).host, URL(url).port)
     stack.callback(lambda: writer.transport.abort())  # a writer that is collected closes
-    writer.write(_head(len(sent) + 1, headers) + sent)
-    return reader
+    writer.write(sent)
+    return reader, writer
+
+
+def unfinished_head(kib):
+    """Returns the start of a request, with headers of about this size."""
+    fields = (f"X-{number}-{'n' * 4000}: {'v' * 4180}\r\n" for number in range(kib // 8))
+    return f"GET /v1/models HTTP/1.1\r\nHost: gateway\r\n{''.join(fields)}".encode()
 
 
 async def unread_request(stack, url, request, headers=None):
