@@ -25,7 +25,15 @@ import aiohttp
 import psutil
 from aiohttp import web
 
-from tests.support.hostile import many_messages, result_of_spaces, unfinished_upload, unread_request
+from gateway.simulator.conversations import conversations
+from tests.support.hostile import (
+    connect,
+    many_messages,
+    result_of_spaces,
+    unfinished_head,
+    unfinished_upload,
+    unread_request,
+)
 from tests.support.models import SMOLLM3, model_folder
 from tests.support.rig import CHAT, Rig, ask
 from tests.support.stub_worker import USAGE, delta, hang, open_stream
@@ -38,6 +46,9 @@ REQUESTS_PER_SECOND = 20
 RED, GZIP = sent_by("red"), {"Content-Encoding": "gzip"}
 HELD, ENDLESS = {"x-request-id": "held"}, {"x-request-id": "endless"}
 """These tell the worker never to answer, and never to stop."""
+LARGE = {"x-request-id": "large"}
+LARGE_REPLY_BYTES = 88 * 10**6
+BUDGETED = [f"budgeted{number}" for number in range(20)]
 
 
 class Misbehaving:
@@ -91,6 +102,30 @@ class Misbehaving:
         for _ in range(200):
             await unread_request(self._rig, self._gateway.url, ask(stream=True), RED | ENDLESS)
 
+    async def large_replies(self):
+        await self._flood(16, {"input": ["word"] * 2048}, RED | LARGE, "/v1/embeddings")
+
+    async def unfinished_headers(self):
+        """Huge heads are refused at once. The others fill the room for waiting connections."""
+        for kib in [960] * 300 + [56] * 3000 + [0] * 10_000:
+            with suppress(ConnectionError):
+                await connect(self._rig, self._gateway.url, unfinished_head(kib))
+                self.statuses["opened"] += 1
+
+    async def budgets_of_their_own(self):
+        """Each request is a new chat past its budget, so it adds ids and an index for recall."""
+        text = " ".join(m["content"] or "" for m in next(conversations(turns=200)).messages)
+
+        async def client(tenant):
+            while True:
+                chat = many_messages(101)
+                for message in chat["messages"]:
+                    start = random.randrange(len(text) - 2000)
+                    message["content"] = f"{random.random()} {text[start : start + 2000]}"
+                await self._post(_encoded(chat), sent_by(tenant), CHAT)
+
+        await asyncio.gather(*map(client, BUDGETED))
+
     async def _unfinished(self, sent, headers):
         for _ in range(16):
             await unfinished_upload(self._rig, self._gateway.url, sent, RED | headers)
@@ -120,6 +155,9 @@ def _encoded(body):
 
 
 def misbehave(case, url, seconds):
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+
     async def run():
         async with Rig(None) as rig:
             tenant = Misbehaving(rig, await rig.client(url, None))
@@ -132,6 +170,20 @@ def misbehave(case, url, seconds):
     return asyncio.run(run())
 
 
+async def large_reply(request):
+    """Sends a list of embeddings, as vLLM does: with its length first and its usage last."""
+    row = _encoded({"object": "embedding", "embedding": [0.012345678901234567] * 2048})
+    start = b'{"object":"list","data":['
+    end = row + b'],"usage":{"prompt_tokens":2048,"total_tokens":2048}}'
+    pieces = [start, *[row + b","] * (LARGE_REPLY_BYTES // len(row)), end]
+    reply = web.StreamResponse(headers={"Content-Type": "application/json"})
+    reply.content_length = sum(map(len, pieces))
+    await reply.prepare(request)
+    for piece in pieces:
+        await reply.write(piece)
+    return reply
+
+
 async def start_worker(rig):
     worker = await rig.stub(window=131_072, root=model_folder("gemma4", SMOLLM3))
 
@@ -139,6 +191,8 @@ async def start_worker(rig):
         worker.received.clear()
         if request.headers.get("x-request-id") == "held":
             await hang(request)
+        if request.headers.get("x-request-id") == "large":
+            return await large_reply(request)
         if request.headers.get("x-request-id") == "endless":
             stream = await open_stream(request)
             while True:
@@ -182,7 +236,9 @@ async def main(cases, seconds, checkout):
     async with Rig(None) as rig:
         folder = Path(rig.enter_context(tempfile.TemporaryDirectory()))
         small = {"tokens_per_minute": 1000, "context_budget": {"window": 4096}}
-        settings = tenancy(folder, red={}, blue={}, small=small) | {"allow_mode_header": False}
+        budgeted = {name: {"context_budget": {"window": 8192}} for name in BUDGETED}
+        settings = tenancy(folder, red={}, blue={}, small=small, **budgeted)
+        settings["allow_mode_header"] = False
         (config := folder / "warmgate.yaml").write_text(json.dumps(settings))
         flags = ("--config", config, "--worker", (await start_worker(rig)).url)
         served, gateway = await rig.process(*flags, cwd=checkout)
