@@ -16,6 +16,8 @@ import pytest
 from gateway.base.errors import UsageError
 from gateway.cli.launch import launch
 from gateway.cli.local_workers import plan_workers
+from tests.support.rig import ask, until
+from tests.support.tenants import sent_by, tenancy
 
 # Like vLLM, it has a child, which it leaves behind when it is told to stop.
 VLLM = """#!/bin/sh
@@ -170,3 +172,17 @@ def test_a_taken_port_leaves_no_worker_behind(four_gpus, tmp_path):
     ):
         assert "cannot listen" in process.communicate(timeout=60)[1]
     wait_until(lambda: not any(map(alive, pids(tmp_path))))
+
+
+async def test_a_revoked_key_stops_under_launch_too(four_gpus, rig, tmp_path):
+    (path := tmp_path / "warmgate.yaml").write_text(json.dumps(tenancy(tmp_path, red={})))
+    with launched("--port", "0", "--workers", "1", "--config", path) as process:
+        listening = json.loads(next(line for line in process.stderr if '"listening"' in line))
+        gateway = await rig.client(listening["url"], listening["admin_url"])
+
+        async def refused():
+            return (await gateway.post(ask(), headers=sent_by("red"))).status == 401
+
+        assert not await refused()
+        (tmp_path / "red-key.secret").unlink()
+        await until(refused)
