@@ -6,5 +6,7 @@ discovery:
 drain_delay_seconds: 10
 heartbeat_seconds: 40
 host: 0.0.0.0
+models:
+  Qwen/Qwen3-8B: {}
 timeouts:
   drain_seconds: 300

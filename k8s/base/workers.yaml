@@ -66,14 +66,12 @@ spec:
         operator: Exists
       containers:
         - name: vllm
-          image: vllm/vllm-openai:v0.35.0
+          image: vllm/vllm-openai:v0.36.0
           command: [vllm, serve]
           args:
             - Qwen/Qwen3-8B
             - --max-model-len=32768
-            - --tool-call-parser=hermes
             - --reasoning-parser=qwen3
-            - --enable-auto-tool-choice
             - --scheduling-policy=priority
             - --enable-prefix-caching
             - --enable-prompt-tokens-details
@@ -81,6 +79,8 @@ spec:
               "replay_endpoint": "tcp://*:5657"}'
             - --shutdown-timeout=300
             - --disable-access-log-for-endpoints=/health,/metrics,/v1/models
+            - --enable-auto-tool-choice
+            - --tool-call-parser=hermes
           env:
             - name: HOME
               value: /home/vllm

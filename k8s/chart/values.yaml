@@ -15,7 +15,8 @@ prefillServices: []
 #     prefill: {replicas: 1}          # adds prefill workers, and overrides this entry for them
 models: []
 
-# The gateway's config file. The chart adds `discovery.kubernetes` and Valkey's address.
+# The gateway's config file. The chart adds `discovery.kubernetes`, the names of `models`, and
+# Valkey's address.
 config:
   host: 0.0.0.0
   drain_delay_seconds: 10
@@ -59,8 +60,11 @@ gateway:
 
 # Defaults for each entry of `models`.
 workers:
-  image: vllm/vllm-openai:v0.35.0
+  image: vllm/vllm-openai:v0.36.0
   replicas: 2
+  # vLLM's --tool-call-parser, or `none` for a model that calls no tools. The chart knows that of
+  # Qwen 2.5 to 3.5, Llama 3.1 to 3.3 and gpt-oss, and asks for any other.
+  toolParser: ""
   # Flags of `vllm serve`. One that the chart also sets replaces the chart's.
   args: []
   # How long a stopping worker's open requests may go on.
@@ -94,7 +98,8 @@ workers:
       fsGroupChangePolicy: OnRootMismatch
       seccompProfile: {type: RuntimeDefault}
 
-# A Gateway API route to the gateway's Service.
+# A Gateway API route to the gateway's Service. Like `ingress`, it needs keys in `config`, or
+# `config.allow_anonymous`.
 httpRoute:
   enabled: false
   parentRefs: []

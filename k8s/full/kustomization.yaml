@@ -1,4 +1,4 @@
-# Every optional component. Copy this folder to start an overlay of your own.
+# The optional components. Copy this folder to start an overlay of your own.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: warmgate
@@ -8,7 +8,8 @@ components:
   - ../components/summaries
   - ../components/monitoring
   - ../components/autoscaling
-  - ../components/ingress
+  # Anyone who reaches the Ingress can generate, so add tenants to the config first.
+  # - ../components/ingress
 images:
   - name: warmgate
     newName: registry.example.com/warmgate

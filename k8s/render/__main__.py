@@ -35,6 +35,8 @@ def template(name: str, switch: str | None) -> str:
     command += ["--values", str(HERE / "kustomize-values.yaml")]
     if switch:
         command += ["--set", f"{switch}.enabled=true"]
+    if switch == "ingress":  # the config is another file, and this renders only the Ingress
+        command += ["--set", "config.allow_anonymous=true"]
     text = HELM_ONLY.sub("", subprocess.check_output(command, text=True))
     return re.sub(r"\n+", "\n", text).removeprefix("---\n")
 

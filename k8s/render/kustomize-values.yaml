@@ -4,9 +4,7 @@ models:
     name: vllm
     args:
       - --max-model-len=32768
-      - --tool-call-parser=hermes
       - --reasoning-parser=qwen3
-      - --enable-auto-tool-choice
     autoscaling:
       # With one model, the gateways' count is the pool's, and the workers need no scrape.
       metrics:

@@ -66,6 +66,7 @@ properties:
     properties: &worker
       <<: *workload
       image: *text
+      toolParser: *optional
       args: {type: array, items: {type: string}}
       drainSeconds: {type: integer, minimum: 0}
       storage: &storage

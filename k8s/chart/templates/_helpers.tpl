@@ -44,7 +44,7 @@ overrides, and has a `name`. In a split model it also has a `role`, and the othe
 {{- toJson $pools }}
 {{- end }}
 
-{{/* The gateway's config file: `config`, with the workers' Services and Valkey. */}}
+{{/* The gateway's config file: `config`, with the workers' Services and models, and Valkey. */}}
 {{- define "warmgate.config" -}}
 {{- $config := deepCopy .Values.config }}
 {{- $given := dig "discovery" "kubernetes" dict $config | default dict }}
@@ -55,6 +55,10 @@ overrides, and has a `name`. In a split model it also has a `role`, and the othe
     {{- $prefill = append $prefill .name }}
   {{- else }}
     {{- $decode = append $decode .name }}
+    {{- /* A gateway forgets a model whose workers are long gone, and its alert ends, unless it is named. */}}
+    {{- $flag := join " " .args | regexFind `--served[-_]model[-_]name[= ]\S+` }}
+    {{- $served := regexReplaceAll `^[^= ]+.` $flag "" | default .model }}
+    {{- if .replicas }}{{ $config = merge $config (dict "models" (dict $served dict)) }}{{ end }}
   {{- end }}
 {{- end }}
 {{- if and .Values.models $given.namespace (ne $given.namespace .Release.Namespace) }}
@@ -77,12 +81,30 @@ overrides, and has a `name`. In a split model it also has a `role`, and the othe
 {{- define "warmgate.port" }}{{ .Values.config.port | default 8080 | int }}{{ end }}
 {{- define "warmgate.adminPort" }}{{ .Values.config.admin_port | default 8081 | int }}{{ end }}
 
-{{/* A hash of the settings that a running gateway cannot reload. */}}
+{{/* A hash of what a running gateway cannot reload, as gateway/config/edits.py lists it. */}}
 {{- define "warmgate.restartChecksum" -}}
 {{- $config := include "warmgate.config" . | fromYaml }}
 {{- $tls := $config.tls | default dict }}
 {{- $fixed := pick $config "host" "port" "admin_port" "summary_store" }}
-{{- list $fixed (empty $tls) (empty $tls.client_ca) | toJson | sha256sum }}
+{{- $absent := list (empty $tls) (empty $tls.client_ca) (include "warmgate.listsTenants" . | empty) }}
+{{- range list "tenant_header" "salt_secret" "admin_key" "worker_key" }}
+  {{- $absent = append $absent (get $config . | empty) }}
+{{- end }}
+{{- list $fixed $absent | toJson | sha256sum }}
+{{- end }}
+
+{{/* Not empty if clients need a tenant's key. A list that has lost its last tenant still counts. */}}
+{{- define "warmgate.listsTenants" -}}
+{{- with .Values.config }}{{ if or .tenants (and .salt_secret (hasKey . "tenants")) }}true{{ end }}{{ end }}
+{{- end }}
+
+{{/* Refuses a route that anyone could use, from (list $ VALUE), unless the config allows that. */}}
+{{- define "warmgate.requireKeys" -}}
+{{- $config := (first .).Values.config }}
+{{- $certificates := ($config.tls | default dict).client_ca }}
+{{- if not (or (include "warmgate.listsTenants" (first .)) $config.tenant_header $config.worker_key $certificates $config.allow_anonymous) }}
+  {{- fail (printf "%s: anyone who reaches it could generate, so set `config.tenants`, or `config.allow_anonymous: true` if that is meant" (last .)) }}
+{{- end }}
 {{- end }}
 
 {{/* A probe of the gateway, from (list $ PATH). The kubelet has no client certificate. */}}
@@ -95,6 +117,24 @@ httpGet: {path: {{ index . 1 }}, port: admin{{ if $tls }}, scheme: HTTPS{{ end }
 {{- end }}
 {{- end }}
 
+{{/* A pool's tool parser. Without one, vLLM refuses every request that lets the model choose a tool. */}}
+{{- define "warmgate.toolParser" -}}
+{{- $known := dict
+  `^qwen/(qwen2\.5-[0-9.]+b-instruct|qwen3-[0-9]|qwq-32b)` "hermes"
+  `^qwen/(qwen3-coder|qwen3\.5)-` "qwen3_coder"
+  `^meta-llama/llama-3\.[123]-[0-9]+b-instruct` "llama3_json"
+  `^openai/gpt-oss-` "openai"
+}}
+{{- $parser := .toolParser }}
+{{- with join " " .args | regexFind `--tool[-_]call[-_]parser[= ]\S+` }}
+  {{- $parser = regexReplaceAll `^[^= ]+.` . "" }}
+{{- end }}
+{{- range $pattern, $name := $known }}
+  {{- if regexMatch $pattern (lower $.model) }}{{ $parser = $parser | default $name }}{{ end }}
+{{- end }}
+{{- required (printf "models: set `toolParser` for %s, to its --tool-call-parser in vLLM, or to `none` if it calls no tools" .model) $parser }}
+{{- end }}
+
 {{/* The flags of a pool's `vllm serve`, as a YAML list. */}}
 {{- define "warmgate.workerArgs" -}}
 {{- $flags := list
@@ -105,6 +145,10 @@ httpGet: {path: {{ index . 1 }}, port: admin{{ if $tls }}, scheme: HTTPS{{ end }
   (printf "--shutdown-timeout=%d" (int .drainSeconds))
   "--disable-access-log-for-endpoints=/health,/metrics,/v1/models"
 }}
+{{- $parser := include "warmgate.toolParser" . }}
+{{- if ne $parser "none" }}
+  {{- $flags = concat $flags (list "--enable-auto-tool-choice" (printf "--tool-call-parser=%s" $parser)) }}
+{{- end }}
 {{- with .role }}
   {{- $transfer := dict
     "prefill" (dict "kv_role" "kv_producer")
@@ -115,7 +159,7 @@ httpGet: {path: {{ index . 1 }}, port: admin{{ if $tls }}, scheme: HTTPS{{ end }
 {{- $args := prepend .args .model }}
 {{- range $flags }}
   {{- $name := splitList "=" . | first | trimPrefix "--" }}
-  {{- if not (regexMatch (printf `(^| )--(no-)?%s([= ]|$)` $name) (join " " $.args)) }}
+  {{- if not (regexMatch (printf `(^| )--(no-)?%s([= ]|$)` $name) (join " " $.args | replace "_" "-")) }}
     {{- $args = append $args . }}
   {{- end }}
 {{- end }}

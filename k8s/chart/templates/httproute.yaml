@@ -21,3 +21,4 @@ spec:
         backendRequest: {{ .timeout }}
 {{- end }}
 {{- end }}
+{{- if .Values.httpRoute.enabled }}{{ include "warmgate.requireKeys" (list . "httpRoute") }}{{ end }}

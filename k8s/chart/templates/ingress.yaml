@@ -25,3 +25,4 @@ spec:
                 port: {name: http}
 {{- end }}
 {{- end }}
+{{- if .Values.ingress.enabled }}{{ include "warmgate.requireKeys" (list . "ingress") }}{{ end }}

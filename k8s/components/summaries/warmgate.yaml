@@ -8,6 +8,8 @@ discovery:
 drain_delay_seconds: 10
 heartbeat_seconds: 40
 host: 0.0.0.0
+models:
+  Qwen/Qwen3-8B: {}
 summary_store:
   url: valkey://valkey:6379/0
 timeouts:

@@ -4,24 +4,41 @@ import json
 import re
 import subprocess
 import urllib.request
+from itertools import permutations
 
 import pytest
 import yaml
 
+from gateway.base.errors import UsageError
 from gateway.config import Config
+from gateway.config.edits import check_edit
 from tests.real.cluster.chart import Release, manifests, template
 from tests.real.cluster.manifests import K8S
 from tests.real.cluster.prometheus import MONITORING, alerts
 from tests.real.vllm import RENDERER, _environment
+from tests.support.tenants import secret, tenancy
 
 SERVICES = {"services": ["vllm"]}
-MODELS = {"models": ["Qwen/Qwen3-8B", {"model": "org/Large_1.5", "prefill": {"replicas": 1}}]}
-SWITCHES = {
+LARGE = {"model": "org/Large_1.5", "toolParser": "hermes", "prefill": {"replicas": 1}}
+MODELS = {"models": ["Qwen/Qwen3-8B", LARGE]}
+NO_TOOLS = {"workers": {"toolParser": "none"}}
+ROUTES = {
+    "httpRoute": {"enabled": True, "parentRefs": [{"name": "edge"}], "hostnames": ["a.example"]},
+    "ingress": {"enabled": True, "host": "a.example", "tlsSecret": "tls"},
+}
+SWITCHES = ROUTES | {
+    "config": {"allow_anonymous": True},
     "monitoring": {"enabled": True, "labels": {"release": "prometheus"}},
     "autoscaling": {"enabled": True},
     "valkey": {"enabled": True},
-    "httpRoute": {"enabled": True, "parentRefs": [{"name": "edge"}], "hostnames": ["a.example"]},
-    "ingress": {"enabled": True, "host": "a.example", "tlsSecret": "tls"},
+}
+KNOWN_PARSERS = {
+    "Qwen/Qwen2.5-7B-Instruct": "hermes",
+    "Qwen/Qwen3-8B": "hermes",
+    "Qwen/Qwen3-Coder-30B-A3B-Instruct": "qwen3_coder",
+    "Qwen/Qwen3.5-9B": "qwen3_coder",
+    "meta-llama/Llama-3.1-8B-Instruct": "llama3_json",
+    "openai/gpt-oss-20b": "openai",
 }
 KINDS = (
     "deployments,statefulsets,services,configmaps,serviceaccounts,roles,rolebindings,pdb,hpa,"
@@ -31,6 +48,7 @@ SWITCHED_KINDS = {"HorizontalPodAutoscaler", "HTTPRoute", "Ingress", "PodMonitor
 PARSE_FLAGS = """
 import dataclasses, json, sys
 from vllm.entrypoints.cli.serve import ServeSubcommand
+from vllm.tool_parsers import ToolParserManager
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 parser = FlexibleArgumentParser()
 ServeSubcommand().subparser_init(parser.add_subparsers())
@@ -39,7 +57,10 @@ for arguments in json.loads(sys.argv[1]):
     flags = parser.parse_args(arguments)
     ServeSubcommand().validate(flags)
     role = flags.kv_transfer_config and flags.kv_transfer_config.kv_role
-    results.append([flags.shutdown_timeout, dataclasses.asdict(flags.kv_events_config), role])
+    events = dataclasses.asdict(flags.kv_events_config)
+    assert flags.enable_auto_tool_choice, arguments
+    assert flags.tool_call_parser in ToolParserManager.list_registered(), arguments
+    results.append([flags.shutdown_timeout, events, role])
 print(json.dumps(results))
 """
 
@@ -88,7 +109,8 @@ def test_a_release_installs_takes_every_switch_and_uninstalls(
 
 
 def test_pods_restart_only_for_config_that_cannot_reload(cluster):
-    release, values = Release(cluster, "restarts", "restarts"), {"models": ["a/b"], "config": {}}
+    release = Release(cluster, "restarts", "restarts")
+    values = NO_TOOLS | {"models": ["a/b"], "config": {"admin_key": {"file": "/key"}}}
 
     def workloads():
         found = release.objects("deployments,statefulsets")
@@ -105,14 +127,104 @@ def test_pods_restart_only_for_config_that_cannot_reload(cluster):
     assert not restarted_by(aliases={"chat": "a/b"}, context_budget={"window": 8192})
     assert settings(release.objects("configmaps"), "restarts")["aliases"] == {"chat": "a/b"}
     assert restarted_by(summary_store={"max_entries": 10}) == {"restarts"}
+    assert not restarted_by(admin_key={"file": "/another-key"})
+    assert restarted_by(admin_key=None) == {"restarts"}
     assert restarted_by(host="::") == {"restarts"}
     assert restarted_by(tls={"certificate": "/one.pem"}) == {"restarts"}
     assert not restarted_by(tls={"certificate": "/another.pem"})
     assert restarted_by(tls={"certificate": "/another.pem", "client_ca": "/ca.pem"}) == {"restarts"}
 
 
+def restart_checksum(config):
+    pod = manifests(SERVICES | {"config": config})["Deployment", "warmgate"]["spec"]["template"]
+    return pod["metadata"]["annotations"]["checksum/restart"]
+
+
+def test_every_edit_that_a_running_gateway_refuses_rolls_the_pods(tmp_path):
+    key, tenants = secret(tmp_path, "key"), tenancy(tmp_path, acme={})
+    salt, header = {"salt_secret": tenants["salt_secret"]}, {"tenant_header": "x-team"}
+    configs = [
+        {},
+        {"port": 9000},
+        {"admin_port": 9001},
+        {"summary_store": {"max_entries": 10}},
+        {"admin_key": key},
+        {"worker_key": key},
+        {"worker_key": key, "allow_anonymous": True},
+        salt,
+        salt | header,
+        salt | {"tenants": {}},
+        tenants,
+        tenants | header,
+    ]
+    loaded = [(Config.model_validate(one), restart_checksum(one), one) for one in configs]
+    refused = 0
+    for (current, before, old), (edited, after, new) in permutations(loaded, 2):
+        try:
+            check_edit(current, edited)
+        except UsageError:
+            refused += 1
+            assert before != after, (old, new)
+    assert refused > len(configs)
+
+
+def test_tenants_come_and_go_without_a_restart(tmp_path):
+    lists = [tenancy(tmp_path, a={}), tenancy(tmp_path, a={"keys": []}, b={}), tenancy(tmp_path)]
+    assert len(set(map(restart_checksum, lists))) == 1
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_route_needs_keys_or_a_config_that_allows_anyone(route, tmp_path):
+    values = SERVICES | {route: ROUTES[route]}
+    refusal = template(values)
+    assert refusal.returncode
+    assert re.search(f"{route}: .*`config.tenants`.*`config.allow_anonymous", refusal.stderr)
+    for config in (
+        tenancy(tmp_path, acme={}),
+        {"worker_key": {"env": "KEY"}},
+        {"allow_anonymous": True},
+    ):
+        assert {kind for kind, _ in manifests(values | {"config": config})} & SWITCHED_KINDS
+
+
+@pytest.mark.parametrize(
+    ("model", "parser"),
+    [
+        *KNOWN_PARSERS.items(),
+        ({"model": "a/b", "toolParser": "mistral", "prefill": {"args": ["--seed=1"]}}, "mistral"),
+        ({"model": "Qwen/Qwen3-8B", "toolParser": "qwen3_xml"}, "qwen3_xml"),
+        ({"model": "a/b", "args": ["--tool_call_parser", "mistral"]}, "mistral"),
+        (
+            {"model": "a/b", "args": ["--enable-auto-tool-choice", "--tool-call-parser=xlam"]},
+            "xlam",
+        ),
+        ({"model": "Qwen/Qwen3-8B", "toolParser": "none"}, None),
+    ],
+)
+def test_workers_can_call_tools_unless_the_values_say_otherwise(model, parser):
+    specs = pods(manifests({"models": [model]}), "StatefulSet")
+    assert specs
+    for spec in specs.values():
+        flags = " ".join(spec["containers"][0]["args"])
+        expected = [parser] if parser else []
+        assert re.findall(r"--tool.call.parser[= ](\S+)", flags) == expected
+        assert flags.count("--enable-auto-tool-choice") == len(expected)
+
+
+def test_the_gateway_expects_each_model_so_that_an_outages_alert_does_not_end():
+    models = [
+        "a/b",
+        {"model": "a/c", "args": ["--served-model-name", "chat", "other"], "prefill": {}},
+        {"model": "a/d"},
+        {"model": "a/parked", "replicas": 0},
+    ]
+    own = {"a/d": {"context_budget": {"window": 8192, "recall": False}}}
+    objects = manifests(NO_TOOLS | {"models": models, "config": {"models": own}})
+    assert settings(objects)["models"] == {"a/b": {}, "chat": {}, **own}
+
+
 def test_an_upgrade_under_autoscaling_removes_no_pod(cluster):
-    release, values = Release(cluster, "scaled", "scaled"), {"models": ["a/b"]}
+    release, values = Release(cluster, "scaled", "scaled"), NO_TOOLS | {"models": ["a/b"]}
 
     def replicas_after_upgrade():
         release.upgrade(values | {"autoscaling": {"enabled": True}})
@@ -150,6 +262,8 @@ def test_services_of_another_namespace_may_be_followed(cluster):
         (SERVICES | {"config": {"routing": {"polcy": "warm"}}}, "polcy"),
         (SERVICES | {"config": {"port": 70000}}, "/config/port"),
         ({"models": [{"model": "a/b", "prefill": {"replica": 1}}]}, "/models/0/prefill"),
+        ({"models": ["a/b"]}, "set `toolParser` for a/b"),
+        ({"models": ["Qwen/Qwen3-Embedding-8B"]}, "`toolParser`"),
         ({"models": ["a/same", "b/same"]}, "give b/same a `name`"),
         (MODELS | {"config": {"discovery": {"kubernetes": {"namespace": "x"}}}}, "kubernetes.name"),
     ],
@@ -186,7 +300,9 @@ def test_a_model_overrides_the_defaults_and_its_prefill_workers_override_it():
         "resources": {"limits": {"nvidia.com/gpu": 2}},
         "prefill": {"replicas": 0},
     }
-    objects = manifests({"workers": {"replicas": 3}, "models": [model, "a/c"]})
+    objects = manifests(
+        {"workers": {"replicas": 3, "toolParser": "none"}, "models": [model, "a/c"]}
+    )
     replicas = {n: o["spec"]["replicas"] for (k, n), o in objects.items() if k == "StatefulSet"}
     assert replicas == {"b": 3, "b-prefill": 0, "warmgate-c": 3}
     for name, pod in pods(objects, "StatefulSet").items():
@@ -237,7 +353,7 @@ def test_vllm_has_the_metrics_that_workers_scale_on(engine_pair):
 
 def test_vllm_takes_each_roles_flags_and_has_time_to_drain():
     values = yaml.safe_load((K8S / "render" / "kustomize-values.yaml").read_text())
-    values["models"].append({"model": "a/b", "name": "b", "drainSeconds": 900, "prefill": {}})
+    values["models"] += [LARGE | {"name": "b", "drainSeconds": 900}, *KNOWN_PARSERS]
     specs = pods(manifests(values), "StatefulSet")
     containers = [spec["containers"][0] for spec in specs.values()]
     commands = [[*one["command"][1:], *one["args"]] for one in containers]
@@ -245,7 +361,7 @@ def test_vllm_takes_each_roles_flags_and_has_time_to_drain():
     parse = ["python", "-c", PARSE_FLAGS, json.dumps(commands)]
     results = json.loads(subprocess.check_output(parse, env=environment).splitlines()[-1])
     roles = {name: role for name, (_, _, role) in zip(specs, results, strict=True)}
-    assert roles == {"vllm": None, "b": "kv_consumer", "b-prefill": "kv_producer"}
+    assert roles == dict.fromkeys(specs) | {"b": "kv_consumer", "b-prefill": "kv_producer"}
     for spec, (drain_seconds, events, _) in zip(specs.values(), results, strict=True):
         (container,) = spec["containers"]
         assert container["image"].endswith(f":v{RENDERER[1]}")

@@ -3,7 +3,7 @@
 import asyncio
 import socket
 
-from tests.real.cluster.manifests import rendered
+from tests.real.cluster.manifests import K8S, rendered
 from tests.real.programs import free_ports, from_debian, running, wait_for
 from tests.support.rig import ask
 from tests.support.stub_worker import DONE, delta, open_stream
@@ -20,7 +20,8 @@ http {{
 
 
 def nginx_config(port, url):
-    annotations = rendered()["Ingress", "warmgate"]["metadata"]["annotations"]
+    ingress = rendered(K8S / "components/ingress")["Ingress", "warmgate"]
+    annotations = ingress["metadata"]["annotations"]
     directives = " ".join(f"{key.split('/')[1]} {value};" for key, value in annotations.items())
     directives = directives.replace("-", "_").replace("proxy_body_size", "client_max_body_size")
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")

@@ -27,6 +27,7 @@ def test_the_manifests_are_current(tmp_path):
     advice = "run: python k8s/render"
     assert rendered(fresh) == rendered(K8S), advice
     assert rendered(fresh / "full") == rendered(), advice
+    assert rendered(fresh / "components/ingress") == rendered(K8S / "components/ingress"), advice
 
 
 @pytest.mark.parametrize("folder", OVERLAYS, ids=lambda path: path.name)
@@ -42,6 +43,12 @@ def test_each_component_applies_alone(cluster, added_kinds, component, tmp_path)
     applied = cluster.kubectl("apply", "-k", tmp_path)
     assert len(applied.splitlines()) > len(rendered(K8S))
     Config.model_validate(gateway_settings(tmp_path))
+
+
+@pytest.mark.parametrize("folder", OVERLAYS, ids=lambda path: path.name)
+def test_no_overlay_opens_a_gateway_without_keys_to_the_outside(folder):
+    has_route = any(kind in ("Ingress", "HTTPRoute") for kind, _ in rendered(folder))
+    assert not has_route or gateway_settings(folder).get("tenants")
 
 
 def test_the_namespace_warns_of_a_pod_that_is_not_restricted(cluster):
