@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
 from gateway.base.errors import ApiError
@@ -30,7 +30,7 @@ Diagnose = Callable[[RequestRecord], CacheMiss | None]
 
 @dataclass(slots=True)
 class RecordBuilder:
-    """The handler alone writes this, as each phase returns its value."""
+    """The handler writes this as each phase returns, and `background.py` after the reply."""
 
     route: str
     request_id: str
@@ -45,6 +45,8 @@ class RecordBuilder:
     prepared: PreparedRequest | None = None
     phases: list[Phase] = field(default_factory=list)
     attempts: list[RelayResult] = field(default_factory=list)
+    held: AsyncExitStack | None = None
+    """A background response holds this after its reply, until its generation ends."""
 
     @contextmanager
     def phase(self, name: PhaseName) -> Iterator[None]:

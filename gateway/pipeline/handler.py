@@ -12,6 +12,7 @@ from gateway.metrics.access_log import log_request
 from gateway.metrics.tracing import Tracer
 from gateway.models.registry import Registry
 from gateway.pipeline.account import Diagnose, RecordBuilder, Subscriber, account
+from gateway.pipeline.background import BackgroundResponses
 from gateway.pipeline.batching import Batching
 from gateway.pipeline.client import IncomingRequest, ResponseSink
 from gateway.pipeline.parse import ParsedRequest, Parser
@@ -42,6 +43,7 @@ class Handler:
     executor: FairExecutor
     connections: Connections
     stored: StoredResponses
+    background: BackgroundResponses
     diagnose: Diagnose
     subscribers: Sequence[Subscriber]
     tracer: Tracer | None
@@ -71,7 +73,12 @@ class Handler:
                     record.status, record.error_code = 200, "question_for_user"
                     reply = await _relay_local(prepared, parsed.body, sink)
                 else:
-                    reply = await self._forward(parsed, prepared, protocol, sink, record)
+                    try:
+                        reply = await self._forward(parsed, prepared, protocol, sink, record)
+                    finally:
+                        self.background.hold(record, admitted)
+            if reply:  # a slow client makes the gateway hold it
+                parsed.memory.resize(parsed.memory.size_bytes + len(reply.body))
             await sink.finish(reply)
 
     async def dry_run(
@@ -121,7 +128,7 @@ class Handler:
             with record.phase("relay"):
                 result = await self.stored.relay(call, record.tenant, request.headers, sink)
             record.attempts.append(result)
-            await sink.finish(result.reply)
+            await sink.finish(None)
 
     @asynccontextmanager
     async def _accounted(self, record: RecordBuilder, sink: ResponseSink) -> AsyncIterator[None]:
@@ -134,11 +141,17 @@ class Handler:
             record.refuse(error)
             await sink.fail(error)
         finally:
-            end = partial(account, record, self.diagnose, self.subscribers)
-            if record.prepared and record.prepared.packed_bytes:  # unpacking it takes a while
-                await self.executor.on_loop(record.tenant.name, end)
+            if record.held:
+                self.background.follow(record, record.held, partial(self._account, record))
             else:
-                end()
+                await self._account(record)
+
+    async def _account(self, record: RecordBuilder) -> None:
+        end = partial(account, record, self.diagnose, self.subscribers)
+        if record.prepared and record.prepared.packed_bytes:  # unpacking it takes a while
+            await self.executor.on_loop(record.tenant.name, end)
+        else:
+            end()
 
     async def _parse(
         self, request: IncomingRequest, record: RecordBuilder, opened: AsyncExitStack

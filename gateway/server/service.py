@@ -24,6 +24,7 @@ from gateway.metrics.warnings import BudgetWarnings
 from gateway.models.reconciler import Reconciler
 from gateway.models.registry import Registry
 from gateway.models.tokenizers import Tokenizers
+from gateway.pipeline.background import BackgroundResponses
 from gateway.pipeline.handler import Handler
 from gateway.pipeline.own_requests import complete
 from gateway.pipeline.parse import Parser
@@ -78,6 +79,8 @@ class Gateway:
         )
         if tracer := tracer_from_environment():
             stack.push_async_callback(tracer.close)
+        background = BackgroundResponses(live, registry, connections)
+        stack.push_async_callback(background.close)
         self._handler = Handler(
             config=live,
             tenants=self._tenants,
@@ -87,6 +90,7 @@ class Gateway:
             executor=executor,
             connections=connections,
             stored=stored,
+            background=background,
             diagnose=self._dashboard.diagnose,
             subscribers=subscribers,
             tracer=tracer,

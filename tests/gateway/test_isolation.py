@@ -215,7 +215,7 @@ async def huge_reply(request):
     [
         (endless_stream, {"client_seconds": 0.3}, 499),
         (endless_stream, {"chunk_seconds": 4}, 499),
-        (huge_reply, {"client_seconds": 0.3}, 200),
+        (huge_reply, {"client_seconds": 0.3}, 499),
     ],
 )
 async def test_a_client_that_never_reads_is_dropped_and_no_worker_is_blamed(
