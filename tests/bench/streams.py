@@ -22,6 +22,7 @@ from gateway.workers.http import Pool
 from tests.support.models import model_folder
 from tests.support.process import served, worker_flags
 
+TOOLS = [{"type": "function", "function": {"name": "read"}}]
 STREAMS_PER_WORKER = 128
 BATCH_SLOWDOWN = 5  # of a simulated worker with that many streams
 TARGET_GAP_SECONDS = 0.1
@@ -53,7 +54,8 @@ def worker_process(options, pipe):
 class Clients:
     """Each client asks again as soon as its reply has ended."""
 
-    def __init__(self, url):
+    def __init__(self, url, with_tools):
+        self._fields = {"stream": True} | ({"tools": TOOLS} if with_tools else {})
         self._url, self._pool, self._numbers = URL(f"{url}/v1/chat/completions"), Pool(), count()
         self._unused_tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self.reset()
@@ -80,7 +82,7 @@ class Clients:
                 last_at = now
 
         messages = [{"role": "user", "content": f"Story {next(self._numbers)}, please."}]
-        body = json.dumps({"messages": messages, "stream": True}).encode()
+        body = json.dumps({"messages": messages, **self._fields}).encode()
         with await self._pool.connect(self._url, self._unused_tls, None, fresh=False) as reply:
             await reply.post(self._url, {"content-type": "application/json"}, body)
             await reply.consume(note)
@@ -89,7 +91,7 @@ class Clients:
 
 
 async def measure(gateway, options):
-    clients, process = Clients(gateway.url), psutil.Process(gateway.process.pid)
+    clients, process = Clients(gateway.url, options.tools), psutil.Process(gateway.process.pid)
     streams = options.workers * STREAMS_PER_WORKER
     reply_seconds = options.reply_tokens * options.token_ms / 1000
     async with asyncio.TaskGroup() as group:
@@ -124,6 +126,7 @@ def main():
     parser.add_argument("--token-ms", type=float, default=10, help="the time between two tokens")
     parser.add_argument("--reply-tokens", type=int, default=1000)
     parser.add_argument("--seconds", type=float, default=20)
+    parser.add_argument("--tools", action="store_true", help="so that each token is an event")
     options = parser.parse_args()
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
