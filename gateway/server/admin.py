@@ -29,6 +29,8 @@ MAX_BODY_BYTES = 4096
 OPEN_PATHS = ("/healthz", "/readyz", "/metrics")
 LOCAL_ADDRESSES = ("127.0.0.1", "::1")
 """Not all of 127/8: a service mesh's sidecar brings other hosts' calls from 127.0.0.6."""
+LOCAL_HOSTS = ("localhost", "0.0.0.0", "::", *LOCAL_ADDRESSES)
+"""Any site can point its own name at 127.0.0.1, and so read this port from a local browser."""
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,10 @@ class AdminApi:
             # The page holds no data, and asks for the key.
             if request.path != "/" and not self.keys.is_admin(request.headers):
                 return unauthorized("This call needs the admin key.")
-        elif request.remote not in LOCAL_ADDRESSES:
-            message = "Only 127.0.0.1 and ::1 may call this. To allow others, set admin_key."
+        elif request.remote not in LOCAL_ADDRESSES or request.url.host not in LOCAL_HOSTS:
+            message = (
+                "Only 127.0.0.1 and ::1 may call this, by that address or as localhost. "
+                "To allow others, set admin_key."
+            )
             return ApiError(403, "forbidden", message)
         return None

@@ -149,6 +149,14 @@ async def test_without_an_admin_key_other_addresses_get_only_probes_and_metrics(
     assert (await gateway.request("POST", cordon, json={"url": worker.url})).status == 200
 
 
+@pytest.mark.parametrize(
+    ("host", "status"), [("localhost:9000", 200), ("[::1]:8081", 200), ("site.example", 403)]
+)
+async def test_without_an_admin_key_only_a_local_name_reaches_the_status(rig, host, status):
+    gateway = await rig.gateway(await rig.stub())
+    assert (await gateway.admin("/status", headers={"host": host})).status == status
+
+
 async def test_the_admin_key_opens_the_admin_port_to_any_address(rig, tmp_path):
     gateway = await rig.gateway(await rig.stub(), admin_key=secret(tmp_path, "admin-key"))
     remote = await from_sidecar(rig, gateway)
