@@ -24,9 +24,9 @@ class Result:
 def load_once():
     loaded, load = {}, setups.load_tokenizer
 
-    def once(source, config):
+    def once(source, config, **options):
         key = source, config.chat_template
-        return loaded.get(key) or loaded.setdefault(key, load(source, config))
+        return loaded.get(key) or loaded.setdefault(key, load(source, config, **options))
 
     return once
 
