@@ -81,9 +81,10 @@ def measure_costs(fields: ChatRequest, counter: TokenCounter) -> TemplateCosts:
 
     def render(*messages: Message, **more: Any) -> int:
         try:
-            return counter.prompt({**fields, "messages": [_say("user"), *messages], **more}).tokens
+            prompt = counter.prompt({**fields, "messages": [_say("user"), *messages], **more})
         except InvalidRequestError:
             return 0
+        return prompt.tokens if prompt.exact else 0  # what a worker refuses is estimated
 
     plain, escaped = counter.count(_FILLER), counter.count(json.dumps(_FILLER))
 

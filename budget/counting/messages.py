@@ -67,7 +67,7 @@ def _message(given: object, media: MediaParts, as_parts: bool) -> Json:
             rebuilt["tool_calls"] = checked
     call_id = optional(message, "tool_call_id", str, ".")
     if role == "tool":
-        if call_id is not None:
+        if "tool_call_id" in message:
             rebuilt["tool_call_id"] = call_id
     elif role == "assistant" and ("reasoning" in message or "reasoning_content" in message):
         older = optional(message, "reasoning_content", str, ".")

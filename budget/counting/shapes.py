@@ -3,12 +3,15 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
+from pydantic import TypeAdapter, ValidationError
+
 from budget.errors import InvalidRequestError
 
 Json = dict[str, Any]
 T = TypeVar("T")
 
-_NAMES = {str: "a string", bool: "true or false", list: "an array", dict: "an object"}
+_NAMES: dict[type, str] = {str: "a string", list: "an array", dict: "an object"}
+_BOOLEAN = TypeAdapter(bool)
 
 
 def must_be(param: str, expected: str) -> InvalidRequestError:
@@ -26,6 +29,15 @@ def optional(parent: Mapping[str, Any], key: str, kind: type[T], prefix: str = "
     if value is None or isinstance(value, kind):
         return value
     raise must_be(prefix + key, _NAMES[kind])
+
+
+def flag(parent: Mapping[str, Any], key: str, prefix: str = "") -> bool | None:
+    """Returns an optional boolean. Like vLLM, this also takes `0`, `"false"` and the like."""
+    value = parent.get(key)
+    try:
+        return None if value is None else _BOOLEAN.validate_python(value)
+    except ValidationError:
+        raise must_be(prefix + key, "true or false") from None
 
 
 def under_path(param: str, error: InvalidRequestError) -> InvalidRequestError:

@@ -2,7 +2,7 @@
 
 from budget.counting.media import MediaParts, digest
 from budget.counting.messages import template_messages
-from budget.counting.shapes import Json, optional
+from budget.counting.shapes import Json, flag
 from budget.counting.variables import variables
 from budget.prompt import ChatRequest
 
@@ -16,7 +16,7 @@ def without_media(request: ChatRequest, media_tokens: int) -> tuple[ChatRequest,
     Each becomes a text of about `media_tokens` tokens that opens with a digest of its content.
     """
     variables(request, {})
-    optional(request, "add_special_tokens", bool)
+    flag(request, "add_special_tokens")
     media = MediaParts()
     template_messages(request.get("messages"), media, as_parts=False)
     if not media.parts:

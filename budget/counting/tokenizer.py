@@ -13,7 +13,7 @@ from xxhash import xxh3_64_intdigest, xxh3_128_digest
 from budget.counting.checkpoints import checkpoint
 from budget.counting.loading import LoadedTokenizer, load_tokenizer
 from budget.counting.media import MediaParts
-from budget.counting.shapes import optional
+from budget.counting.shapes import flag
 from budget.counting.variables import check_template_kwargs, variables
 from budget.errors import InvalidRequestError, TemplateError, TokenizerError
 from budget.memo import Memo
@@ -25,6 +25,8 @@ MAX_CHARACTERS = 16_000_000
 MAX_EXACT_BYTES = 4 << 20
 """A longer piece is encoded in slices, as an encoder takes many times a text's size in memory."""
 _SLICE_CHARACTERS = 1 << 18
+HARMONY_TOKEN = "<|constrain|>"
+"""This is one token only in a vocabulary for Harmony, the prompt format of gpt-oss."""
 
 
 class ChatTokenizer:
@@ -82,6 +84,10 @@ class ChatTokenizer:
     def __hash__(self) -> int:
         return hash((self._seed, repr(self._zone)))
 
+    @property
+    def uses_harmony(self) -> bool:
+        return self.count(HARMONY_TOKEN) == 1
+
     def scoped(self, salt: str) -> "ChatTokenizer":
         """Returns a view whose cached texts are apart from other salts', within the same bound."""
         seed = xxh3_64_intdigest(salt.encode(errors="surrogatepass"), self._seed)
@@ -96,7 +102,7 @@ class ChatTokenizer:
         if not isinstance(request, Mapping):
             raise InvalidRequestError("The request must be an object.")
         values = variables(request, self._defaults)
-        with_special = optional(request, "add_special_tokens", bool)
+        with_special = flag(request, "add_special_tokens")
         templates = self._templates
         template = (request.get("tools") and templates.get("tool_use")) or templates.get("default")
         if not template:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from budget.counting.shapes import Json, must_be, optional, rebuild_each, required
+from budget.counting.shapes import Json, flag, must_be, optional, rebuild_each, required
 from budget.errors import InvalidRequestError
 from budget.prompt import ChatRequest
 
@@ -25,8 +25,8 @@ def variables(request: ChatRequest, defaults: Mapping[str, Any]) -> Json:
     kwargs = optional(request, "chat_template_kwargs", dict) or {}
     check_template_kwargs(kwargs)
     effort = optional(request, "reasoning_effort", str)
-    generate = optional(request, "add_generation_prompt", bool) is not False
-    resume = optional(request, "continue_final_message", bool) is True
+    generate = flag(request, "add_generation_prompt") is not False
+    resume = flag(request, "continue_final_message") is True
     if generate and resume:
         raise must_be("add_generation_prompt", "false when continue_final_message is true")
     fields = {
@@ -73,10 +73,10 @@ def _tool(tool: Json) -> Json:
         "parameters": optional(given, "parameters", dict, ".function."),
     }
     rebuilt: Json = {"type": "function", "function": function}
-    for flag in ("strict", "defer_loading"):
-        if flag in given and (value := optional(given, flag, bool, ".function.")) is not None:
-            function[flag] = value
-    if (deferred := optional(tool, "defer_loading", bool, ".")) is not None:
+    for key in ("strict", "defer_loading"):
+        if key in given and (value := flag(given, key, ".function.")) is not None:
+            function[key] = value
+    if (deferred := flag(tool, "defer_loading", ".")) is not None:
         rebuilt["defer_loading"] = deferred
         function.setdefault("defer_loading", deferred)
     return rebuilt

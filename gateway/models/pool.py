@@ -31,6 +31,12 @@ class WorkerPool:
             if not worker.serves(model_name) or worker.version.release < release
         )
 
+    def common_release(self) -> Release | None:
+        """Return the release that every worker names, if there is one."""
+        versions = [worker.version for worker in self.workers.values()]
+        releases = {version.release if version.text else None for version in versions}
+        return releases.pop() if len(releases) == 1 else None
+
     def is_older_than(self, release: Release) -> bool:
         """Whether there are available workers, and all of them are older."""
         releases = (w.version.release for w in self.workers.values() if w.available)

@@ -18,6 +18,7 @@ from gateway.protocols.protocol import ApiProtocol
 from gateway.protocols.responses.protocol import RESPONSES
 from gateway.protocols.responses.read import input_items, read_responses
 from gateway.protocols.translation import as_json, chat_call, named_choice
+from gateway.request.options import coerce_options
 
 _BY_PATH = {protocol.path: protocol for protocol in (CHAT, MESSAGES, RESPONSES)}
 _SHAREGPT_LISTS = ("conversations", "conversation")
@@ -56,6 +57,7 @@ def read_saved(value: Json) -> Saved:
         value = value["body"]
     elif "custom_id" in value and isinstance(value.get("params"), dict):  # of an Anthropic batch
         protocol, value = MESSAGES, value["params"]
+    coerce_options(value)
     is_sharegpt = _is_sharegpt(value)
     fields = _from_sharegpt(value) if is_sharegpt else value
     if not is_sharegpt and "functions" not in fields:

@@ -175,6 +175,7 @@ class Preparer:
             mode=_mode(headers, self._config.current, tenant.name, fitter.config),
             model_name=parsed.model_name,
             lora_adapter=parsed.model_name if model.is_lora_adapter(parsed.model_name) else "",
+            release=model.pool.common_release(),
             salt=salt,
             session=read_session(headers, parsed.body.fields),
             tool_groups=frozenset(headers.get(GROUPS_HEADER, "").replace(",", " ").split()),

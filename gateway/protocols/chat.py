@@ -22,6 +22,7 @@ from gateway.request.prepared import Chat, Count, PreparedRequest
 from gateway.request.repairs import JoinedTexts, repair
 
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens")
+_TOKENIZES_HARMONY = (0, 35)
 
 
 class ChatCompletions(OpenAiProtocol):
@@ -32,7 +33,8 @@ class ChatCompletions(OpenAiProtocol):
         refuse_hidden_prompts(body)
         for name in _OUTPUT_LIMITS:
             body.get(name, int)
-        return fit_chat(body.fields, context)
+        chat = fit_chat(body.fields, context)
+        return estimated(chat) if tokenize_differs(context) else chat
 
     def prepare(self, body: Body, context: RequestContext) -> PreparedRequest:
         chat = self.fit(body, context)
@@ -42,6 +44,17 @@ class ChatCompletions(OpenAiProtocol):
         usage = ask_for_usage(body)
         prepared = prepare_chat(body, context, chat, {**fitted.request, **usage}, _OUTPUT_LIMITS)
         return replace(prepared, hide_usage=True) if usage else prepared
+
+
+def estimated(chat: Chat) -> Chat:
+    """Return the conversation with its count marked as an estimate."""
+    prompt = replace(chat.fitted.prompt, exact=False)
+    return replace(chat, fitted=replace(chat.fitted, prompt=prompt))
+
+
+def tokenize_differs(context: RequestContext) -> bool:
+    """Whether the workers' `/tokenize` may render a chat otherwise than their chat route."""
+    return (context.release or (0, 0)) < _TOKENIZES_HARMONY and context.counter.uses_harmony
 
 
 def fit_chat(

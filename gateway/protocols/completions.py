@@ -14,6 +14,8 @@ from gateway.request.prepared import Count, PreparedRequest
 DEFAULT_MAX_TOKENS = 16  # the API's own
 OPENING_TOKENS = 1024
 MAX_PROMPTS = 10_000
+_SUFFIX_MARKERS = 3
+"""A model that takes a `suffix` puts its own tokens before, between and after the two texts."""
 
 
 class Completions(OpenAiProtocol):
@@ -24,12 +26,16 @@ class Completions(OpenAiProtocol):
         refuse_hidden_prompts(body)
         prompts = [truncated(_encode(prompt, body, context), body) for prompt in _prompts(body)]
         longest, fitter = max(prompts, key=len), context.fitter
+        suffix = body.get("suffix", str)
+        suffix_tokens = 0 if suffix is None else context.counter.count(suffix) + _SUFFIX_MARKERS
+        most_tokens = len(longest) + suffix_tokens
         wanted = body.get("max_tokens", int) or DEFAULT_MAX_TOKENS
-        if context.enforces_budget and not fitter.admits(len(longest), wanted):
-            raise ContextOverflowError(len(longest), len(longest), fitter.budget, fitter.window)
-        limits = clamp_output(body, ("max_tokens",), len(longest), context)
+        if context.enforces_budget and not fitter.admits(most_tokens, wanted):
+            raise ContextOverflowError(most_tokens, most_tokens, fitter.budget, fitter.window)
+        limits = clamp_output(body, ("max_tokens",), most_tokens, context)
         usage = ask_for_usage(body)
-        tokens, exact = sum(map(len, prompts)), not context.counter.has_estimated
+        tokens = sum(len(prompt) + suffix_tokens for prompt in prompts)
+        exact = suffix is None and not context.counter.has_estimated
         return PreparedRequest(
             body=body,
             fields={**body.fields, **limits, **usage, **context.overrides(body)},

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from budget import ContextOverflowError, Fitted
 from budget.serving import ORIGIN_KEY, ChatRequest
-from gateway.protocols.chat import fit_chat, prepare_chat
+from gateway.protocols.chat import estimated, fit_chat, prepare_chat, tokenize_differs
 from gateway.protocols.fields import refuse_hidden_prompts, without_pool_marks
 from gateway.protocols.protocol import ApiProtocol, Fields
 from gateway.protocols.translation import Translation
@@ -48,9 +48,9 @@ class TranslatedProtocol(ApiProtocol):
         if fitted.request is not translation.request:
             fields = self.from_chat(fields, translation, fitted.request)
             fitted = _recounted(fitted, self.to_chat(fields, context).request, context)
-        if not translation.exact:
-            fitted = replace(fitted, prompt=replace(fitted.prompt, exact=False))
         chat = replace(chat, fitted=fitted)
+        if not translation.exact or tokenize_differs(context):
+            chat = estimated(chat)
         prepared = prepare_chat(body, context, chat, fields, (self.output_limit,))
         return replace(prepared, warnings=tuple(translation.warnings))
 

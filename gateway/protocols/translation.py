@@ -51,7 +51,7 @@ class Translation:
     request: Json = field(default_factory=lambda: {"messages": []})
     sources: list[MessageSource] = field(default_factory=list)
     exact: bool = True
-    """A translation is inexact if versions of vLLM convert the request differently."""
+    """A translation is inexact if the worker may convert the request differently."""
     unrendered: list[int] = field(default_factory=list)
     """The client's entries at these indices make no chat message, and are never cut."""
     joined: dict[str, list[str]] = field(default_factory=dict)
@@ -75,6 +75,10 @@ class Translation:
         self.sources.append(source)
         self.request["messages"].append(message)
         return source
+
+    def warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
 
     def copy_pool_mark(self, entry: Json, first_source: int) -> None:
         """Copy an entry's budget pool mark to the messages from `first_source` on."""

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from budget.serving import POOL_MARK, Json, text_field
 from gateway.protocols.chat import CHAT
 from gateway.protocols.detect import entries_key, indexed_objects
+from gateway.protocols.messages.documents import document_blocks
 from gateway.protocols.messages.protocol import MESSAGES
 from gateway.protocols.protocol import ApiProtocol, Fields
 from gateway.protocols.responses.protocol import RESPONSES
-from gateway.protocols.responses.tools import read_tools
+from gateway.protocols.responses.tools import ToolReader
 
 MAX_WARNINGS = 20
 _MAX_NAME_CHARS = 64
@@ -60,7 +61,7 @@ def _search(fields: Fields, protocol: ApiProtocol) -> Iterator[Uncounted]:
             name = name[:_MAX_NAME_CHARS]
             yield Uncounted(name, f"{protocol.path} puts no `{name}` into the prompt")
     for index, tool in indexed_objects(fields.get("tools")):
-        if protocol is RESPONSES and not read_tools([tool], "tools"):
+        if protocol is RESPONSES and not ToolReader().read([tool], "tools"):
             yield Uncounted(f"tools[{index}]", "vLLM does not show the model tools of this type")
     key = entries_key(protocol)
     for index, entry in indexed_objects(fields.get(key)):
@@ -110,7 +111,8 @@ def _in_blocks(place: str, message: Json) -> Iterator[Uncounted]:
         at, kind = f"{place}.content[{index}]", block.get("type")
         if kind == "tool_result":
             for number, item in indexed_objects(block.get("content")):
-                if item.get("type") not in ("text", "image", "tool_reference"):
+                is_read = item.get("type") in ("text", "image", "tool_reference")
+                if not (is_read or document_blocks(item)):
                     cause = "vLLM reads only the text and images of a result"
                     yield Uncounted(f"{at}.content[{number}]", cause)
         elif kind in ("tool_use", "thinking"):

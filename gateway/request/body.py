@@ -9,6 +9,7 @@ import msgspec
 
 from budget.serving import checkpoint
 from gateway.base.errors import ApiError, invalid
+from gateway.request.options import coerce_options
 from gateway.request.surrogates import lone_surrogate
 
 MAX_DEPTH = 128
@@ -87,6 +88,7 @@ def parse_body(raw: bytes) -> Body:
         raise lone_surrogate(raw) or invalid(f"The body is not valid JSON: {error}.") from None
     if not isinstance(fields, dict):
         raise invalid("The body must be a JSON object.")
+    coerce_options(fields)
     return Body(raw, fields, _count_values(fields))
 
 

@@ -20,8 +20,12 @@ class PromptCounter(TokenCounter, Protocol):
     """A prompt counter is a local tokenizer, or a stand-in that asks a worker."""
 
     @property
-    def merges_inline_system(self) -> bool:
-        """Whether vLLM moves later system messages into the first for this template."""
+    def merges_inline_system(self) -> bool | None:
+        """Whether vLLM moves later system messages into the first, or None if that is unknown."""
+
+    @property
+    def uses_harmony(self) -> bool:
+        """Whether the model is a gpt-oss, whose prompts vLLM builds without the template."""
 
     @property
     def has_estimated(self) -> bool:
@@ -53,6 +57,8 @@ class RequestContext:
     model_name: str = ""
     """The workers know the model or the LoRA adapter by this name."""
     lora_adapter: str = ""
+    release: tuple[int, int] | None = None
+    """All workers run this release of vLLM. It is None if they differ, or it is not known."""
     salt: str = ""
     """The salt keeps tenants apart in every cache and store, on the workers and here."""
     session: Session | None = None

@@ -9,13 +9,14 @@ import pytest
 from gateway.simulator.conversations import conversations
 from tests.gateway.apis import shapes
 from tests.gateway.apis.forms import FORMS, MESSAGES, RESPONSES, chatty, quiet, thinking
-from tests.real.vllm import engine, renderers
+from tests.real.vllm import OLDER_RENDERER, RENDERER, engine, renderers
 from tests.support.models import SMOLLM2, model_folder
 from tests.support.rig import CHAT
 from tests.support.stub_worker import refuse
 
 # The first takes content as text. The second takes parts, and only a leading system message.
 TEMPLATES = ("qwen3", "qwen3_5_think")
+CASES = [*((RENDERER, name) for name in TEMPLATES), (OLDER_RENDERER, TEMPLATES[0])]
 WINDOW = 8192
 JSON = {"content-type": "application/json"}
 
@@ -23,17 +24,27 @@ JSON = {"content-type": "application/json"}
 @pytest.fixture(scope="module")
 def renderer_urls():
     flags = ("--served-model-name", "stub", "--max-model-len", str(WINDOW))
-    with renderers([model_folder(name) for name in TEMPLATES], *flags) as servers:
-        yield {name: server.url for name, server in zip(TEMPLATES, servers, strict=True)}
+    folders = [model_folder(name) for name in TEMPLATES]
+    with (
+        renderers(folders, *flags) as newer,
+        renderers(folders[:1], *flags, build=OLDER_RENDERER) as older,
+    ):
+        yield {case: server.url for case, server in zip(CASES, newer + older, strict=True)}
 
 
-@pytest.fixture(params=TEMPLATES)
-async def rendered(request, rig, renderer_urls):
+@pytest.fixture(params=CASES, ids=lambda case: f"{case[0][1]}-{case[1]}")
+def case(request):
+    return request.param
+
+
+@pytest.fixture
+async def rendered(case, rig, renderer_urls):
     """Gives the gateway's reply to a request, and vLLM's ids for what was forwarded."""
-    worker = await rig.stub(window=WINDOW, root=model_folder(request.param))
-    worker.reply = quiet
+    (_, version), template = case
+    worker = await rig.stub(window=WINDOW, root=model_folder(template))
+    worker.reply, worker.version = quiet, version
     gateway = await rig.gateway(worker)
-    renderer = await rig.client(renderer_urls[request.param], None)
+    renderer = await rig.client(renderer_urls[case], None)
 
     async def both(path, body):
         reply = await gateway.post(body, path)
@@ -48,7 +59,9 @@ async def rendered(request, rig, renderer_urls):
 @pytest.mark.parametrize(
     ("path", "bodies"), [(MESSAGES, shapes.MESSAGES), (RESPONSES, shapes.RESPONSES)]
 )
-async def test_every_shape_is_counted_as_vllm_renders_it(rendered, path, bodies):
+async def test_every_shape_is_counted_as_vllm_renders_it(rendered, case, path, bodies):
+    if path == RESPONSES and case[0] == RENDERER:
+        bodies = shapes.RESPONSES_SINCE_036 | bodies
     ours, theirs = {}, {}
     for name, body in bodies.items():
         reply, ids = await rendered(path, {"model": "stub", "max_tokens": 1, **body})

@@ -11,7 +11,7 @@ from budget.counting import ChatTokenizer
 from budget.errors import InvalidRequestError
 from gateway.simulator import conversations
 from tests.budget.counting.shapes import SHAPES, chat, say
-from tests.real.vllm import renderers
+from tests.real.vllm import OLDER_RENDERER, RENDERER, renderers
 from tests.support.models import GRANITE, SMOLLM2, SMOLLM3, template_path
 
 MODELS = (SMOLLM2, SMOLLM3, GRANITE)
@@ -19,25 +19,31 @@ TEMPLATES = (
     *("qwen2_5", "qwen3", "qwen3_coder", "qwen3_5_think", "llama3_1", "llama3_2"),
     *("gemma3", "gemma4", "glm4moe", "glm5", "deepseekv3", "mistral_medium_3_5"),
 )
-CASES = [(model, None) for model in MODELS] + [(SMOLLM2, template) for template in TEMPLATES]
+CASES = [(RENDERER, model, None) for model in MODELS] + [
+    (build, SMOLLM2, template) for build in (RENDERER, OLDER_RENDERER) for template in TEMPLATES
+]
 REFUSED = "refused"
 
 
 @pytest.fixture(scope="module")
 def urls():
     flags = ("--trust-request-chat-template", "--max-model-len", "8192")
-    with renderers(MODELS, *flags) as servers:
-        yield {model: server.url for model, server in zip(MODELS, servers, strict=True)}
+    with (
+        renderers(MODELS, *flags) as servers,
+        renderers([SMOLLM2], *flags, build=OLDER_RENDERER) as (older,),
+    ):
+        newer = {(RENDERER, m): server.url for m, server in zip(MODELS, servers, strict=True)}
+        yield newer | {(OLDER_RENDERER, SMOLLM2): older.url}
 
 
-@pytest.fixture(scope="module", params=CASES, ids=lambda case: case[1] or case[0])
+@pytest.fixture(scope="module", params=CASES, ids=lambda c: f"{c[0][1]}-{c[2] or c[1]}")
 def both(request, urls):
     """Gives our ids and vLLM's for a request. One renderer can try many templates."""
-    model, name = request.param
+    build, model, name = request.param
     template = template_path(name).read_text() if name else None
     tokenizer = ChatTokenizer.load(model, chat_template=template)
     fields = {"max_tokens": 1} | ({"chat_template": template} if template else {})
-    return lambda chat: (_ours(tokenizer, chat), _theirs(urls[model], chat | fields))
+    return lambda chat: (_ours(tokenizer, chat), _theirs(urls[build, model], chat | fields))
 
 
 def _ours(tokenizer, chat):

@@ -11,6 +11,7 @@ from budget.serving import CALIBRATION_TEXTS, ChatRequest, ChatTokenizer, TokenE
 from gateway.base.log import log
 from gateway.config import ModelConfig
 from gateway.models.counting.agreement import CLOCK_SKEW_SECONDS, Agreement
+from gateway.models.counting.conversion import Conversion, probe_conversion
 from gateway.models.counting.drift import Drift
 from gateway.models.counting.tokenize import NoAnswerError, RefusedError, text_body, tokenize
 from gateway.models.counting.worker_counter import WorkerCounter
@@ -52,6 +53,7 @@ class Counting:
         self._load_problem = LOADING
         self._estimate: TokenEstimator | None = None
         self._agreement = Agreement(self._connections)
+        self._conversion = Conversion()
         self._drift = Drift(config.media_tokens)
         self._miscount: tuple[str, ChatRequest] | None = None  # with the worker's URL
         self._wake = asyncio.Event()
@@ -69,8 +71,12 @@ class Counting:
         estimator = local or self._estimate
         assert estimator is not None
         scope = (local or hash(salt), hash(agreement.parity.worker_ids))
-        media_tokens = self._config.media_tokens
-        return WorkerCounter(scope, estimator, media_tokens, self._healthy(), self._connections)
+        conversion, media_tokens = self._conversion, self._config.media_tokens
+        if local and not agreement.difference:
+            conversion = Conversion(local.merges_inline_system, local.uses_harmony)
+        return WorkerCounter(
+            scope, estimator, conversion, media_tokens, self._healthy(), self._connections
+        )
 
     def observe(self, worker: str, fitted: Fitted, reported_tokens: int) -> None:
         """Compare the gateway's count with the prompt tokens that a worker reported."""
@@ -135,6 +141,10 @@ class Counting:
             await agreement.check(tokenizer, healthy)
         if agreement.parity.equal:
             self.tokenizer = agreement.parity.tokenizer
+        if healthy and agreement.parity.answered and self._why_through_workers:
+            self._conversion = await probe_conversion(
+                self._conversion, self._connections, healthy[0].url, self._name
+            )
         if healthy and not (tokenizer or self._estimate):
             await self._calibrate(healthy[0])
         self.problem = None

@@ -1,6 +1,7 @@
 """Workers count the tokens of a model whose prompts cannot be rendered here."""
 
 import asyncio
+import json
 from array import array
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -8,17 +9,16 @@ from dataclasses import dataclass, field
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from budget import InvalidRequestError
 from budget.serving import (
     ChatRequest,
     ChatTokenizer,
     Prompt,
-    TemplateError,
     TokenEstimator,
     placeholder_ids,
     without_media,
 )
 from gateway.base.errors import unavailable
+from gateway.models.counting.conversion import Conversion
 from gateway.models.counting.tokenize import (
     TOKENIZE_SECONDS,
     NoAnswerError,
@@ -33,6 +33,8 @@ from gateway.workers.worker import Worker
 MAX_WORKERS_TRIED = 2
 MAX_TEXT_CALLS = 8
 """One request makes at most this many calls. Further prompts of a batch are estimated."""
+PREAMBLE_TOKENS = 200
+"""An estimate allows this much for a template's own text, such as how to call a tool."""
 
 
 @dataclass(slots=True)
@@ -40,30 +42,33 @@ class WorkerCounter:
     """A worker counter serves one request from a thread, and calls `/tokenize` on the event loop.
 
     A worker counts whole prompts. `count` estimates the parts of a conversation locally to plan a
-    cut, so the number of calls does not grow with the conversation.
+    cut, so the number of calls does not grow with the conversation. What `/tokenize` refuses is
+    estimated, since only the route that generates can judge a request.
     """
 
     scope: Hashable
     """Counters with equal scopes give equal answers, and share cached counts."""
     estimator: ChatTokenizer | TokenEstimator = field(compare=False)
+    conversion: Conversion = field(compare=False)
     media_tokens: int = field(compare=False)
     workers: list[Worker] = field(compare=False)
     connections: Connections = field(compare=False)
     _loop: asyncio.AbstractEventLoop = field(
         default_factory=asyncio.get_running_loop, compare=False
     )
+    has_estimated: bool = field(default=False, compare=False)
     _text_calls: int = field(default=0, compare=False)
 
     def __hash__(self) -> int:
         return hash(self.scope)
 
     @property
-    def merges_inline_system(self) -> bool:
-        return isinstance(self.estimator, TokenEstimator) or self.estimator.merges_inline_system
+    def merges_inline_system(self) -> bool | None:
+        return self.conversion.merges_inline_system
 
     @property
-    def has_estimated(self) -> bool:
-        return self._text_calls > MAX_TEXT_CALLS
+    def uses_harmony(self) -> bool:
+        return self.conversion.uses_harmony
 
     def count(self, text: str) -> int:
         return self.estimator.count(text)
@@ -73,38 +78,47 @@ class WorkerCounter:
         # A conversation keeps to one worker, in case they differ while they are being replaced.
         first_question = next((m for m in request["messages"] if m["role"] == "user"), None)
         affinity_key = xxh3_64_intdigest(msgspec.json.encode(first_question))
-        body = chat_body(request)
         try:
-            try:
-                ids = self._ask(body, affinity_key)
-            except RefusedError as error:
-                if error.param != "chat_template":  # Mistral's tokenizers take no kwargs
-                    raise
-                ids = self._ask(chat_body(request, repeat_in_kwargs=False), affinity_key)
+            ids = self._ask_chat(request, affinity_key)
         except RefusedError as error:
-            if not error.too_long:
-                message = f"The worker refuses this request: {str(error)[:300]}"
-                raise TemplateError(message, "messages") from None
-            return Prompt(self._too_long(body.decode()), exact=False, media_parts=media_parts)
-        return Prompt(ids, exact=not media_parts, media_parts=media_parts)
+            entries = [request.get("tools"), request.get("documents"), *request["messages"]]
+            texts = [json.dumps(entry, ensure_ascii=False) for entry in entries if entry]
+            ids = array("I", placeholder_ids(b"", PREAMBLE_TOKENS))
+            return Prompt(ids + self._estimate(texts, error.too_long), False, media_parts)
+        # A tool choice changes some models' prompts, and `/tokenize` takes none.
+        has_choice = request.get("tools") and request.get("tool_choice") not in (None, "auto")
+        return Prompt(ids, not (media_parts or has_choice), media_parts)
 
     def encode(self, text: str, add_special_tokens: bool = False) -> "array[int]":
+        if not text:
+            return array("I")
         self._text_calls += 1
-        if not text or self._text_calls > MAX_TEXT_CALLS:
-            return array("I", placeholder_ids(text.encode(), self.count(text)))
-        body = text_body(text, add_special_tokens)
-        try:
-            return self._ask(body, xxh3_64_intdigest(body))
-        except RefusedError as error:
-            if not error.too_long:
-                message = f"The worker refuses this prompt: {str(error)[:300]}"
-                raise InvalidRequestError(message, "prompt") from None
-            return self._too_long(text)
+        too_long = False
+        if self._text_calls <= MAX_TEXT_CALLS:
+            body = text_body(text, add_special_tokens)
+            try:
+                return self._ask(body, xxh3_64_intdigest(body))
+            except RefusedError as error:
+                too_long = error.too_long
+        self.has_estimated = True
+        return self._estimate([text], too_long)
 
-    def _too_long(self, text: str) -> "array[int]":
-        """Return placeholder ids for a prompt that a worker found too long to tokenize."""
-        window = max((w.card.window or 0 for w in self.workers if w.card), default=0)
-        return array("I", placeholder_ids(b"", max(self.count(text), window + 1)))
+    def _estimate(self, texts: list[str], too_long: bool) -> "array[int]":
+        """Return placeholder ids for each text, so that a longer conversation keeps its prefix."""
+        ids = array("I", b"".join([placeholder_ids(t.encode(), self.count(t)) for t in texts]))
+        if too_long:
+            window = max((w.card.window or 0 for w in self.workers if w.card), default=0)
+            ids.frombytes(placeholder_ids(b"", max(0, window + 1 - len(ids))))
+        return ids
+
+    def _ask_chat(self, request: ChatRequest, affinity_key: int) -> "array[int]":
+        body = chat_body(request)
+        try:
+            return self._ask(body, affinity_key)
+        except RefusedError as error:
+            if error.too_long or (other := chat_body(request, for_mistral=True)) == body:
+                raise
+        return self._ask(other, affinity_key)
 
     def _ask(self, body: bytes, affinity_key: int) -> "array[int]":
         order = sorted(self.workers, key=lambda w: xxh3_64_intdigest(w.url.encode(), affinity_key))

@@ -14,6 +14,7 @@ from gateway.base.errors import ApiError
 from gateway.protocols.compaction import compaction_refused
 from gateway.protocols.messages.clearing import clear
 from gateway.protocols.messages.context_management import applied_edits, read_edits, report_edits
+from gateway.protocols.messages.documents import with_documents_as_text
 from gateway.protocols.messages.read import read_messages
 from gateway.protocols.messages.write import write_messages
 from gateway.protocols.protocol import Fields, ParsedEvent, encode_event, new_id, string_values
@@ -94,14 +95,15 @@ class Messages(TranslatedProtocol):
     def read_context_management(
         self, fields: Fields, translation: Translation, context: RequestContext
     ) -> None:
-        edits, translation.warnings = read_edits(fields)
+        edits, warnings = read_edits(fields)
+        translation.warnings += warnings
         if edits:
             translation.edits.append(partial(clear, edits, translation, context.counter))
 
     def prepare(self, body: Body, context: RequestContext) -> PreparedRequest:
         if body.fields.get("compaction") is not None:
             raise compaction_refused("compaction")
-        prepared = _with_thinking_budget(super().prepare(body, context))
+        prepared = _with_thinking_budget(super().prepare(with_documents_as_text(body), context))
         if body.fields.get("context_management") is None or not prepared.chat:
             return prepared
         applied = applied_edits(prepared.chat.applied_edits)
@@ -112,6 +114,7 @@ class Messages(TranslatedProtocol):
 
     def count_tokens(self, body: Body, context: RequestContext) -> dict[str, Any]:
         """Answer `count_tokens`. A request that cannot fit still has a count."""
+        body = with_documents_as_text(body)
         try:
             fitted = fit_translation(self.translate(body, context), context).fitted
             original_tokens, tokens = fitted.original_tokens, fitted.prompt.tokens
@@ -186,9 +189,10 @@ def _least_effort(context: RequestContext) -> str:
     def rendered(effort: str) -> object:
         probe = {"messages": [{"role": "user", "content": "Hi"}], "reasoning_effort": effort}
         try:
-            return context.counter.prompt(probe).ids
+            prompt = context.counter.prompt(probe)
         except TemplateError:
             return None
+        return prompt.ids if prompt.exact else None  # what a worker refuses is estimated
 
     without = rendered("none")
     return "low" if without is None or without in map(rendered, _EFFORTS) else "none"

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from budget.serving import BILLING_HEADER, Json, must_be, optional, required
+from gateway.protocols.messages.documents import DROPPED
 from gateway.protocols.translation import (
     STRUCTURED_OUTPUT,
     TOP_LEVEL,
@@ -21,9 +22,12 @@ _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 
 
 def read_messages(
-    fields: Mapping[str, Any], *, merge_system: bool, effort: str | None
+    fields: Mapping[str, Any], *, merge_system: bool | None, effort: str | None
 ) -> Translation:
-    """Translate a request. `merge_system` joins the system messages; a given `effort` wins."""
+    """Translate a request. `merge_system` joins the system messages; a given `effort` wins.
+
+    If `merge_system` is None, later system messages stay in place and make the count an estimate.
+    """
     reader = _Reader(fields.get("system"), merge_system)
     read_each(fields.get("messages"), "messages", reader.message)
     translation = reader.finish()
@@ -47,7 +51,7 @@ def changed_tool_name(block: Json) -> str:
 
 
 class _Reader:
-    def __init__(self, system: object, merge_system: bool) -> None:
+    def __init__(self, system: object, merge_system: bool | None) -> None:
         self.tool_changes: list[tuple[str, Json]] = []
         self._merge_system = merge_system
         self._out = Translation("text")
@@ -86,6 +90,7 @@ class _Reader:
         if self._merge_system:
             self._system += texts
         elif texts:
+            self._out.exact &= self._merge_system is not None
             self._out.add({"role": "system", "content": self._join(texts)}, index, texts)
 
     def _join(self, blocks: list[Json]) -> str:
@@ -103,6 +108,8 @@ class _Reader:
                 text = optional(block, "text", str, ".")
                 if text and not text.startswith(BILLING_HEADER):
                     texts.append(block)
+            else:
+                self._out.exact = False
 
         read_each(blocks, param, read)
         return texts
@@ -154,7 +161,11 @@ class _Blocks:
         def sort(_: int, item: Json) -> None:
             optional(item, "text", str, ".")
             optional(item, "source", dict, ".")
-            found.get(optional(item, "type", str, ".") or "", []).append(item)
+            if (kind := optional(item, "type", str, ".")) in found:
+                found[kind].append(item)
+            else:
+                self._out.exact = False  # a later vLLM may render it
+                self._out.warn(DROPPED)
 
         if not isinstance(content, str):
             read_each(content, ".content", sort)

@@ -57,7 +57,10 @@ class Responses(TranslatedProtocol):
     hides_aborts = True
 
     def to_chat(self, fields: Fields, context: RequestContext) -> Translation:
-        return read_responses(fields)
+        translation = read_responses(fields, context.release)
+        # For gpt-oss, vLLM builds this API's prompt by other rules than a chat's.
+        translation.exact &= not context.counter.uses_harmony
+        return translation
 
     def read_context_management(
         self, fields: Fields, translation: Translation, context: RequestContext
@@ -185,8 +188,8 @@ def _estimate(previous: Fields, fields: Fields, context: RequestContext) -> int:
     """Add the reply and this request to the previous prompt, less its instructions and tools."""
 
     def count(request: Fields, items: list[Any]) -> int:
-        chat = read_responses({**request, "input": [_STORED_HISTORY, *items]}).request
-        return context.counter.prompt(chat).tokens
+        whole = {**request, "input": [_STORED_HISTORY, *items]}
+        return context.counter.prompt(read_responses(whole, context.release).request).tokens
 
     output = previous.get("output") or []
     reply = [item for item in output if item.get("type") in ("message", "function_call")]

@@ -1,11 +1,12 @@
 """A Responses request is read as the chat request that vLLM makes of it."""
 
 from collections.abc import Mapping
+from itertools import groupby
 from typing import Any
 
-from budget.serving import Json, must_be, optional, required
+from budget.serving import POOL_MARK, Json, must_be, optional, required
 from gateway.protocols.compaction import compaction_refused
-from gateway.protocols.responses.tools import SEARCH, full_name, read_tools
+from gateway.protocols.responses.tools import SEARCH, ToolReader, full_name
 from gateway.protocols.translation import (
     STRUCTURED_OUTPUT,
     TOP_LEVEL,
@@ -16,18 +17,22 @@ from gateway.protocols.translation import (
     named_choice,
     read_each,
 )
+from gateway.workers.version import Release
 
-CALLS = ("function_call", "custom_tool_call", "tool_search_call")
+_LATER_PARTS = "vLLM drops all parts but the first of a past reply or of its reasoning."
 _RESULTS = ("function_call_output", "custom_tool_call_output")
 _SEEN_BY_TEMPLATES = ("name", "task", "tools")
 
 
-def read_responses(fields: Mapping[str, Any]) -> Translation:
-    reader = _Reader(read_tools(fields.get("tools") or [], "tools"))
+def read_responses(fields: Mapping[str, Any], release: Release | None = None) -> Translation:
+    """Translate a request as this release of vLLM does, or else as the newest does."""
+    tool_reader = ToolReader(release)
+    reader = _Reader(tool_reader, fields.get("tools") or [])
     translation, items = reader.out, input_items(fields)
     if instructions := optional(fields, "instructions", str):
         translation.add({"role": "system", "content": instructions}, TOP_LEVEL)
     read_each(items, "input", reader.item)
+    translation.exact &= tool_reader.exact
     reasoning = optional(fields, "reasoning", dict) or {}
     translation.set(
         model=fields.get("model"),
@@ -73,23 +78,21 @@ def _is_unfinished(item: Json) -> bool:
 
 
 class _Reader:
-    def __init__(self, tools: list[Json]) -> None:
+    def __init__(self, tool_reader: ToolReader, tools: object) -> None:
         self.out = Translation("input_text")
-        self.tools = tools
+        self.tools = tool_reader.read(tools, "tools")
+        self._tool_reader = tool_reader
         self._positions: dict[str, int] = {}
-        for position, tool in enumerate(tools):
+        for position, tool in enumerate(self.tools):
             self._positions.setdefault(tool["function"]["name"], position)
 
     def item(self, index: int, item: Json) -> None:
-        kind = item.get("type", "message")
-        if kind in CALLS:
-            self._reply(index, item, None).message.setdefault("tool_calls", []).append(_call(item))
-            self.out.exact &= kind != "tool_search_call"
-        elif kind == "reasoning":
-            thought = _first_text(item, "content" if item.get("content") else "summary")
+        kind = required(item.get("type", "message"), str, ".type")
+        if kind == "reasoning":
+            thought = self._first_text(item, "content" if item.get("content") else "summary")
             self._reply(index, item, "reasoning").message["reasoning"] = thought
         elif kind in _RESULTS:
-            call_id = required(item.get("call_id"), str, ".call_id")
+            call_id = optional(item, "call_id", str, ".")
             self._add({"role": "tool", "tool_call_id": call_id}, index, item, "output")
         elif kind == "tool_search_output":
             self._search_result(index, item)
@@ -97,11 +100,17 @@ class _Reader:
             self._more_tools(index, item)
         elif kind in ("compaction", "compaction_trigger"):
             raise compaction_refused(f"input[{index}]")
+        elif kind == "item_reference":
+            raise must_be("", "the item itself, since a reference to one cannot be counted")
+        elif kind == "agent_message":
+            self._add({"role": "user"}, index, {**item, "content": _agent_parts(item)}, "content")
+            self.out.sources[-1].others = [item]
         elif kind != "message":
-            raise must_be(".type", "a message, reasoning, a call of a client's tool, or its output")
+            call = self._call(kind, item)
+            self._reply(index, item, None).message.setdefault("tool_calls", []).append(call)
         elif item.get("role") == "assistant":
             source = self._reply(index, item, "content")
-            source.message["content"] = _first_text(item, "content")
+            source.message["content"] = self._first_text(item, "content")
             source.parts = item["content"][:1] if isinstance(item.get("content"), list) else []
         else:
             seen = {key: item[key] for key in _SEEN_BY_TEMPLATES if key in item}
@@ -129,7 +138,7 @@ class _Reader:
 
     def _search_result(self, index: int, item: Json) -> None:
         self.out.exact = False
-        loaded = read_tools(item.get("tools") or [], ".tools")
+        loaded = self._tool_reader.read(item.get("tools") or [], ".tools")
         text = "\n".join([as_json({**tool["function"], "type": "function"}) for tool in loaded])
         call_id = optional(item, "call_id", str, ".") or ""
         result = {"role": "tool", "tool_call_id": call_id, "content": text}
@@ -138,31 +147,62 @@ class _Reader:
     def _more_tools(self, index: int, item: Json) -> None:
         self.out.exact = False
         self.out.unrendered.append(index)
-        for tool in read_tools(item.get("tools"), ".tools"):
+        for tool in self._tool_reader.read(item.get("tools"), ".tools"):
             position = self._positions.setdefault(tool["function"]["name"], len(self.tools))
             self.tools[position : position + 1] = [tool]
+
+    def _first_text(self, item: Json, key: str) -> str:
+        """vLLM reads only the first part of a reply or of reasoning."""
+        content = item.get(key) or ""
+        if isinstance(content, str):
+            return content
+        first, *later = required(content, list, f".{key}")
+        if later:
+            self.out.warn(_LATER_PARTS)
+        return optional(required(first, dict, f".{key}[0]"), "text", str, f".{key}[0].") or ""
+
+    def _call(self, kind: str, item: Json) -> Json:
+        """An item of an unknown type counts as a call, which a cut keeps whole or drops whole."""
+        call_id, arguments = optional(item, "call_id", str, "."), item.get("arguments")
+        if kind in ("function_call", "custom_tool_call"):
+            name = required(item.get("name"), str, ".name")
+            namespace = optional(item, "namespace", str, ".")
+            if kind == "function_call":
+                arguments = required(arguments, str, ".arguments")
+                return chat_call(call_id, full_name(namespace, name), arguments)
+            name = self._tool_reader.custom_name(namespace, name)
+            return chat_call(call_id, name, as_json({"input": item.get("input") or ""}))
+        self.out.exact = False
+        if kind == "tool_search_call":
+            text = arguments if isinstance(arguments, str) else as_json(arguments or {})
+            return chat_call(call_id, SEARCH, text)
+        return chat_call(call_id, kind, as_json(item))
 
 
 def _is_plain_text(part: Json) -> bool:
     return len(part) == 2 and part.get("type") == "input_text" and isinstance(part.get("text"), str)
 
 
-def _first_text(item: Json, key: str) -> str:
-    """vLLM reads only the first part of a reply or of reasoning."""
-    content = item.get(key) or ""
-    if isinstance(content, str):
-        return content
-    first = required(required(content, list, f".{key}")[0], dict, f".{key}[0]")
-    return optional(first, "text", str, f".{key}[0].") or ""
+def _agent_parts(item: Json) -> list[Json]:
+    """Return the content of a message from another agent, with adjacent texts joined."""
+    given: list[Json] = []
+    read_each(item.get("content"), ".content", lambda _, part: given.append(part))
+    parts: list[Json] = []
+    for is_text, run in groupby(given, lambda part: _agent_text(part) is not None):
+        group = list(run)
+        if is_text:
+            text = "".join([_agent_text(part) or "" for part in group])
+            mark = next(({POOL_MARK: p[POOL_MARK]} for p in group if POOL_MARK in p), {})
+            group = [{"type": "input_text", "text": text, **mark}]
+        parts += group
+    return parts
 
 
-def _call(item: Json) -> Json:
-    call_id, arguments = optional(item, "call_id", str, "."), item.get("arguments")
-    if item["type"] == "tool_search_call":
-        text = arguments if isinstance(arguments, str) else as_json(arguments or {})
-        return chat_call(call_id, SEARCH, text)
-    name = required(item.get("name"), str, ".name")
-    if item["type"] == "custom_tool_call":
-        return chat_call(call_id, name, as_json({"input": item.get("input") or ""}))
-    name = full_name(optional(item, "namespace", str, "."), name)
-    return chat_call(call_id, name, required(arguments, str, ".arguments"))
+def _agent_text(part: Json) -> str | None:
+    """Clients put plain text into `encrypted_content`, for any provider but OpenAI."""
+    match part:
+        case {"type": "input_text", "text": str(text)}:
+            return text
+        case {"type": "encrypted_content", "encrypted_content": str(text)}:
+            return text
+    return None

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from budget.serving import Json
-from gateway.protocols.responses.read import CALLS, input_items
+from gateway.protocols.responses.read import input_items
 from gateway.protocols.responses.tools import write_tools
 from gateway.protocols.translation import TOP_LEVEL, MessageSource, ToolEdits, Translation
 
@@ -42,14 +42,16 @@ def _items(translation: Translation, message: Json, source: MessageSource | None
     (item,) = source.others
     if item.get("type") == "tool_search_output":
         item = {"type": "function_call_output", "call_id": message["tool_call_id"]}
+    elif item.get("type") == "agent_message":  # the worker makes the same of it
+        item = {"type": "message", "role": "user"}
     key = "output" if message["role"] == "tool" else "content"
     return [_with_content(translation, item, key, message, source)]
 
 
 def _reply(translation: Translation, message: Json, source: MessageSource) -> Iterator[Json]:
     for item in source.others:
-        if item.get("type") in CALLS or item.get("type") == "reasoning":
-            if ("tool_calls" if item["type"] in CALLS else "reasoning") in message:
+        if (kind := item.get("type", "message")) != "message":
+            if ("reasoning" if kind == "reasoning" else "tool_calls") in message:
                 yield item
         elif message.get("content") is source.message["content"]:
             yield item

@@ -43,6 +43,7 @@ SHAPES = {
     "unicode": chat(SYSTEM, say("user", "雨が降る？ 🌧️ e\u0301\r\n"), REPLY, AGAIN),
     "empty text": chat(say("user", "")),
     "text parts": chat(say("user", [text("Rain "), text("or snow?")])),
+    "input_text parts": chat(say("user", [text("Rain") | {"type": "input_text"}, text("?")])),
     "an empty part": chat(say("user", [text("Rain"), text(""), text("or snow?")])),
     "system parts": chat(say("system", [text("Be kind."), text("Be short.")]), USER),
     "refusal part": chat(USER, say("assistant", [{"type": "refusal", "refusal": "No."}]), AGAIN),
@@ -59,6 +60,9 @@ SHAPES = {
     ),
     "tool with unknown keys": chat(
         USER, tools=[TOOL | {"owner": 3, "function": FUNCTION | {"strict": True, "cost": "low"}}]
+    ),
+    "loose booleans": chat(
+        USER, tools=[TOOL | {"function": FUNCTION | {"strict": "true"}}], add_generation_prompt=0
     ),
     "tool_choice none": chat(USER, tools=[TOOL], tool_choice="none"),
     "call with null content": tool_loop(ARGUMENTS),

@@ -27,6 +27,13 @@ GREP = {"name": "grep", "description": "It's a search", "input_schema": SCHEMA, 
 BILLING = text("x-anthropic-billing-header: cch=1\nsecond line")
 THOUGHT = {"type": "thinking", "thinking": "Let me see.", "signature": "s"}
 REDACTED = {"type": "redacted_thinking", "data": "opaque"}
+DOCUMENT = {
+    "type": "document",
+    "title": "Lease",
+    "source": {"type": "text", "data": "Rent is due."},
+}
+FOUND = {"type": "search_result", "title": "Wiki", "source": "kb/7", "content": [text("Monthly.")]}
+PDF = {"type": "document", "source": {"type": "base64", "data": "JVBERi0="}}
 MESSAGES_ROUND = [
     says("assistant", THOUGHT, REDACTED, THOUGHT, text("First"), use(1), text("then"), use(2)),
     says("user", text("Go on."), result(1, LOG), result(2, [text(LOG), text(""), text("end")])),
@@ -49,6 +56,9 @@ MESSAGES = {
     },
     "tools": {"messages": [TASK], "tools": [READ, GREP], "tool_choice": {"type": "none"}},
     "parallel round": {"messages": [TASK, *MESSAGES_ROUND], "tools": [READ]},
+    "documents in a result": {
+        "messages": [TASK, says("assistant", use(1)), says("user", result(1, [DOCUMENT, FOUND]))]
+    },
     "no result": {"messages": [TASK, says("assistant", use(1)), says("user", result(1, None))]},
     "result in a reply": {"messages": [TASK, says("assistant", result(1, [text("x")])), TASK]},
     "prefill": {"messages": [TASK, says("assistant", "The fault is")]},
@@ -106,7 +116,8 @@ RESPONSES_ROUND = [
     output(3, "done", "custom_tool_call_output"),
     says("user", part("input_text", "Go"), part("input_text", "on.")),
 ]
-TOOLS = [FUNCTION, NAMESPACE, {"type": "custom", "name": "patch"}, {"type": "web_search"}]
+CUSTOM = {"type": "custom", "name": "patch"}
+TOOLS = [FUNCTION, NAMESPACE, CUSTOM, {"type": "web_search"}]
 
 RESPONSES = {
     "plain": {"input": "Find the fault."},
@@ -130,5 +141,51 @@ RESPONSES = {
         "add_generation_prompt": False,
         "truncate_prompt_tokens": 2,
     },
+    "custom tools in a namespace": {
+        "input": [TASK, {**PATCH, "namespace": "fs"}, output(3, "ok", "custom_tool_call_output")],
+        "tools": [{**NAMESPACE, "tools": [FUNCTION, {**CUSTOM, "description": LOG}]}],
+    },
+    "deferred custom tool": {"input": [TASK], "tools": [{**CUSTOM, "defer_loading": True}]},
+    "loose types": {"input": [TASK], "tools": [{**FUNCTION, "strict": "true"}], "stream": "false"},
     "long": {"input": [TASK, *RESPONSES_ROUND * 12], "tools": TOOLS},
 }
+
+GRAMMAR = {"type": "grammar", "syntax": "lark", "definition": 'start: "+ " /.+/ LF\nLF: "\\n"'}
+WITH_GRAMMAR = {**CUSTOM, "description": "Edits a file.", "format": GRAMMAR}
+SEALED = {"type": "encrypted_content", "encrypted_content": LOG}
+AGENT = {
+    "type": "agent_message",
+    "author": "/root/scout",
+    "recipient": "/root",
+    "content": [part("input_text", "Found:"), SEALED],
+}
+RESPONSES_SINCE_036 = {
+    "grammar": {
+        "input": [TASK],
+        "tools": [WITH_GRAMMAR, {**CUSTOM, "name": "b", "format": GRAMMAR}],
+    },
+    "grammar in a namespace": {"input": [TASK], "tools": [{**NAMESPACE, "tools": [WITH_GRAMMAR]}]},
+    "agent message": {"input": [TASK, reply("Asking."), AGENT]},
+    "no call id": {"input": [TASK, call(1), {"type": "function_call_output", "output": "ok"}]},
+    "long, with agents": {"input": [TASK, *[reply("Asking."), AGENT] * 30]},
+}
+"""An older vLLM refuses these."""
+
+CODEX = {
+    "instructions": "You are a coding agent.",
+    "input": [
+        {"type": "message", **says("developer", part("input_text", "Ask before you delete."))},
+        {
+            "type": "message",
+            **says("user", part("input_text", "<cwd>/app</cwd>"), part("input_text", "Hi")),
+        },
+        reply("I will look."),
+        call(1, call_id="call_Zx81kQm0Lw7TbV2e"),
+        output(1, [part("input_text", "disk full")]) | {"call_id": "call_Zx81kQm0Lw7TbV2e"},
+    ],
+    "tools": [FUNCTION],
+    "tool_choice": "auto",
+    "parallel_tool_calls": False,
+    "store": False,
+}
+"""A second turn in the form that Codex sends: every text is a part, and call ids are long."""

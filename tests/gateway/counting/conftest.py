@@ -2,6 +2,7 @@ import pytest
 from aiohttp import web
 
 from budget.counting import ChatTokenizer
+from gateway.protocols.messages.read import read_messages
 from gateway.simulator.worker import SimulatedWorker, serving
 from tests.support.models import model_folder, template_path
 
@@ -19,6 +20,9 @@ class Renders:
 class Worker(SimulatedWorker):
     """Records what `/tokenize` is sent. `intercept` may answer in its place."""
 
+    merges_inline_system = None
+    """With None, the worker has no `count_tokens` route."""
+
     def __init__(self, tokenizer, root, **spec):
         self.renders, self.tokenized, self.intercept = Renders(tokenizer), [], lambda body: None
         quick = {"prefill_tokens_per_second": 1e9, "output_token_seconds": 0}
@@ -35,7 +39,15 @@ class Worker(SimulatedWorker):
 
         app = super().app()
         app.middlewares.append(record)
+        app.router.add_post("/v1/messages/count_tokens", self._count_tokens)
         return app
+
+    async def _count_tokens(self, request):
+        if self.merges_inline_system is None:
+            raise web.HTTPNotFound
+        body = await request.json()
+        chat = read_messages(body, merge_system=self.merges_inline_system, effort=None).request
+        return web.json_response({"input_tokens": self.renders.prompt(chat).tokens})
 
 
 @pytest.fixture

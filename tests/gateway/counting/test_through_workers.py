@@ -9,7 +9,9 @@ from aiohttp import web
 from budget.errors import InvalidRequestError
 from gateway.simulator import conversations
 from tests.budget.counting.shapes import SHAPES, chat, say, text
+from tests.gateway.apis.shapes import CODEX
 from tests.gateway.counting.checks import counting, drift, ids
+from tests.support.models import model_folder
 from tests.support.rig import ask
 
 NOWHERE = "/models/only-on-the-worker"
@@ -20,8 +22,8 @@ def calls(workers):
     return sum(len(worker.tokenized) for worker in workers)
 
 
-def refusal(param):
-    return web.json_response({"error": {"message": "Not this.", "param": param}}, status=400)
+def refusal(param, status=400):
+    return web.json_response({"error": {"message": "Not this.", "param": param}}, status=status)
 
 
 @ROOTS
@@ -105,7 +107,7 @@ async def test_a_worker_that_takes_no_kwargs_is_asked_without_them(rig, start, o
     assert await ids(await rig.gateway(worker), request) == other.prompt(request).ids.tolist()
 
 
-async def test_a_failure_to_count_is_an_error_and_never_a_guess(rig, start, other):
+async def test_a_request_is_an_error_if_it_is_malformed_or_no_worker_answers(rig, start, other):
     workers = await start(other, 2)
     gateway = await rig.gateway(*workers)
     bad = await gateway.post({"messages": [{"role": "user", "content": 5}]})
@@ -116,7 +118,70 @@ async def test_a_failure_to_count_is_an_error_and_never_a_guess(rig, start, othe
     reply = await gateway.post(ask())
     assert reply.status == 503
     assert "/tokenize answered 500" in reply.error["message"]
-    workers[0].intercept = lambda body: refusal("messages")
-    reply = await gateway.post(ask())
-    assert reply.status == 400
-    assert "Not this." in reply.error["message"]
+
+
+def as_strict_as_vllm(body):
+    messages = body.get("messages", [])
+    parts = [part for m in messages if isinstance(m.get("content"), list) for part in m["content"]]
+    calls = [call for message in messages for call in message.get("tool_calls", [])]
+    is_refused = (
+        any(part["type"] != "text" for part in parts)
+        or any(message.get("content", "") is None for message in messages)
+        or any(len(call["id"]) > 9 for call in calls)
+    )
+    return refusal(None) if is_refused else None
+
+
+async def test_agents_are_counted_exactly_by_a_strict_worker(rig, start, other):
+    (worker,) = await start(other, root=NOWHERE)
+    worker.intercept = as_strict_as_vllm
+    gateway = await rig.gateway(worker)
+    local = await rig.gateway(await rig.stub(root=model_folder("qwen3")))
+    for request in (CODEX, SHAPES["call with null content"]):
+        assert await ids(gateway, request) == await ids(local, request)
+
+
+@pytest.mark.parametrize(("root", "status"), [(None, 400), (NOWHERE, 500)])
+async def test_what_tokenize_refuses_is_estimated_cut_and_served(rig, start, other, root, status):
+    workers = await start(other, 3, root, window=8192)
+    gateway = await rig.gateway(*workers)
+    for worker in workers:
+        worker.intercept = lambda body: refusal("messages", status) if body.get("tools") else None
+    requests = list(next(conversations(seed=1, turns=25)).requests())
+    replies = [await gateway.post(request) for request in requests]
+    for reply in replies:
+        assert reply.headers["x-warmgate-estimated"] == "true"
+        assert 0 <= -drift(reply) < reply.json["usage"]["prompt_tokens"]
+    assert int(replies[-1].headers["x-warmgate-original-tokens"]) > 8192
+    usages = [reply.json["usage"] for reply in replies]
+    cached = sum(usage["prompt_tokens_details"]["cached_tokens"] for usage in usages)
+    assert cached > 0.6 * sum(usage["prompt_tokens"] for usage in usages)
+
+
+async def test_a_prompt_that_tokenize_refuses_is_estimated(rig, start, other):
+    (worker,) = await start(other)
+    gateway = await rig.gateway(worker)
+    worker.intercept = lambda body: refusal("prompt")
+    reply = await gateway.post({"prompt": "Once upon a time"}, "/v1/completions")
+    assert (reply.status, reply.headers["x-warmgate-estimated"]) == (200, "true")
+
+
+@pytest.mark.parametrize("merges", [True, False, None])
+async def test_the_worker_says_where_later_system_messages_go(rig, start, other, merges):
+    (worker,) = await start(other, root=NOWHERE)
+    worker.merges_inline_system = merges
+    gateway = await rig.gateway(worker)
+    question, later = say("user", "Why?"), say("system", "Now!")
+    body = {"system": "Go.", "messages": [question, later], "return_token_ids": True}
+    inline = chat(say("system", "Go."), question, later)
+    expected = chat(say("system", "Go.Now!"), question) if merges else inline
+    report = (await gateway.post(body, "/v1/budget")).json
+    assert report["token_ids"] == other.prompt(expected).ids.tolist()
+    assert report["exact"] == (merges is not None)
+
+
+async def test_a_tool_choice_that_tokenize_cannot_take_makes_an_estimate(rig, start, other):
+    gateway = await rig.gateway(*await start(other))
+    for choice, exact in [("auto", True), ("required", False)]:
+        report = await gateway.post(SHAPES["tools"] | {"tool_choice": choice}, "/v1/budget")
+        assert report.json["exact"] == exact

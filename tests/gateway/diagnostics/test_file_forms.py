@@ -169,6 +169,7 @@ def with_result(*content):
 
 PARTS = [{"type": "output_text", "text": text} for text in ("One.", "Two.")]
 DOCUMENT = {"type": "document", "source": {"type": "text", "data": "A long contract."}}
+PDF = {"type": "document", "source": {"type": "base64", "data": "JVBERi0="}}
 
 
 @pytest.mark.parametrize("command", ["explain", "replay"])
@@ -181,7 +182,7 @@ DOCUMENT = {"type": "document", "source": {"type": "text", "data": "A long contr
         ({"messages": [say("user", [{"type": "text", "value": "Hi"}])]}, "content[0].value"),
         ({"messages": [say("user", "Hi"), say("narrator", "Later.")]}, "The role of messages[1]"),
         (ask() | {"documents": [{"text": "Open at nine."}]}, "documents"),
-        (with_result(DOCUMENT), "messages[2].content[0].content[0]"),
+        (with_result(PDF), "messages[2].content[0].content[0]"),
         ({"messages": [say("user", [DOCUMENT])]}, "messages[0].content[0]"),
         ({"input": "Hi", "tools": [{"type": "web_search"}]}, "tools[0]"),
         ({"input": "Hi", "previous_response_id": "resp_1"}, "previous_response_id"),
@@ -193,6 +194,13 @@ def test_text_that_is_not_counted_is_named(run, command, body, place):
     assert result.code == 0
     assert "in.json, line 1: " in result.err
     assert f"{place} is not counted" in result.err
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_numbers_and_booleans_are_read_as_vllm_reads_them(run, batched):
+    body = ask(max_tokens="256", truncate_prompt_tokens=9.0, stream="false")
+    result = run("replay", [{"custom_id": "1", "body": body} if batched else body])
+    assert (result.code, result.err) == (0, "")
 
 
 def test_a_template_that_shows_no_tools_is_named(run):
@@ -216,7 +224,7 @@ def test_a_warning_is_given_once_with_its_count(run):
         (SHAREGPT | {"tools": "track"}, "tools is a string that does not hold JSON"),
         ({"url": "/v1/embeddings", "body": {"input": "Hi"}}, "`url` must be one of"),
         ({"system": "Hi", "messages": [say("user", [7])]}, "messages[0].content[0]"),
-        ({"input": [{"type": "computer_call"}]}, "input[0].type"),
+        ({"input": [{"type": 7}]}, "input[0].type"),
         (7, "must be a JSON object"),
     ],
 )
