@@ -27,6 +27,7 @@ class Engine:
         self._capacity = CapacityEstimate()
         self._prefill_ends_at = float("-inf")
         self._timed_tokens, self._timed_seconds = 1000.0, 0.1  # a guess, soon outweighed
+        self.cache_resets = 0
         self.reset_cache()
 
     @property
@@ -49,6 +50,7 @@ class Engine:
         self.cache.resize()
 
     def reset_cache(self) -> None:
+        self.cache_resets += 1
         # New objects, so that a lease from before the restart writes to the old ones.
         self.cache = CacheState(self._capacity)
         self.reservations = Reservations()

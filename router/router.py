@@ -238,7 +238,10 @@ class Router:
         return self._workers[name].engines if name in self._workers else ()
 
     def _list_engines(self) -> None:
-        self._engines = [engine for worker in self._workers.values() for engine in worker.engines]
+        listed = [engine for worker in self._workers.values() for engine in worker.engines]
+        for engine in set(self._engines).difference(listed):
+            engine.reset_cache()  # its conversations still refer to it
+        self._engines = listed
         limit = _CONVERSATIONS_PER_ENGINE * len(self._engines)
         self._tracker.max_conversations = min(_MAX_CONVERSATIONS, limit)
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from router.conversations.return_model import ReturnModel
 from router.engine import Engine
 from router.hashing import BLOCK_TOKENS, Prefix
-from router.kv.cache import CacheState
 from router.reservations import Reservations
 
 _MIN_RETURN_RATE = 0.25
@@ -25,8 +24,8 @@ class Conversation:
     tokens: int = 0
     last_block_hash: int = 0
     prompt_hash: int = 0
-    cache: CacheState | None = None
-    """The prompt went into this cache. An engine that restarts gets a new one."""
+    cache_resets: int = 0
+    """The engine's cache had been reset this often when the prompt went into it."""
     reservations: Reservations | None = None
     in_flight: int = 0
     idle_since: float = 0.0
@@ -88,7 +87,7 @@ class ConversationTracker:
         conversation.engine, conversation.key = engine, prefix.conversation_key
         conversation.tokens, conversation.last_block_hash = prefix.tokens, prefix.block_hashes[-1]
         conversation.prompt_hash = prefix.hash_first(prefix.tokens)
-        conversation.cache = engine.cache
+        conversation.cache_resets = engine.cache_resets
         conversation.in_flight += 1
         self._known[conversation] = None
         self._by_key[conversation.key] = self._by_block[conversation.last_block_hash] = conversation

@@ -72,7 +72,11 @@ class RoutingContext:
     @cached_property
     def _repeated_tokens(self) -> int:
         conversation, engine = self.conversation, self.previous
-        if conversation is None or engine is None or conversation.cache is not engine.cache:
+        if (
+            conversation is None
+            or engine is None
+            or conversation.cache_resets != engine.cache_resets
+        ):
             return 0
         if conversation.is_extended_by(self.prefix):
             return conversation.tokens

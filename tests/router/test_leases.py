@@ -89,3 +89,26 @@ def test_memory_stays_flat_under_distinct_prompts():
     finally:
         tracemalloc.stop()
     assert later < 1.1 * filled
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_conversations_do_not_keep_the_index_of_a_worker_that_has_gone(is_replaced):
+    router = pool(workers=1)
+
+    def used_after(numbers):
+        for number in numbers:
+            serve(router, prompt(text(number, 100_000), session=number), number * 10_000)
+            if is_replaced:
+                router.remove("w0")
+                router.add("w0", Capacity(16, 1 << 20), number * 10_000)
+            else:
+                router.reset_cache("w0")
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    tracemalloc.start()
+    try:
+        few, many = used_after(range(2)), used_after(range(2, 20))
+    finally:
+        tracemalloc.stop()
+    assert many < 2 * few
