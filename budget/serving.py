@@ -18,6 +18,7 @@ from budget.counting.messages import BILLING_HEADER
 from budget.counting.probes import PROBE_REQUESTS
 from budget.counting.shapes import Json, must_be, optional, required, under_path
 from budget.counting.text_only import without_media
+from budget.counting.threads import RenewedThreads
 from budget.counting.tokenizer import HARMONY_TOKEN
 from budget.counting.variables import check_template_kwargs
 from budget.errors import HubError, TemplateError

@@ -4,10 +4,13 @@ import re
 from array import array
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import fastokens
+
+from budget.counting.threads import in_encoding_thread
 
 Batch = Callable[[list[str]], list[bytes]]
 """A batch function encodes each text to the bytes of an array of type `I`, without the GIL."""
@@ -131,16 +134,19 @@ def _by_tokenizers(backend: Any) -> Batch:
 
 def _by_fastokens(definition: str, reference: Batch) -> Batch:
     """Returns fastokens' encoder, with `reference` for texts whose bytes the vocabulary lacks."""
-    encode = fastokens.Tokenizer.from_json_str(definition).encode_batch_flat
+    tokenizer = fastokens.Tokenizer.from_json_str(definition)
+
+    def encode(text: str) -> bytes:
+        return bytes(in_encoding_thread(partial(tokenizer.encode_batch_flat, [text]))[0])
 
     def ids(text: str) -> bytes:
         try:
-            return bytes(encode([text])[0])
+            return encode(text)
         except ValueError:
             return reference([text])[0]
 
     try:
-        encode([_EVERY_BYTE])
+        encode(_EVERY_BYTE)
     except ValueError:
         return lambda texts: list(map(ids, texts))
-    return lambda texts: [encode([text])[0] for text in texts]  # frees the reference's vocabulary
+    return lambda texts: list(map(encode, texts))  # frees the reference's vocabulary

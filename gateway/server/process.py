@@ -1,6 +1,9 @@
 """The gateway as a whole process: its signals, its limits and its log."""
 
 import asyncio
+import ctypes
+import os
+import platform
 import resource
 import signal
 import sys
@@ -11,11 +14,14 @@ from gateway.config import Config
 from gateway.server.reload import ConfigSource
 from gateway.server.service import running
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
 
 async def serve(config: Config, source: ConfigSource | None = None) -> None:
     """The first SIGINT or SIGTERM drains. A second one ends the open requests at once."""
     log_to_stderr()
     sys.setswitchinterval(0.001)  # the event loop waits this long for a counting thread
+    _limit_idle_memory()
     # A stream takes two sockets, and the usual soft limit is 1,024.
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):  # macOS refuses its own hard limit
@@ -32,3 +38,13 @@ async def serve(config: Config, source: ConfigSource | None = None) -> None:
         for task in ways_out:
             task.cancel()
     log("stopped")
+
+
+def _limit_idle_memory() -> None:
+    # Otherwise fastokens starts a thread for each core, and each keeps a large cache for good.
+    os.environ.setdefault("FASTOKENS_BPE_THREADS", "1")
+    # Otherwise glibc raises these as large blocks are freed, until each thread keeps up to 64 MiB.
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2 * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 4 * 2**20)

@@ -4,14 +4,13 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from math import inf
 from typing import TypeVar
 
-from budget.serving import Interrupted, on_checkpoint
+from budget.serving import Interrupted, RenewedThreads, on_checkpoint
 from gateway.base.errors import ApiError
 
 QUICK_SECONDS = 0.025
@@ -51,8 +50,8 @@ class _Share:
 
 class FairExecutor:
     def __init__(self) -> None:
-        self._computing = ThreadPoolExecutor(COMPUTING_THREADS)
-        self._blocking = ThreadPoolExecutor(BLOCKING_THREADS)
+        self._computing = RenewedThreads(COMPUTING_THREADS)
+        self._blocking = RenewedThreads(BLOCKING_THREADS)
         self._share = lru_cache(_MAX_TENANTS)(lambda _: _Share())
 
     async def on_loop(self, tenant: str, call: Callable[[], T], seconds: float = inf) -> T:
