@@ -48,6 +48,7 @@ HELD, ENDLESS = {"x-request-id": "held"}, {"x-request-id": "endless"}
 """These tell the worker never to answer, and never to stop."""
 LARGE = {"x-request-id": "large"}
 LARGE_REPLY_BYTES = 88 * 10**6
+LETTERS_AND_A_SPACE = (b"abcdefghijklmnopqrstuvwxyz " * 10)[:256]
 BUDGETED = [f"budgeted{number}" for number in range(20)]
 
 
@@ -116,13 +117,25 @@ class Misbehaving:
         """Each request is a new chat past its budget, so it adds ids and an index for recall."""
         text = " ".join(m["content"] or "" for m in next(conversations(turns=200)).messages)
 
+        tenants = itertools.cycle(BUDGETED)
+
+        async def client():
+            for tenant in tenants:
+                chat = many_messages(21)
+                for message in chat["messages"]:
+                    start = random.randrange(len(text) - 8000)
+                    message["content"] = f"{random.random()} {text[start : start + 8000]}"
+                await self._post(_encoded(chat), sent_by(tenant), CHAT)
+
+        await asyncio.gather(client(), client())
+
+    async def new_words(self):
+        """The encoder caches words in each thread, and these never repeat."""
+
         async def client(tenant):
             while True:
-                chat = many_messages(101)
-                for message in chat["messages"]:
-                    start = random.randrange(len(text) - 2000)
-                    message["content"] = f"{random.random()} {text[start : start + 2000]}"
-                await self._post(_encoded(chat), sent_by(tenant), CHAT)
+                text = random.randbytes(300_000).translate(LETTERS_AND_A_SPACE).decode()
+                await self._post(_encoded(ask(text)), sent_by(tenant), CHAT)
 
         await asyncio.gather(*map(client, BUDGETED))
 

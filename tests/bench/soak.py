@@ -151,6 +151,6 @@ async def main(minutes, rate, checkout):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--minutes", type=float, default=30)
-    parser.add_argument("--rate", type=float, default=20, help="requests a second")
+    parser.add_argument("--rate", type=float, default=40, help="requests a second")
     parser.add_argument("--checkout", help="measure the gateway in another folder")
     sys.exit(asyncio.run(main(**vars(parser.parse_args()))))
