@@ -97,7 +97,9 @@ async def test_agents_on_a_model_without_jinja_are_counted_exactly(rig, tmp_path
     gateway = await rig.gateway(await with_count_tokens(rig, direct), health_check_seconds=1)
     assert (await counting(gateway))["method"] == "worker"
     turns = next(conversations(seed=3, turns=4)).requests()
-    loop = [t | {"model": "stub", "messages": list(map(only_calls, t["messages"]))} for t in turns]
+    loop = [turn | {"model": "stub"} for turn in turns]
+    if mode == "mistral":
+        loop = [turn | {"messages": list(map(only_calls, turn["messages"]))} for turn in loop]
     cases = [(RESPONSES, shapes.CODEX), (MESSAGES, LATER_SYSTEM)]
     long_ids = json.dumps(SHAPES["call with null content"]).replace("call0", "chatcmpl-tool-call0")
     cases += [(CHAT, json.loads(long_ids))]
