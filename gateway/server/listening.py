@@ -5,7 +5,6 @@ import socket
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -17,17 +16,14 @@ from gateway.server.connection import ClientConnection
 from gateway.server.waiting import WaitingConnections
 
 _BACKLOG = 4096
-_TLS_BYTES = 16 * 2**10  # one record
 
 
-@dataclass(frozen=True)
 class Ports:
     """The public port and the admin port share their limits."""
 
-    config: LiveConfig
-    tls: ssl.SSLContext | None
-    tasks: Tasks
-    waiting: WaitingConnections = field(default_factory=WaitingConnections)
+    def __init__(self, config: LiveConfig, tls: ssl.SSLContext | None, tasks: Tasks) -> None:
+        self._config, self._tls, self._tasks = config, tls, tasks
+        self._waiting = WaitingConnections(has_tls=tls is not None)
 
     async def listen(self, server: web.Server, port: int) -> asyncio.Server:
         make_request = server.request_factory
@@ -39,25 +35,25 @@ class Ports:
             return request
 
         server.request_factory = start_request
-        connect = partial(ClientConnection, server, self.config, self.waiting)
+        connect = partial(ClientConnection, server, self._config, self._waiting)
         handshake = partial(_Handover, partial(self._start_handshake, connect))
-        accept: Callable[[], asyncio.Protocol] = handshake if self.tls else connect
-        loop, host = asyncio.get_running_loop(), self.config.current.host
+        accept: Callable[[], asyncio.Protocol] = handshake if self._tls else connect
+        loop, host = asyncio.get_running_loop(), self._config.current.host
         return await loop.create_server(accept, host, port, backlog=_BACKLOG)
 
     def _start_handshake(
         self, connect: Callable[[], ClientConnection], client: socket.socket
     ) -> None:
         async def shake_hands() -> None:
-            loop, seconds = asyncio.get_running_loop(), self.config.current.timeouts.client_seconds
+            loop, seconds = asyncio.get_running_loop(), self._config.current.timeouts.client_seconds
             with suppress(OSError):
                 await loop.connect_accepted_socket(
-                    connect, client, ssl=self.tls, ssl_handshake_timeout=seconds
+                    connect, client, ssl=self._tls, ssl_handshake_timeout=seconds
                 )
 
-        task = self.tasks.start(shake_hands())
-        task.add_done_callback(lambda _: self.waiting.release(task.cancel))
-        self.waiting.hold(task.cancel, _TLS_BYTES)
+        task = self._tasks.start(shake_hands())
+        task.add_done_callback(lambda _: self._waiting.release(task.cancel))
+        self._waiting.hold(task.cancel)
 
 
 class _Handover(asyncio.Protocol):

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from gateway.base.log import log
 
 MAX_BYTES = 256 * 2**20
-CONNECTION_BYTES = 32 * 2**10
-"""What a connection counts as before it has sent anything."""
+PLAIN_BYTES, TLS_BYTES = 32 * 2**10, 128 * 2**10
+"""What a connection counts as before it has sent any headers."""
 
 Close = Callable[[], object]
 
@@ -20,14 +20,16 @@ class WaitingConnections:
     and the limits on requests bound them.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, has_tls: bool) -> None:
+        self._connection_bytes = TLS_BYTES if has_tls else PLAIN_BYTES
         self._bytes_by_close: OrderedDict[Close, int] = OrderedDict()
         self._total_bytes = 0
         self._is_full = False
 
     def hold(self, close: Close, received_bytes: int = 0) -> None:
         """Add a connection, or change its size without changing its place."""
-        size_bytes = CONNECTION_BYTES + 2 * received_bytes  # headers are kept as bytes and as text
+        # Headers are kept both as bytes and as text.
+        size_bytes = self._connection_bytes + 2 * received_bytes
         self._total_bytes += size_bytes - self._bytes_by_close.get(close, 0)
         self._bytes_by_close[close] = size_bytes
         while self._total_bytes > MAX_BYTES:

@@ -139,3 +139,21 @@ async def test_an_idle_connection_does_not_hold_its_last_reply(rig):
     finally:
         tracemalloc.stop()
     assert held_bytes < 10 * 500_000
+
+
+async def test_the_command_serves_tls_and_drops_a_silent_client(rig, tmp_path, monkeypatch):
+    """The command's event loop is not the tests', and has TLS of its own."""
+    authority, own, config = trustme.CA(), tmp_path / "own.pem", tmp_path / "warmgate.yaml"
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(own)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    settings = {"tls": {"certificate": str(own)}, "timeouts": {"client_seconds": 3}}
+    config.write_text(json.dumps(settings))
+    process, _ = await rig.process("--config", config, "--worker", (await rig.stub()).url)
+    silent, _ = await connect(rig, process.url)
+    plain, _ = await connect(rig, process.url, MODELS)
+    assert await all_of(silent) == b""
+    assert b"HTTP" not in await all_of(plain)
+    gateway = await rig.client(process.url, process.admin_url, ssl=ssl.create_default_context())
+    assert (await gateway.post(ask(metadata="x" * 10**6))).status == 200
+    assert '"level":"error"' not in process.log.read_text()
