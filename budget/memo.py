@@ -14,7 +14,7 @@ from xxhash import xxh3_64_intdigest, xxh3_128, xxh3_128_digest
 
 T = TypeVar("T")
 MAX_BYTES = 96 << 20
-_SLOT_BYTES = 100  # a place in the table, and what the allocator adds to a key and a value
+_ENTRY_BYTES = 100  # a place in the table, and what the allocator adds to a key and a value
 
 
 class Memo:
@@ -92,7 +92,7 @@ class _Entries:
         return value
 
     def put(self, key: Hashable, value: object) -> None:
-        size = _SLOT_BYTES + _bytes_of(key) + _bytes_of(value)
+        size = _ENTRY_BYTES + _bytes_of(key) + _bytes_of(value)
         if size > self._generation_bytes:
             return
         with self._lock:

@@ -20,7 +20,7 @@ from gateway.diagnostics.recording import Recorder
 from gateway.diagnostics.timeline import Timeline
 from gateway.metrics.series import Metrics
 from gateway.models.registry import Registry
-from gateway.request.record import CacheMiss, RequestRecord
+from gateway.request.outcome import CacheMiss, RequestOutcome
 from router import Capacity
 
 _ADVICE_REQUESTS = 10_000
@@ -71,22 +71,22 @@ class Dashboard:
             self._recorder.close()
         self._recorder = None
 
-    def observe(self, record: RequestRecord) -> None:
-        self.window.add(record)
-        self.requests.add(record)
-        prepared, result = record.prepared, record.result
+    def observe(self, outcome: RequestOutcome) -> None:
+        self.window.add(outcome)
+        self.requests.add(outcome)
+        prepared, result = outcome.prepared, outcome.result
         if self._recorder and prepared and prepared.chat:
             request, scope_hash = prepared.chat.original, prepared.prefix.scope_hash
             output_tokens = result.usage.output_tokens if result.usage else None
-            age_seconds = record.ended_at - record.started_at
+            age_seconds = outcome.ended_at - outcome.started_at
             self._recorder.record(request, scope_hash, age_seconds, output_tokens)
 
-    def diagnose(self, record: RequestRecord) -> CacheMiss | None:
-        if not (model := self._registry.models.get(record.model)):
+    def diagnose(self, outcome: RequestOutcome) -> CacheMiss | None:
+        if not (model := self._registry.models.get(outcome.model)):
             return None
-        worker = model.pool.workers.get(record.result.worker)
+        worker = model.pool.workers.get(outcome.result.worker)
         block_tokens = (worker.scrape.capacity if worker else Capacity()).block_tokens
-        return self._observers[model.name].observe(record, record.ended_at, block_tokens)
+        return self._observers[model.name].observe(outcome, outcome.ended_at, block_tokens)
 
     async def sample_workers(self) -> None:
         while True:

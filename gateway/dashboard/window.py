@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Any
 
 from gateway.dashboard.totals import ratio
-from gateway.request.record import CLIENT_LEFT, RequestRecord
+from gateway.request.outcome import CLIENT_LEFT, RequestOutcome
 
 WINDOW_SECONDS = 300
 HEADLINE_SECONDS = 60
@@ -15,7 +15,7 @@ _Tables = defaultdict[tuple[str, str], Counter[Any]]
 """A table of sums is found by its name and its model or tenant. No client chooses a key."""
 
 
-class Outcome(StrEnum):
+class Ending(StrEnum):
     SERVED = "served"
     FAILED = "failed"
     REFUSED = "refused"
@@ -23,10 +23,10 @@ class Outcome(StrEnum):
     """The client left before the reply began."""
 
 
-def outcome(status: int, reply_began: bool) -> Outcome:
+def ending(status: int, reply_began: bool) -> Ending:
     if status == CLIENT_LEFT:
-        return Outcome.SERVED if reply_began else Outcome.ABANDONED
-    return Outcome.FAILED if status >= 500 else Outcome.REFUSED if status >= 400 else Outcome.SERVED
+        return Ending.SERVED if reply_began else Ending.ABANDONED
+    return Ending.FAILED if status >= 500 else Ending.REFUSED if status >= 400 else Ending.SERVED
 
 
 class Window:
@@ -34,21 +34,21 @@ class Window:
         self._buckets: dict[int, _Tables] = {}
         self._latest_errors: dict[tuple[int, str | None], tuple[str, float]] = {}
 
-    def add(self, record: RequestRecord) -> None:
-        tables, model, result = self._bucket(record.ended_at), record.model, record.result
-        ended_as = outcome(record.status, result.first_token_at is not None)
+    def add(self, outcome: RequestOutcome) -> None:
+        tables, model, result = self._bucket(outcome.ended_at), outcome.model, outcome.result
+        ended_as = ending(outcome.status, result.first_token_at is not None)
         outcomes = tables["outcomes", ""]
         outcomes[ended_as] += 1
-        outcomes["retried"] += ended_as is Outcome.SERVED and len(record.attempts) > 1
-        if ended_as is not Outcome.SERVED:
-            tables["errors", ""][record.status, record.error_code] += 1
-            self._latest_errors[record.status, record.error_code] = (
-                record.request_id,
-                record.ended_at,
+        outcomes["retried"] += ended_as is Ending.SERVED and len(outcome.attempts) > 1
+        if ended_as is not Ending.SERVED:
+            tables["errors", ""][outcome.status, outcome.error_code] += 1
+            self._latest_errors[outcome.status, outcome.error_code] = (
+                outcome.request_id,
+                outcome.ended_at,
             )
-        if tenant := record.tenant.label:
+        if tenant := outcome.tenant.label:
             tables["tenants", tenant][ended_as] += 1
-        count, miss = record.count, record.miss
+        count, miss = outcome.count, outcome.miss
         if not (count and miss and result.first_token_at):
             return
         uncached = sum(miss.tokens_by_cause.values())
@@ -61,14 +61,14 @@ class Window:
         sums["prompt_tokens"] += count.prompt_tokens
         sums["uncached_tokens"] += uncached
         sums["budget_tokens"] += count.budget_tokens
-        sums["first_token_us"] += int(1e6 * (result.first_token_at - record.started_at))
+        sums["first_token_us"] += int(1e6 * (result.first_token_at - outcome.started_at))
         sums["cut"] += count.prompt_tokens < count.original_tokens
         sums["split"] += result.is_split
         causes, pools = tables["causes", model], tables["pools", model]
         limits = tables["limits", model]
         for cause, tokens in miss.tokens_by_cause.items():
             causes[cause] += tokens
-        for pool, use in record.pools.items():
+        for pool, use in outcome.pools.items():
             pools[pool] += use.tokens
             limits[pool] += use.quota or count.budget_tokens
         for cut in count.cuts:
@@ -143,7 +143,7 @@ class Window:
 
 
 def _outcomes(sums: Counter[Any]) -> dict[str, int]:
-    counts = {kind.value: sums[kind] for kind in Outcome}
+    counts = {kind.value: sums[kind] for kind in Ending}
     return {"requests": sum(counts.values()), **counts}
 
 

@@ -16,7 +16,7 @@ from gateway.diagnostics.causes.diagnosis import Diagnoser, ServedPrompt
 from gateway.diagnostics.findings import Findings
 from gateway.diagnostics.timeline import HIT_RATE, WORKERS_BUSIEST, WORKERS_MEAN, Timeline
 from gateway.metrics.series import Metrics
-from gateway.request.record import CacheMiss, RequestRecord
+from gateway.request.outcome import CacheMiss, RequestOutcome
 
 _SHOWN_CHANGES = 10
 _PROMPT_SETTINGS = {"tokenizer", "chat_template", "chat_template_kwargs", "repairs"}
@@ -46,22 +46,22 @@ class Observer:
             self._findings.clear()
             self._findings_since = now
 
-    def observe(self, record: RequestRecord, now: float, block_tokens: int) -> CacheMiss | None:
+    def observe(self, outcome: RequestOutcome, now: float, block_tokens: int) -> CacheMiss | None:
         """Diagnose one request. `block_tokens` is the size of its worker's cache blocks."""
-        count, chat, result = record.count, record.chat, record.result
-        if not record.prepared or count is None or result.first_token_at is None:
+        count, chat, result = outcome.count, outcome.chat, outcome.result
+        if not outcome.prepared or count is None or result.first_token_at is None:
             return None  # as in the metrics, only served requests count
-        usage, pools = result.usage, record.pools
+        usage, pools = result.usage, outcome.pools
         predicted, best = result.predicted_cached_tokens, result.best_cached_tokens
         cached = predicted if not usage or usage.cached_tokens is None else usage.cached_tokens
         cached = max(0, min(cached, count.prompt_tokens))
         sent = ServedPrompt(
             request=chat.repaired.request if chat else None,
             has_moved_lines=bool(chat and chat.repaired.moved_lines),
-            follows_eviction=record.prepared.follows_eviction,
+            follows_eviction=outcome.prepared.follows_eviction,
             recalled_tokens=count.recalled_tokens,
-            prefix=record.prepared.prefix,
-            arrived_at=record.started_at,
+            prefix=outcome.prepared.prefix,
+            arrived_at=outcome.started_at,
             original_tokens=count.original_tokens,
             preamble_tokens=pools[Pool.SYSTEM_SCHEMA].tokens if pools else 0,
             uncached_tokens=count.prompt_tokens - cached,
@@ -71,12 +71,12 @@ class Observer:
         diagnosis = self._diagnoser.diagnose(sent)
         causes = {cause.value: tokens for cause, tokens in diagnosis.causes.items() if tokens}
         for cause, tokens in causes.items():
-            self._uncached(record.model, cause).inc(tokens)
-        if record.started_at >= self._findings_since:
+            self._uncached(outcome.model, cause).inc(tokens)
+        if outcome.started_at >= self._findings_since:
             at_reserve = bool(chat and usage and usage.output_tokens >= count.reserve_tokens)
-            self._findings.add_reply(count, diagnosis, at_reserve, record.tenant.label)
+            self._findings.add_reply(count, diagnosis, at_reserve, outcome.tenant.label)
             if chat and self._findings.wants_prompt():
-                self._findings.add_prompt(chat.fitted.request, pools, record.tenant.label)
+                self._findings.add_prompt(chat.fitted.request, pools, outcome.tenant.label)
         ratios = [(pool, u.tokens, u.quota or count.budget_tokens) for pool, u in pools.items()]
         self.timeline.add(now, [(HIT_RATE, cached, count.prompt_tokens), *ratios])
         return CacheMiss(causes, tuple(change.where for change in diagnosis.changes))

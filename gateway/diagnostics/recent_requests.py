@@ -12,7 +12,7 @@ import msgspec
 from budget.serving import Mode
 from gateway.base.printing import printable
 from gateway.diagnostics.cut_messages import find_cut_messages
-from gateway.request.record import RelayResult, RequestRecord
+from gateway.request.outcome import RelayResult, RequestOutcome
 
 MAX_REQUESTS = 10_000
 MAX_BYTES = 32 << 20
@@ -48,13 +48,13 @@ class RecentRequests:
     def __len__(self) -> int:
         return len(self._entries)
 
-    def add(self, record: RequestRecord) -> None:
-        report, count, miss = _report(record), record.count, record.miss
-        report["cut_messages"] = self._cut_messages(record)
+    def add(self, outcome: RequestOutcome) -> None:
+        report, count, miss = _report(outcome), outcome.count, outcome.miss
+        report["cut_messages"] = self._cut_messages(outcome)
         entry = _Entry(
-            record.request_id,
-            record.conversation,
-            (record.trace_id, report["response_id"]),
+            outcome.request_id,
+            outcome.conversation,
+            (outcome.trace_id, report["response_id"]),
             count.prompt_tokens if count and miss else 0,
             sum(miss.tokens_by_cause.values()) if miss else 0,
             report["miss_cause"],
@@ -95,9 +95,9 @@ class RecentRequests:
     def latest(self, count: int) -> Iterator[Report]:
         return map(_decode, islice(reversed(self._entries), count))
 
-    def _cut_messages(self, record: RequestRecord) -> msgspec.Raw | None:
+    def _cut_messages(self, outcome: RequestOutcome) -> msgspec.Raw | None:
         """A cut stays the same from one step to the next, so its list is made once."""
-        prepared, chat, count = record.prepared, record.chat, record.count
+        prepared, chat, count = outcome.prepared, outcome.chat, outcome.count
         if not (prepared and chat and count and count.cuts and count.mode == Mode.TRIM):
             return None
         key = prepared.prefix.conversation_key, chat.fitted.cuts, chat.fitted.step_turns
@@ -109,24 +109,24 @@ class RecentRequests:
         return listed
 
 
-def _report(record: RequestRecord) -> Report:
-    count, chat, miss, result = record.count, record.chat, record.miss, record.result
-    usage, started_at = result.usage, record.started_at
+def _report(outcome: RequestOutcome) -> Report:
+    count, chat, miss, result = outcome.count, outcome.chat, outcome.miss, outcome.result
+    usage, started_at = result.usage, outcome.started_at
     return {
-        "request_id": record.request_id,
-        "conversation": record.conversation,
-        "trace_id": record.trace_id,
+        "request_id": outcome.request_id,
+        "conversation": outcome.conversation,
+        "trace_id": outcome.trace_id,
         "response_id": result.response_id and result.response_id[:_MAX_RESPONSE_ID_CHARACTERS],
         "time": datetime.fromtimestamp(time.time() - time.monotonic() + started_at, UTC),
-        "route": record.route,
-        "model": record.model,
-        "tenant": record.tenant.label or None,
-        "status": record.status,
-        "error_code": record.error_code,
-        "error_details": record.error_details or None,
-        "seconds": record.ended_at - started_at,
+        "route": outcome.route,
+        "model": outcome.model,
+        "tenant": outcome.tenant.label or None,
+        "status": outcome.status,
+        "error_code": outcome.error_code,
+        "error_details": outcome.error_details or None,
+        "seconds": outcome.ended_at - started_at,
         "first_token_seconds": result.first_token_at and result.first_token_at - started_at,
-        "phases": [{"name": p.name, "seconds": p.ended_at - p.started_at} for p in record.phases],
+        "phases": [{"name": p.name, "seconds": p.ended_at - p.started_at} for p in outcome.phases],
         "mode": count and count.mode,
         "exact": count and count.exact,
         "budget_tokens": count and count.budget_tokens,
@@ -137,14 +137,14 @@ def _report(record: RequestRecord) -> Report:
         "miss_cause": miss and miss.main_cause,
         "uncached_tokens": miss and miss.tokens_by_cause,
         "prefix_changes": miss and list(map(printable, miss.changes)),
-        "pools": record.pools,
+        "pools": outcome.pools,
         "cuts": count.cuts if count else (),
         "step_turns": chat.fitted.step_turns[-_LAST_STEPS:] if chat else (),
         "recalled_passages": chat and chat.fitted.recalled_passages,
         "recalled_tokens": chat and chat.fitted.recalled_tokens,
         "worker": result.worker or None,
         "route_reason": result.reason or None,
-        "attempts": list(map(_attempt, record.attempts)),
+        "attempts": list(map(_attempt, outcome.attempts)),
     }
 
 

@@ -19,7 +19,7 @@ _MAX_QUEUED = 64
 _TASK_CHARS = 65_536
 
 
-class Record(msgspec.Struct, omit_defaults=True):
+class RecordedRequest(msgspec.Struct, omit_defaults=True):
     version: int
     request: dict[str, Any]
     time: float | None = None
@@ -52,7 +52,9 @@ class Recorder:
             return
         fields = {key: value for key, value in request.items() if key != "cache_salt"}
         arrived = round(time.time() - age_seconds, 3)
-        self._thread.submit(self._write, Record(VERSION, fields, arrived, f"{scope:016x}", output))
+        self._thread.submit(
+            self._write, RecordedRequest(VERSION, fields, arrived, f"{scope:016x}", output)
+        )
 
     def close(self) -> None:
         self._thread.submit(os.close, self._file)
@@ -64,9 +66,9 @@ class Recorder:
         digest = xxh3_64_intdigest(task[:_TASK_CHARS].encode(errors="replace"))
         return digest < self.config.sample * 2**64
 
-    def _write(self, record: Record) -> None:
+    def _write(self, recorded: RecordedRequest) -> None:
         try:
-            line, size = msgspec.json.encode(record) + b"\n", os.fstat(self._file).st_size
+            line, size = msgspec.json.encode(recorded) + b"\n", os.fstat(self._file).st_size
             if self._stopped or size + len(line) > self.config.max_bytes:
                 self._stop("it has reached recording.max_bytes")
             elif os.write(self._file, line) < len(line):

@@ -13,8 +13,8 @@ from prometheus_client import (
 
 from budget import Pool, PoolUse
 from gateway.config import Prices
+from gateway.request.outcome import RelayResult, RequestOutcome
 from gateway.request.prepared import Count
-from gateway.request.record import RelayResult, RequestRecord
 from router import Usage
 
 UTILIZATION_BUCKETS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1.0, 1.25, 2.0)
@@ -93,22 +93,22 @@ class Metrics:
             f"warmgate_{name}", text, ("model", *labels), registry=self.registry, buckets=buckets
         )
 
-    def observe(self, record: RequestRecord) -> None:
-        model, count, result = record.model, record.count, record.result
+    def observe(self, outcome: RequestOutcome) -> None:
+        model, count, result = outcome.model, outcome.count, outcome.result
         usage = result.usage
-        self._requests(model, record.route, record.status).inc()
-        if len(record.attempts) > 1:
-            self._failovers(model).inc(len(record.attempts) - 1)
-        if record.attempts and record.prepared and count is None:
-            self._bypassed(model, record.route).inc()
+        self._requests(model, outcome.route, outcome.status).inc()
+        if len(outcome.attempts) > 1:
+            self._failovers(model).inc(len(outcome.attempts) - 1)
+        if outcome.attempts and outcome.prepared and count is None:
+            self._bypassed(model, outcome.route).inc()
         if count is None or result.first_token_at is None:
             return
-        self._first_token(model).observe(result.first_token_at - record.started_at)
-        if record.attempts[0].prefill:
+        self._first_token(model).observe(result.first_token_at - outcome.started_at)
+        if outcome.attempts[0].prefill:
             self._splits(model, "ok" if result.is_split else "failed").inc()
-        self._observe_budget(model, count, record.pools)
-        if record.prepared and record.prepared.deep_cut:
-            self._deep(model, "new" if record.prepared.follows_eviction else "continued").inc()
+        self._observe_budget(model, count, outcome.pools)
+        if outcome.prepared and outcome.prepared.deep_cut:
+            self._deep(model, "new" if outcome.prepared.follows_eviction else "continued").inc()
         predicted = result.predicted_cached_tokens
         self._available(model).inc(max(predicted, result.best_cached_tokens))
         self._predicted(model).inc(predicted)
@@ -116,8 +116,8 @@ class Metrics:
         self._output(model).inc(result.output_tokens)
         if usage:
             self._observe_usage(model, count, usage)
-        if record.prices and record.prices.model_fields_set:
-            self._observe_cost(model, record.prices, count, result)
+        if outcome.prices and outcome.prices.model_fields_set:
+            self._observe_cost(model, outcome.prices, count, result)
 
     def _observe_budget(self, model: str, count: Count, pools: dict[Pool, PoolUse]) -> None:
         self._original(model).inc(count.original_tokens)

@@ -1,7 +1,7 @@
 """A request's spans: one for the whole, and below it one for each phase and each attempt.
 
 Only the spans whose ids a worker needs are started as the request runs. The rest are made from its
-record once the reply has been sent.
+outcome once the reply has been sent.
 """
 
 import asyncio
@@ -19,7 +19,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 from yarl import URL
 
 from gateway.base.version import VERSION
-from gateway.request.record import RelayResult, RequestRecord
+from gateway.request.outcome import RelayResult, RequestOutcome
 
 FLUSH_SECONDS = 2
 _OPERATIONS = {
@@ -65,50 +65,50 @@ class RequestSpans:
         propagate.inject(headers, trace.set_span_in_context(span, Context()))
         return headers
 
-    def end(self, record: RequestRecord) -> None:
+    def end(self, outcome: RequestOutcome) -> None:
         if not self._root.is_recording():
             return
-        attempts = zip(self._attempts, record.attempts, strict=False)
-        for phase in record.phases:
+        attempts = zip(self._attempts, outcome.attempts, strict=False)
+        for phase in outcome.phases:
             if phase.name == "relay" and (attempt := next(attempts, None)):
                 span = attempt[0]
-                _describe_attempt(*attempt, record, phase.started_at)
+                _describe_attempt(*attempt, outcome, phase.started_at)
             else:
                 started_ns = self._wall_ns(phase.started_at)
                 span = self._tracer.start_span(phase.name, self._context, start_time=started_ns)
             span.end(self._wall_ns(phase.ended_at))
-        _describe_request(self._root, record)
-        self._root.end(self._wall_ns(record.ended_at))
+        _describe_request(self._root, outcome)
+        self._root.end(self._wall_ns(outcome.ended_at))
 
     def _wall_ns(self, monotonic_seconds: float) -> int:
         return self._epoch_ns + int(monotonic_seconds * 1e9)
 
 
-def _describe_request(span: Span, record: RequestRecord) -> None:
-    count = record.count
+def _describe_request(span: Span, outcome: RequestOutcome) -> None:
+    count = outcome.count
     attributes = {
-        "http.route": record.route,
-        "http.response.status_code": record.status,
-        "gen_ai.request.model": record.model or None,
-        "gen_ai.conversation.id": record.conversation,
-        "warmgate.request_id": record.request_id,
-        "warmgate.tenant": record.tenant.label or None,
-        "warmgate.error_code": record.error_code,
+        "http.route": outcome.route,
+        "http.response.status_code": outcome.status,
+        "gen_ai.request.model": outcome.model or None,
+        "gen_ai.conversation.id": outcome.conversation,
+        "warmgate.request_id": outcome.request_id,
+        "warmgate.tenant": outcome.tenant.label or None,
+        "warmgate.error_code": outcome.error_code,
         "warmgate.original_tokens": count and count.original_tokens,
         "warmgate.prompt_tokens": count and count.prompt_tokens,
         "warmgate.cuts": count and ([cut.step for cut in count.cuts] or None),
-        "warmgate.miss_cause": record.miss and record.miss.main_cause,
+        "warmgate.miss_cause": outcome.miss and outcome.miss.main_cause,
     }
     _set_known(span, attributes)
-    if record.status >= 500:
-        _set_error(span, record.error_code or str(record.status))
+    if outcome.status >= 500:
+        _set_error(span, outcome.error_code or str(outcome.status))
 
 
 def _describe_attempt(
-    span: Span, result: RelayResult, record: RequestRecord, sent_at: float
+    span: Span, result: RelayResult, outcome: RequestOutcome, sent_at: float
 ) -> None:
-    if operation := _OPERATIONS.get(record.route):
-        span.update_name(f"{operation} {record.model}")
+    if operation := _OPERATIONS.get(outcome.route):
+        span.update_name(f"{operation} {outcome.model}")
     url, usage, first_token_at = URL(result.worker), result.usage, result.first_token_at
     attributes = {
         "server.address": url.host,
@@ -116,8 +116,8 @@ def _describe_attempt(
         "http.response.status_code": result.status,
         "gen_ai.operation.name": operation,
         "gen_ai.provider.name": "vllm",
-        "gen_ai.request.model": record.model,
-        "gen_ai.conversation.id": record.conversation,
+        "gen_ai.request.model": outcome.model,
+        "gen_ai.conversation.id": outcome.conversation,
         "gen_ai.response.id": result.response_id,
         "gen_ai.response.time_to_first_chunk": first_token_at and first_token_at - sent_at,
         "gen_ai.usage.input_tokens": usage and usage.prompt_tokens,

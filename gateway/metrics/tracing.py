@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from gateway.base.log import log
-from gateway.request.record import RequestRecord
+from gateway.request.outcome import RequestOutcome
 
 
 class RequestTrace(Protocol):
@@ -15,7 +15,7 @@ class RequestTrace(Protocol):
     def start_attempt(self) -> Mapping[str, str]:
         """Start an attempt's span, and return the headers that make it the worker's parent."""
 
-    def end(self, record: RequestRecord) -> None: ...
+    def end(self, outcome: RequestOutcome) -> None: ...
 
 
 class Tracer(Protocol):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from budget import Fitted, Pool, PoolUse
 from budget.serving import MANY_TOOLS
 from gateway.base.log import log
-from gateway.request.record import RequestRecord
+from gateway.request.outcome import RequestOutcome
 
 QUIET_SECONDS = 60
 
@@ -30,13 +30,13 @@ class BudgetWarnings:
     def __init__(self) -> None:
         self._logged_at: dict[tuple[str, str], float] = {}
 
-    def observe(self, record: RequestRecord) -> None:
-        if record.prepared is None:
+    def observe(self, outcome: RequestOutcome) -> None:
+        if outcome.prepared is None:
             return
-        found = {warning: warning for warning in record.prepared.warnings}
-        if record.chat:
-            found |= problems(record.chat.fitted, record.pools)
-        model, now = record.model, record.ended_at
+        found = {warning: warning for warning in outcome.prepared.warnings}
+        if outcome.chat:
+            found |= problems(outcome.chat.fitted, outcome.pools)
+        model, now = outcome.model, outcome.ended_at
         for kind, problem in found.items():
             last = self._logged_at.get((model, kind))
             if last is None or now - last >= QUIET_SECONDS:

@@ -5,7 +5,7 @@ from math import inf
 
 import msgspec
 
-from gateway.request.record import HttpReply
+from gateway.request.outcome import HttpReply
 
 KEPT_SECONDS = 600
 """A worker may restart with a higher limit. Learning one again costs only a refused call."""

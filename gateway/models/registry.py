@@ -11,7 +11,7 @@ from gateway.models.model import Model
 from gateway.models.pool import WorkerPool
 from gateway.models.resources import Resources
 from gateway.models.tokenizers import Tokenizers
-from gateway.request.record import Failure, RequestRecord
+from gateway.request.outcome import Failure, RequestOutcome
 from gateway.tenants.tenant import ANONYMOUS, Tenant
 from gateway.workers.card import ModelCard
 from gateway.workers.connections import Connections
@@ -130,11 +130,11 @@ class Registry:
         elif not failure.mid_reply and failure.status not in BUSY_STATUSES:
             worker.failing = True
 
-    def check_count(self, record: RequestRecord) -> None:
+    def check_count(self, outcome: RequestOutcome) -> None:
         """Compare the gateway's count of a served request with the worker's."""
-        model, result = self.models.get(record.model), record.result
-        if model and record.chat and result.usage:
-            fitted = record.chat.fitted
+        model, result = self.models.get(outcome.model), outcome.result
+        if model and outcome.chat and result.usage:
+            fitted = outcome.chat.fitted
             if fitted.prompt.exact or fitted.prompt.media_parts:
                 model.prompts.counting.observe(result.worker, fitted, result.usage.prompt_tokens)
 

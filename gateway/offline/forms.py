@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from budget.serving import ChatRequest, Json
-from gateway.diagnostics.recording import VERSION, Record
+from gateway.diagnostics.recording import VERSION, RecordedRequest
 from gateway.protocols.chat import CHAT
 from gateway.protocols.detect import objects, protocol_of
 from gateway.protocols.messages.protocol import MESSAGES
@@ -40,7 +40,7 @@ class Saved:
     chat: ChatRequest
     entries: list[int] | None = None
     """Each chat message came from the entry at this index, unless the API is chat."""
-    record: Record | None = None
+    recorded: RecordedRequest | None = None
     is_sharegpt: bool = False
 
 
@@ -48,8 +48,8 @@ def read_saved(value: Json) -> Saved:
     if "request" in value and "messages" not in value:
         if value.get("version") != VERSION:
             raise ValueError(f"This warmgate reads recordings of version {VERSION} only.")
-        record = msgspec.convert(value, Record)
-        return Saved(CHAT, record.request, _checked(record.request), record=record)
+        recorded = msgspec.convert(value, RecordedRequest)
+        return Saved(CHAT, recorded.request, _checked(recorded.request), recorded=recorded)
     protocol: ApiProtocol | None = None
     if isinstance(value.get("body"), dict):  # a line of an OpenAI batch
         if "url" in value and not (protocol := _BY_PATH.get(str(value["url"]))):

@@ -15,8 +15,8 @@ from gateway.offline.preparation import Preparation
 from gateway.offline.setups import Setup
 from gateway.offline.traffic import Traffic
 from gateway.protocols.chat import CHAT
+from gateway.request.outcome import RelayResult, RequestOutcome
 from gateway.request.prepared import PreparedRequest
-from gateway.request.record import RelayResult, RequestRecord
 from router import Usage
 
 _BUCKET_SECONDS, _POINTS = 1, 60
@@ -66,7 +66,7 @@ class Replay:
             first_token_at=served.first_token_at,
             usage=Usage(prepared.prefix.tokens, served.cached_tokens, served.turn.output_tokens),
         )
-        record = RequestRecord(
+        outcome = RequestOutcome(
             route=CHAT.path,
             started_at=served.arrived_at,
             ended_at=served.done_at,
@@ -75,8 +75,8 @@ class Replay:
             prepared=prepared,
             attempts=(result,),
         )
-        self._metrics.observe(record)
-        self._observer.observe(record, served.sent_at, self._block_tokens)
+        self._metrics.observe(outcome)
+        self._observer.observe(outcome, served.sent_at, self._block_tokens)
         usages = [engine.load(served.sent_at).kv_usage or 0 for engine in self._engines]
         self._observer.observe_workers(served.sent_at, usages)
 

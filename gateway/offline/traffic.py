@@ -74,11 +74,11 @@ class Traffic:
         messages = saved.chat["messages"]
         for found in uncounted(saved.fields, saved.protocol):
             self._warn(place, found)
-        if saved.record or not (_is_answered(saved.chat) or self._is_whole(saved)):
+        if saved.recorded or not (_is_answered(saved.chat) or self._is_whole(saved)):
             turn = TrafficRequest(place, saved, len(messages))
-            if record := saved.record:
-                turn.time, turn.scope = record.time, record.scope
-                turn.output_tokens = record.output_tokens
+            if recorded := saved.recorded:
+                turn.time, turn.scope = recorded.time, recorded.scope
+                turn.output_tokens = recorded.output_tokens
             self._join(turn)
             return
         turns = [TrafficRequest(place, saved, end, messages[end]) for end in _replies(messages)]
@@ -152,7 +152,7 @@ def read_one(path: Path) -> TrafficRequest:
             raise ValueError("It holds several requests. Give one, or use `warmgate replay`.")
         saved = read_saved(value)
     messages = saved.chat["messages"]
-    ends = _replies(messages) if not saved.record and _is_answered(saved.chat) else []
+    ends = _replies(messages) if not saved.recorded and _is_answered(saved.chat) else []
     return TrafficRequest(place, saved, ends[-1] if ends else len(messages))
 
 

@@ -1,4 +1,4 @@
-"""The account phase ends every request: it gives the request's record to each subscriber."""
+"""The account phase ends every request: it gives the request's outcome to each subscriber."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,26 +10,26 @@ from gateway.base.log import log
 from gateway.metrics.tracing import RequestTrace
 from gateway.pipeline.parse import ParsedRequest
 from gateway.request.ids import read_trace_id
-from gateway.request.packing import unpack_chat
-from gateway.request.prepared import PreparedRequest
-from gateway.request.record import (
+from gateway.request.outcome import (
     CLIENT_LEFT,
     CacheMiss,
     Phase,
     PhaseName,
     RelayResult,
-    RequestRecord,
+    RequestOutcome,
 )
+from gateway.request.packing import unpack_chat
+from gateway.request.prepared import PreparedRequest
 from gateway.request.session import read_session
 from gateway.tenants.tenant import ANONYMOUS, Tenant
 
-Subscriber = Callable[[RequestRecord], None]
+Subscriber = Callable[[RequestOutcome], None]
 """`server/service.py` lists the subscribers."""
-Diagnose = Callable[[RequestRecord], CacheMiss | None]
+Diagnose = Callable[[RequestOutcome], CacheMiss | None]
 
 
 @dataclass(slots=True)
-class RecordBuilder:
+class OutcomeBuilder:
     """The handler writes this as each phase returns, and `background.py` after the reply."""
 
     route: str
@@ -59,10 +59,10 @@ class RecordBuilder:
     def refuse(self, error: ApiError) -> None:
         self.status, self.error_code, self.error_details = error.status, error.code, error.details
 
-    def build(self) -> RequestRecord:
+    def build(self) -> RequestOutcome:
         model = self.parsed.model if self.parsed else None
         relayed_status = self.attempts[-1].status if self.attempts else None
-        return RequestRecord(
+        return RequestOutcome(
             route=self.route,
             started_at=self.started_at,
             ended_at=time.monotonic(),
@@ -88,15 +88,15 @@ class RecordBuilder:
         return session.id if session else None
 
 
-def account(builder: RecordBuilder, diagnose: Diagnose, subscribers: Sequence[Subscriber]) -> None:
-    record = builder.build()
+def account(builder: OutcomeBuilder, diagnose: Diagnose, subscribers: Sequence[Subscriber]) -> None:
+    outcome = builder.build()
     try:
-        if miss := diagnose(record):
-            record = replace(record, miss=miss)
+        if miss := diagnose(outcome):
+            outcome = replace(outcome, miss=miss)
     except Exception as error:  # noqa: BLE001 (the request must be accounted for all the same)
         log("internal_error", level="error", error=error)
     for subscriber in (*subscribers, builder.trace.end) if builder.trace else subscribers:
         try:
-            subscriber(record)
+            subscriber(outcome)
         except Exception as error:  # noqa: BLE001 (one subscriber's fault must not stop the rest)
             log("internal_error", level="error", error=error)

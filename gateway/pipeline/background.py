@@ -13,10 +13,10 @@ import msgspec
 from gateway.base.tasks import Tasks
 from gateway.config import LiveConfig
 from gateway.models.registry import Registry
-from gateway.pipeline.account import RecordBuilder
+from gateway.pipeline.account import OutcomeBuilder
 from gateway.pipeline.relay import forwarded_headers
 from gateway.protocols.responses.protocol import RESPONSES
-from gateway.request.record import RelayResult
+from gateway.request.outcome import RelayResult
 from gateway.workers.connections import PROBE_SECONDS, Connections
 from gateway.workers.worker import Worker
 from router import Usage
@@ -42,19 +42,19 @@ class BackgroundResponses:
         self._connections = connections
         self._tasks = Tasks()
 
-    def hold(self, record: RecordBuilder, slot: AsyncExitStack) -> None:
-        """Move the slot to `record.held`, if the worker goes on generating."""
-        parsed, prepared = record.parsed, record.prepared
-        if not (parsed and prepared and record.attempts and record.route == RESPONSES.path):
+    def hold(self, outcome: OutcomeBuilder, slot: AsyncExitStack) -> None:
+        """Move the slot to `outcome.held`, if the worker goes on generating."""
+        parsed, prepared = outcome.parsed, outcome.prepared
+        if not (parsed and prepared and outcome.attempts and outcome.route == RESPONSES.path):
             return
-        result = record.attempts[-1]
+        result = outcome.attempts[-1]
         if not prepared.fields.get("background") or result.usage:
             return
         refused = result.status not in (200, None) or (result.failure and not result.failure.sent)
         if refused or not (response_id := result.response_id or prepared.fields.get("request_id")):
             return
-        record.attempts[-1] = replace(result, response_id=str(response_id))
-        record.held = held = slot.pop_all()
+        outcome.attempts[-1] = replace(result, response_id=str(response_id))
+        outcome.held = held = slot.pop_all()
         memory = held.enter_context(parsed.memory.pool.reservation(parsed.tenant.name))
         memory.resize(parsed.memory.size_bytes)
         # Else a tenant could start any number of these before the first is charged.
@@ -62,18 +62,18 @@ class BackgroundResponses:
         reserve_tokens = prepared.count.reserve_tokens if prepared.count else 0
         advance = limit if isinstance(limit, int) and limit > 0 else reserve_tokens
         parsed.tenant.spend(advance, time.monotonic())
-        held.callback(lambda: record.tenant.spend(-advance, time.monotonic()))
+        held.callback(lambda: outcome.tenant.spend(-advance, time.monotonic()))
 
     def follow(
-        self, record: RecordBuilder, held: AsyncExitStack, account: Callable[[], Awaitable[None]]
+        self, outcome: OutcomeBuilder, held: AsyncExitStack, account: Callable[[], Awaitable[None]]
     ) -> None:
-        """Add the output to the record, call `account`, and release what is held."""
+        """Add the output to the outcome, call `account`, and release what is held."""
 
         async def run() -> None:
             async with held:
                 try:
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(self._poll(record), MAX_SECONDS)
+                        await asyncio.wait_for(self._poll(outcome), MAX_SECONDS)
                 finally:
                     await account()
 
@@ -82,10 +82,10 @@ class BackgroundResponses:
     async def close(self) -> None:
         await self._tasks.close()
 
-    async def _poll(self, record: RecordBuilder) -> None:
+    async def _poll(self, outcome: OutcomeBuilder) -> None:
         """Keep the last attempt's output current, until the response ends or is lost."""
-        headers = forwarded_headers(record.headers, self._config.current)
-        relayed, began_at = record.attempts[-1], time.monotonic()
+        headers = forwarded_headers(outcome.headers, self._config.current)
+        relayed, began_at = outcome.attempts[-1], time.monotonic()
         while True:
             await asyncio.sleep(POLL_SECONDS)
             if not (worker := self._workers.get(relayed.worker)):
@@ -102,7 +102,7 @@ class BackgroundResponses:
             seconds = time.monotonic() - began_at
             tokens = int(seconds / (worker.token_seconds or USUAL_TOKEN_SECONDS))
             tokens += relayed.estimated_output_tokens
-            record.attempts[-1] = replace(
+            outcome.attempts[-1] = replace(
                 relayed,
                 first_token_at=relayed.first_token_at or began_at,
                 usage=usage,

@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
 from gateway.base.errors import ApiError
-from gateway.request.record import HttpReply
+from gateway.request.outcome import HttpReply
 
 
 class IncomingRequest(Protocol):

@@ -21,9 +21,9 @@ from gateway.request.body import Body, parse_body, parsed_memory_bytes
 from gateway.request.context import RequestContext, StoredResponse, body_overrides
 from gateway.request.deep_cuts import DeepCutPicker, DeepCuts
 from gateway.request.estimate import BYTES_PER_TOKEN, estimate_tokens
+from gateway.request.outcome import HttpReply
 from gateway.request.packing import MAX_FIELDS, pack
 from gateway.request.prepared import LocalReply, PreparedRequest
-from gateway.request.record import HttpReply
 from gateway.request.session import read_session
 from gateway.summaries.service import ScopedStore, Summaries
 from gateway.summaries.writer import SummaryScope

@@ -18,7 +18,7 @@ from gateway.protocols.events import EventStream
 from gateway.protocols.large import MAX_HELD_BYTES, LargeReply
 from gateway.protocols.protocol import ApiProtocol, ParsedEvent
 from gateway.request.estimate import BYTES_PER_TOKEN
-from gateway.request.record import Failure, HttpReply, RelayResult
+from gateway.request.outcome import Failure, HttpReply, RelayResult
 from gateway.tenants.auth import given_key
 from gateway.tenants.tenant import Tenant
 from gateway.workers.aborts import has_aborted

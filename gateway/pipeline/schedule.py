@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from gateway.models.pool import WorkerPool
+from gateway.request.outcome import RelayResult
 from gateway.request.prepared import PreparedRequest
-from gateway.request.record import RelayResult
 from gateway.workers.worker import Worker
 from router import Lease, NoWorkerError
 

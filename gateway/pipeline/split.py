@@ -11,7 +11,7 @@ from gateway.pipeline.relay import Relay
 from gateway.pipeline.schedule import Placement
 from gateway.protocols.protocol import ApiProtocol
 from gateway.protocols.transfer import can_split, prefill_fields, read_transfer
-from gateway.request.record import Failure, RelayResult
+from gateway.request.outcome import Failure, RelayResult
 from gateway.workers.connections import Connections
 
 _TRANSFER_FAILURE_STATUSES = (500, 502)

@@ -20,7 +20,7 @@ from gateway.protocols.events import EventStream
 from gateway.protocols.responses.protocol import RESPONSES
 from gateway.request.body import parsed_memory_bytes
 from gateway.request.context import StoredResponse
-from gateway.request.record import RelayResult
+from gateway.request.outcome import RelayResult
 from gateway.tenants.auth import unauthorized
 from gateway.tenants.memory import MEMORY_PER_BODY_BYTE, Reservation
 from gateway.tenants.tenant import Tenant

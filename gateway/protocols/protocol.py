@@ -12,8 +12,8 @@ import msgspec
 from gateway.base.errors import ApiError
 from gateway.request.body import Body
 from gateway.request.context import RequestContext
+from gateway.request.outcome import HttpReply
 from gateway.request.prepared import LocalReply, PreparedRequest
-from gateway.request.record import HttpReply
 from gateway.workers.version import SALTS_GENERATION
 from router import Usage
 

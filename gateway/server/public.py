@@ -75,8 +75,8 @@ class PublicApi:
             raise compaction_refused()
 
     async def _models(self, request: web.Request) -> web.Response:
-        with self._handler.answering(request.path, _id(request), request.headers) as record:
-            return json_response({"object": "list", "data": self._cards(record.tenant)})
+        with self._handler.answering(request.path, _id(request), request.headers) as outcome:
+            return json_response({"object": "list", "data": self._cards(outcome.tenant)})
 
     def _cards(self, tenant: Tenant) -> list[dict[str, object]]:
         models = self._handler.registry.names

@@ -8,7 +8,7 @@ from gateway.protocols.chat import CHAT
 from gateway.protocols.errors import as_api_error
 from gateway.protocols.messages.protocol import MESSAGES
 from gateway.protocols.protocol import json_reply
-from gateway.request.record import HttpReply
+from gateway.request.outcome import HttpReply
 
 
 def response(reply: HttpReply) -> web.Response:

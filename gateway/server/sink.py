@@ -10,7 +10,7 @@ from aiohttp import web
 
 from gateway.base.errors import ApiError
 from gateway.protocols.protocol import ApiProtocol
-from gateway.request.record import HttpReply
+from gateway.request.outcome import HttpReply
 from gateway.server.replies import response
 
 STREAM_HEADERS = {

@@ -12,7 +12,7 @@ from gateway.diagnostics.timeline import Timeline
 from gateway.metrics.series import Metrics
 from gateway.offline.setups import body_of, load_setups
 from gateway.protocols.chat import CHAT
-from gateway.request.record import RelayResult, RequestRecord
+from gateway.request.outcome import RelayResult, RequestOutcome
 from router import Usage
 from tests.gateway.diagnostics.traffic import scripts, with_clock
 from tests.support.models import model_folder
@@ -25,9 +25,9 @@ def costs(setup, spoil):
             prepared, now = CHAT.prepare(body_of(request), setup.context), time.monotonic()
             tokens, _ = prepared.prefix.tokens, prepared.pools()
             attempts = (RelayResult(first_token_at=now, usage=Usage(tokens, 0, 8)),)
-            record = RequestRecord(CHAT.path, now, now, 200, prepared=prepared, attempts=attempts)
+            outcome = RequestOutcome(CHAT.path, now, now, 200, prepared=prepared, attempts=attempts)
             started = time.thread_time()
-            observer.observe(record, now, 16)
+            observer.observe(outcome, now, 16)
             if 12_000 < tokens < 18_000:
                 yield 1e6 * (time.thread_time() - started)
 

@@ -17,7 +17,7 @@ from gateway.diagnostics.recent_requests import RecentRequests
 from gateway.models.tokenizers import Tokenizers
 from gateway.offline.setups import body_of, load_setups
 from gateway.protocols.chat import CHAT
-from gateway.request.record import CacheMiss, RelayResult, RequestRecord
+from gateway.request.outcome import CacheMiss, RelayResult, RequestOutcome
 from tests.gateway.diagnostics.traffic import scripts
 from tests.support.models import model_folder
 from tests.support.rig import Rig, ask
@@ -32,9 +32,9 @@ def serve_with_timer():
 
     add, status, spent = RecentRequests.add, live.Dashboard.status, [0.0]
 
-    def timed(self, record):
+    def timed(self, outcome):
         started = time.thread_time()
-        add(self, record)
+        add(self, outcome)
         spent[0] += time.thread_time() - started
 
     RecentRequests.add = timed
@@ -72,12 +72,12 @@ def measure_size():
         (RelayResult("http://worker:8000", first_token_at=1),),
         CacheMiss({"new_text": 9}),
     )
-    record = RequestRecord(CHAT.path, 0, 1, 200, attempts=attempts, miss=miss)
+    outcome = RequestOutcome(CHAT.path, 0, 1, 200, attempts=attempts, miss=miss)
     recent, process = RecentRequests(), psutil.Process()
     before = process.memory_info().rss
     for number, request in zip(range(1, 100_001), cycle(prepared), strict=False):
         ids = {"request_id": f"{number:032x}", "conversation": f"{number:016x}"}
-        recent.add(replace(record, prepared=request, **ids))
+        recent.add(replace(outcome, prepared=request, **ids))
         if number % 20_000 == 0:
             grown = (process.memory_info().rss - before) / 2**20
             print(f"After {number:,}: {len(recent):,} kept, {grown:.1f} MiB")

@@ -9,7 +9,7 @@ from aiohttp import web
 from gateway.config import Config
 from gateway.config.changes import changed_keys, config_hash
 from gateway.dashboard.window import Window
-from gateway.request.record import RequestRecord
+from gateway.request.outcome import RequestOutcome
 from tests.support.rig import CHAT, ask, until
 from tests.support.stub_worker import delta, open_stream
 
@@ -71,8 +71,8 @@ async def test_a_stream_that_breaks_off_counts_as_failed(rig):
 
 def test_errors_are_forgotten_after_five_minutes():
     window = Window()
-    window.add(RequestRecord(CHAT, 1000, 1000, 502))
-    window.add(RequestRecord(CHAT, 1200, 1200, 499))
+    window.add(RequestOutcome(CHAT, 1000, 1000, 502))
+    window.add(RequestOutcome(CHAT, 1200, 1200, 499))
     counts = [window.summary(now) for now in (1280, 1310, 1510)]
     assert [(c["failed"], c["abandoned"]) for c in counts] == [(1, 1), (0, 1), (0, 0)]
 

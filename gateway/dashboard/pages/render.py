@@ -14,7 +14,7 @@ from markupsafe import Markup, escape
 from budget import Pool
 from gateway.base.printing import printable
 from gateway.dashboard.pages import explanations
-from gateway.dashboard.window import outcome
+from gateway.dashboard.window import ending
 from gateway.diagnostics import wording
 from gateway.diagnostics.timeline import HIT_RATE, WORKERS_BUSIEST, WORKERS_MEAN, Plot, Series
 
@@ -94,7 +94,7 @@ def _environment() -> Environment:
         "cause_explanations": explanations.CAUSES,
         "route_reasons": explanations.ROUTE_REASONS,
         "explain_error": explanations.explain_error,
-        "request_outcome": outcome,
+        "ending": ending,
     }
     environment.filters["lines"] = _with_line_breaks
     for function in (wording.number, wording.percent, wording.duration):

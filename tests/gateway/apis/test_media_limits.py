@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 
 from gateway.models.media_limits import KEPT_SECONDS, MediaLimits
-from gateway.request.record import HttpReply
+from gateway.request.outcome import HttpReply
 from tests.gateway.apis.forms import MESSAGES, RESPONSES, quiet, strings
 from tests.support.rig import CHAT
 from tests.support.stub_worker import refuse

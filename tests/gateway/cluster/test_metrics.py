@@ -8,8 +8,8 @@ from gateway.config import Prices
 from gateway.metrics.billing import Billing
 from gateway.metrics.series import Metrics
 from gateway.request.body import Body
+from gateway.request.outcome import RelayResult, RequestOutcome
 from gateway.request.prepared import Count, PreparedRequest
-from gateway.request.record import RelayResult, RequestRecord
 from router import Usage
 from tests.support.rig import ask
 from tests.support.stub_worker import USAGE
@@ -20,12 +20,12 @@ PRICES = {"input": 2_000_000, "cached_input": 500_000, "output": 10_000_000}
 def recorded(count, pools=(), usage=None, prices=None):
     prepared = PreparedRequest(Body(b"{}", {}), {}, count=count, pools=lambda: dict(pools))
     attempts = (RelayResult(first_token_at=1, usage=usage),)
-    record = RequestRecord(
+    outcome = RequestOutcome(
         "/", 0, 2, 200, model="m", prices=prices, prepared=prepared, attempts=attempts
     )
     metrics = Metrics()
-    metrics.observe(record)
-    Billing(metrics).observe(record)
+    metrics.observe(outcome)
+    Billing(metrics).observe(outcome)
     return lambda name, **labels: metrics.registry.get_sample_value(
         f"warmgate_{name}", {"model": "m", **labels}
     )

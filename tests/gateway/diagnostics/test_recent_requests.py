@@ -8,7 +8,7 @@ from aiohttp import web
 
 from gateway.diagnostics import recent_requests
 from gateway.diagnostics.recent_requests import RecentRequests
-from gateway.request.record import RequestRecord
+from gateway.request.outcome import RequestOutcome
 from tests.budget.chats import prose, say
 from tests.gateway.diagnostics.traffic import one_call, scripts, with_clock
 from tests.gateway.routing.test_split import prefilled
@@ -162,7 +162,9 @@ def test_the_oldest_requests_make_room(monkeypatch, limit):
     recent, sizes = RecentRequests(), []
     tracemalloc.start()
     for number in range(3000):
-        recent.add(RequestRecord(CHAT, 0, 1, 200, request_id=str(number), conversation=str(number)))
+        recent.add(
+            RequestOutcome(CHAT, 0, 1, 200, request_id=str(number), conversation=str(number))
+        )
         if number in (999, 2999):
             gc.collect()
             sizes.append(tracemalloc.get_traced_memory()[0])

@@ -101,7 +101,7 @@ _NO_ATTEMPT = RelayResult()
 
 
 @dataclass(frozen=True, slots=True)
-class RequestRecord:
+class RequestOutcome:
     route: str
     started_at: float
     ended_at: float
