@@ -22,6 +22,7 @@ from gateway.config.kv_events import KvEventsConfig
 from gateway.config.section import Key, Secret, Section, WorkerUrl, overlay
 from gateway.config.summary_store import StoreConfig
 from gateway.config.tls import Tls, WorkerTls
+from gateway.config.valkey import ValkeyServer
 from router import RoutingConfig, SplitMode
 
 Port = Annotated[int, Field(ge=0, le=65535)]
@@ -185,6 +186,7 @@ class Config(ModelConfig):
     drain_delay_seconds: NonNegativeFloat = 0
     """How long new requests are still taken after SIGTERM, while a load balancer catches up."""
     recording: RecordingConfig | None = None
+    shared_state: ValkeyServer | None = None
     summary_store: StoreConfig = StoreConfig()
     timeouts: Timeouts = Timeouts()
     limits: Limits = Limits()
@@ -206,6 +208,13 @@ class Config(ModelConfig):
     @property
     def has_roles(self) -> bool:
         return bool(self.prefill_workers) or self.discovery.finds_prefill_workers
+
+    @property
+    def store_of_summaries(self) -> StoreConfig:
+        own = self.summary_store
+        if own.url or own.path or not self.shared_state:
+            return own
+        return own.model_copy(update=dict(self.shared_state))
 
     @property
     def requests_per_worker(self) -> int:

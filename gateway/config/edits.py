@@ -9,6 +9,8 @@ def check_edit(current: Config, edited: Config) -> None:
         raise UsageError("host, the ports, and turning tls or client_ca on or off need a restart")
     if edited.summary_store != current.summary_store:
         raise UsageError("summary_store needs a restart")
+    if edited.shared_state != current.shared_state:
+        raise UsageError("shared_state needs a restart")
     kept = _guards(edited)
     if removed := [name for name, is_on in _guards(current).items() if is_on and not kept[name]]:
         raise UsageError(f"removing {' and '.join(removed)} needs a restart")

@@ -65,7 +65,7 @@ class Gateway:
         self._metrics.registry.register(StateGauges(registry))
 
         write = partial(complete, registry, connections)
-        summaries = Summaries(config.summary_store, write, self._metrics, self._tasks)
+        summaries = Summaries(config.store_of_summaries, write, self._metrics, self._tasks)
         self._store = stack.enter_context(closing(summaries.store))
         stored = StoredResponses(live, registry, connections)
         executor = stack.enter_context(closing(FairExecutor()))

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from valkey import Valkey, ValkeyError
-from yarl import URL
 
 from gateway.config.summary_store import StoreConfig
-from gateway.summaries.store import FORMAT_VERSION, TIMEOUT_SECONDS, StoreError
+from gateway.config.valkey import ValkeyServer
+from gateway.summaries.store import FORMAT_VERSION, StoreError
 
 _PREFIX = f"warmgate:v{FORMAT_VERSION}:"
 # KEYS[1] orders the entries by last use, so that they have a bound whatever the server's policy.
@@ -35,17 +35,9 @@ class ValkeyStore:
 
     def __init__(self, config: StoreConfig) -> None:
         self._config = config
-        url = URL(config.url or "")
-        # The client accepts a trusted certificate of any host, unless it is told otherwise.
-        verifies = url.scheme in ("valkeys", "rediss") and url.query.get("ssl_cert_reqs") != "none"
-        self._client = Valkey.from_url(
-            config.url or "",
-            password=config.password.value if config.password else None,
-            socket_timeout=TIMEOUT_SECONDS,
-            socket_connect_timeout=TIMEOUT_SECONDS,
-            decode_responses=True,
-            **({"ssl_check_hostname": True} if verifies else {}),
-        )
+        # A secret that has been read is not validated again.
+        server = ValkeyServer.model_construct(url=config.url or "", password=config.password)
+        self._client = Valkey.from_url(**server.client_options(), decode_responses=True)
 
     def read(self, keys: Sequence[str]) -> list[str | None]:
         return list(self._run(_READ, keys))
