@@ -34,6 +34,8 @@ class Fitted:
     recalled_passages: int = 0
     recalled_tokens: int = 0
     """Recall has added this many tokens, which count in the `retrieval` pool."""
+    extra_reserve_tokens: int = 0
+    """The request's output limit has raised its reserve, and lowered its budget, by this much."""
 
     @property
     def messages(self) -> list[dict[str, Any]]:

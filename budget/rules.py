@@ -1,5 +1,8 @@
 """The rules are a `BudgetConfig` with its defaults resolved for one model's window."""
 
+from copy import copy
+from typing import Self
+
 from budget.chat.retrieved import RetrievalMarkers
 from budget.config import BudgetConfig
 from budget.pools import Pool
@@ -40,6 +43,20 @@ class Rules:
             or config.tool_descriptions
             or config.search_documents
         )
+
+    def with_larger_reserves(self) -> list[Self]:
+        """Returns the rules for longer replies, in the order of their reserves.
+
+        The reserve doubles, up to a quarter of the window: with so few sizes, a limit that varies
+        seldom moves a cut. Only the budget differs, since summary keys hash `summary_tokens`.
+        """
+        found, reserve_tokens, most_tokens = [], self.reserve_tokens, self.window // 4
+        while self.config.reserve_output is None and 0 < reserve_tokens < most_tokens:
+            reserve_tokens = most_tokens if 3 * reserve_tokens > most_tokens else 2 * reserve_tokens
+            rules = copy(self)
+            rules.reserve_tokens, rules.budget = reserve_tokens, self.window - reserve_tokens
+            found.append(rules)
+        return found
 
     def admits(self, prompt_tokens: int, output_tokens: int | None) -> bool:
         """Returns whether a prompt is within the budget, or leaves room for the asked reply."""

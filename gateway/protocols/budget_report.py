@@ -24,7 +24,7 @@ def budget_report(
     report = {
         "api": protocol.path,
         "window": context.fitter.window,
-        "budget": context.fitter.budget,
+        "budget": context.fitter.budget - fitted.extra_reserve_tokens,
         "original_tokens": fitted.original_tokens,
         "prompt_tokens": fitted.prompt.tokens,
         "exact": fitted.prompt.exact,

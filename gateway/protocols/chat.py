@@ -100,11 +100,11 @@ def prepare_chat(
         count=Count(
             original_tokens=fitted.original_tokens,
             prompt_tokens=prompt.tokens,
-            budget_tokens=context.fitter.budget,
+            budget_tokens=context.fitter.budget - fitted.extra_reserve_tokens,
             exact=prompt.exact,
             mode=context.mode,
             cuts=fitted.cuts,
-            reserve_tokens=context.fitter.reserve_tokens,
+            reserve_tokens=context.fitter.reserve_tokens + fitted.extra_reserve_tokens,
             recalled_tokens=fitted.recalled_tokens,
         ),
         chat=chat,
