@@ -48,6 +48,12 @@ class OutcomeBuilder:
     held: AsyncExitStack | None = None
     """A background response holds this after its reply, until its generation ends."""
 
+    @property
+    def request(self) -> ParsedRequest:
+        """Return the request as it now stands. Packing frees its values unless a caller has it."""
+        assert self.parsed
+        return self.parsed
+
     @contextmanager
     def phase(self, name: PhaseName) -> Iterator[None]:
         started_at = time.monotonic()

@@ -25,6 +25,7 @@ from gateway.models.reconciler import Reconciler
 from gateway.models.registry import Registry
 from gateway.models.tokenizers import Tokenizers
 from gateway.pipeline.background import BackgroundResponses
+from gateway.pipeline.forward import Forwarder
 from gateway.pipeline.handler import Handler
 from gateway.pipeline.own_requests import complete
 from gateway.pipeline.parse import Parser
@@ -88,7 +89,7 @@ class Gateway:
             parser=Parser(registry, BodyMemory(live), executor),
             preparer=Preparer(live, stored, summaries, executor),
             executor=executor,
-            connections=connections,
+            forwarder=Forwarder(live, registry, connections, stored),
             stored=stored,
             background=background,
             diagnose=self._dashboard.diagnose,
