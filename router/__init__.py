@@ -7,6 +7,7 @@ It does no I/O and reads no clock: time is an argument. Start at `router.router`
 # ruff: noqa: F401
 # mypy: implicit-reexport
 
+from router.changes import Change
 from router.config import RoutingConfig
 from router.hashing import BLOCK_TOKENS, Prefix, cache_scope
 from router.kv import events as kv_events

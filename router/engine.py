@@ -55,7 +55,7 @@ class Engine:
         self.cache = CacheState(self._capacity)
         self.reservations = Reservations()
         self.requests = self.in_flight
-        """The count is our own requests in flight, plus any others in a recent load report."""
+        """The count is the requests that are booked, plus any others in a recent load report."""
         self.observed_at: float | None = None
         self.running_tokens = 0.0
         """By a recent load report, running requests hold this much of the cache."""

@@ -81,3 +81,13 @@ class Prefix:
         blocks = tokens // BLOCK_TOKENS
         tail = self.packed_ids[blocks * BLOCK_BYTES : tokens * TOKEN_BYTES]
         return xxh3_64_intdigest(tail, self.block_hashes[blocks])
+
+
+@dataclass(frozen=True, slots=True)
+class HashedPrefix(Prefix):
+    """A hashed prefix is another replica's prompt. It has no ids, and only the hashes given."""
+
+    prompt_hashes: dict[int, int] = field(default_factory=dict)
+
+    def hash_first(self, tokens: int) -> int:
+        return self.prompt_hashes.get(tokens, 0)

@@ -62,6 +62,7 @@ class WorkerStats:
 
     available: bool
     in_flight: int
+    """This field, the next and the last three leave out other replicas' requests."""
     prefill_tokens: int
     """Prefill is the predicted uncached tokens of the requests whose reply has not begun."""
     indexed_tokens: int

@@ -1,15 +1,19 @@
 """The router is the package's entry point: it keeps one model's workers and routes requests."""
 
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count
 from math import inf
 
+from router import changes
+from router.booking import Booking
 from router.config import RoutingConfig
 from router.conversations.tracker import ConversationTracker
 from router.engine import Engine
-from router.hashing import Prefix
+from router.hashing import HashedPrefix, Prefix
 from router.kv.events import KvEventHandler
-from router.lease import Lease
+from router.lease import Lease, Publish
 from router.policies import POLICIES
 from router.policies.base import Policy, RoutingContext
 from router.policies.baselines import LeastLoaded
@@ -45,12 +49,16 @@ class Router:
     """
 
     def __init__(self, config: RoutingConfig) -> None:
+        self.publish: Publish | None = None
+        """This gets each change to a lease, for the replicas to `apply` in the same order."""
+        self._lease_numbers = count()
+        self._replicas: dict[str, dict[int, Booking]] = defaultdict(dict)
         self._workers: dict[str, _Worker] = {}
         self._engines: list[Engine] = []
         self._tracker = ConversationTracker()
         self._started_at: float | None = None
         self._now, self._ticked_at = 0.0, -inf
-        self._own_requests = self._all_requests = 0.0
+        self._booked_requests = self._all_requests = 0.0
         self.configure(config)
 
     def configure(self, config: RoutingConfig) -> None:
@@ -174,10 +182,39 @@ class Router:
             risk = min(risk, context.return_model.return_probability(eviction.age_seconds, inf))
         return Forecast(cached, risk)
 
+    def apply(self, replica: str, change: changes.Change, now: float) -> None:
+        """Book another replica's request like one's own, or follow what became of it."""
+        bookings = self._replicas[replica]
+        if isinstance(change, changes.Booked):
+            if booking := self._book(change, now):
+                bookings[change.lease] = booking
+        elif booking := bookings.get(change.lease):
+            if isinstance(change, changes.Released):
+                del bookings[change.lease]
+                booking.release(now, change.cached_tokens, change.output_tokens, change.served)
+            elif isinstance(change, changes.Split):
+                booking.split()
+            else:
+                booking.end_prefill()
+
+    def forget(self, replica: str, now: float) -> None:
+        """Release the requests of a replica that has died, or whose changes were lost."""
+        for booking in self._replicas.pop(replica, {}).values():
+            booking.release(now, None, 0, served=True)
+
     def stats(self, now: float | None = None) -> Mapping[str, WorkerStats]:
         if now is not None:
             self._tick(now)
-        return {name: _stats(worker.engines, self._now) for name, worker in self._workers.items()}
+        requests: Counter[Engine] = Counter()
+        prefill: Counter[Engine] = Counter()
+        for bookings in self._replicas.values():
+            for booking in bookings.values():
+                requests[booking.engine] += 1
+                prefill[booking.engine] += booking.prefill_tokens
+        return {
+            name: _stats(worker.engines, requests, prefill, self._now)
+            for name, worker in self._workers.items()
+        }
 
     def _lease(
         self,
@@ -192,9 +229,24 @@ class Router:
         policy = policy or (self._policy if prefix.tokens else self._policy_without_ids)
         if (choice := policy.choose(context)) is None:
             return None
-        lease = Lease(choice, context, self._tracker)
-        lease.book(context)
-        return lease
+        return Lease(choice, context, self._tracker, next(self._lease_numbers), self.publish)
+
+    def _book(self, booked: changes.Booked, now: float) -> Booking | None:
+        engines = self._engines_of(booked.worker)
+        ranked = (e for e in engines if e.data_parallel_rank == booked.data_parallel_rank)
+        if not (engine := next(ranked, None)):
+            return None
+        self._tick(now)
+        prefix = HashedPrefix(
+            booked.tokens,
+            booked.conversation_key,
+            booked.block_hashes,
+            packed_ids=b"",
+            prompt_hashes=booked.prompt_hashes,
+        )
+        tracker, waited = self._tracker, booked.waited_seconds
+        known = tracker.find(prefix) if prefix.tokens else None
+        return Booking(engine, tracker, prefix, known, booked.expectation, now, waited)
 
     def _context(
         self,
@@ -214,7 +266,7 @@ class Router:
             conversation=tracker.find(prefix) if prefix.tokens else None,
             engines=engines,
             return_model=tracker.return_model,
-            traffic_share=(self._own_requests + 1) / (self._all_requests + 1),
+            traffic_share=(self._booked_requests + 1) / (self._all_requests + 1),
             now=now,
             waited_seconds=waited,
             max_wait_seconds=max_wait,
@@ -227,11 +279,11 @@ class Router:
         if now - self._ticked_at < _TICK_SECONDS:
             return
         self._ticked_at = now
-        self._own_requests *= _SHARE_DECAY
+        self._booked_requests *= _SHARE_DECAY
         self._all_requests *= _SHARE_DECAY
         for engine in self._engines:
             engine.tick(now)
-            self._own_requests += engine.in_flight
+            self._booked_requests += engine.in_flight
             self._all_requests += engine.requests
 
     def _engines_of(self, name: str) -> Sequence[Engine]:
@@ -246,12 +298,15 @@ class Router:
         self._tracker.max_conversations = min(_MAX_CONVERSATIONS, limit)
 
 
-def _stats(engines: Sequence[Engine], now: float) -> WorkerStats:
+def _stats(
+    engines: Sequence[Engine], requests: Counter[Engine], prefill: Counter[Engine], now: float
+) -> WorkerStats:
+    """`requests` and `prefill` are the other replicas' part of the load."""
     observed_at = engines[0].observed_at
     return WorkerStats(
         available=engines[0].available,
-        in_flight=sum(engine.in_flight for engine in engines),
-        prefill_tokens=sum(engine.prefill_tokens for engine in engines),
+        in_flight=sum(engine.in_flight - requests[engine] for engine in engines),
+        prefill_tokens=sum(engine.prefill_tokens - prefill[engine] for engine in engines),
         indexed_tokens=sum(engine.cache.approximate.tokens for engine in engines),
         cache_tokens=sum(engine.cache_tokens for engine in engines),
         seats=sum(len(engine.reservations.owners) for engine in engines),

@@ -4,7 +4,6 @@ That only chooses among cuts that are each a function of the request. A lost or 
 one cache miss.
 """
 
-from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,6 +12,7 @@ import msgspec
 from xxhash import xxh3_64
 
 from budget.serving import Message, text_of
+from gateway.base.shared_map import SharedMap
 
 MAX_CONVERSATIONS = 65_536
 
@@ -23,23 +23,20 @@ class DeepCut(NamedTuple):
     """The key stands for the conversation up to that turn's reply."""
 
 
-class DeepCuts:
-    """The cuts in use. Threads may read them, and only the event loop changes them."""
+class DeepCuts(SharedMap[int]):
+    """The cuts in use: each key has its turn."""
 
     def __init__(self) -> None:
-        self._keys: OrderedDict[int, None] = OrderedDict()
+        super().__init__(MAX_CONVERSATIONS)
 
     def __contains__(self, cut: DeepCut) -> bool:
-        return cut.key in self._keys
+        return self.get(cut.key) is not None
 
     def replace(self, old: DeepCut | None, new: DeepCut | None) -> None:
         if old and old != new:
-            self._keys.pop(old.key, None)
+            self.put(old.key, None)
         if new:
-            self._keys[new.key] = None
-            self._keys.move_to_end(new.key)
-        if len(self._keys) > MAX_CONVERSATIONS:
-            self._keys.popitem(last=False)
+            self.put(new.key, new.turn)
 
 
 @dataclass(slots=True)

@@ -1,8 +1,10 @@
 """Playback sends traffic through the real router and simulated engines, in simulated time."""
 
 import heapq
+from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from math import inf
 from random import Random
@@ -10,7 +12,7 @@ from types import coroutine
 from typing import Any
 
 from gateway.simulator.engine import SimulatedEngine
-from router import Capacity, Lease, Prefix, Router, RoutingConfig, Usage
+from router import Capacity, Change, Lease, Prefix, Router, RoutingConfig, Usage
 
 _SCRAPE_SECONDS = 1.0
 
@@ -58,6 +60,7 @@ def play(
     config: RoutingConfig,
     *,
     replicas: int = 1,
+    sharing_seconds: float | None = None,
     has_kv_events: bool = False,
     seed: int = 0,
     until: float = inf,
@@ -65,10 +68,13 @@ def play(
     """Yield each request at its first token. `clients` come in the order of their `start_at`.
 
     Each request goes through one of `replicas` gateways, at random. None arrives after `until`.
+    With `sharing_seconds` they share their changes, which take that long to arrive.
     """
     cluster = _Cluster(engines, config, replicas, Random(seed))
     if has_kv_events:
         cluster.subscribe()
+    if sharing_seconds is not None:
+        cluster.share(sharing_seconds)
     due: list[tuple[float, int, _Process]] = []
     order, coming = count(), iter(clients)
     client = next(coming, None)
@@ -78,7 +84,7 @@ def play(
             client = next(coming, None)
             continue
         now, _, process = heapq.heappop(due)
-        cluster.scrape(now)
+        cluster.advance(now)
         for event in process:
             if not isinstance(event, Served):
                 heapq.heappush(due, (event, next(order), process))
@@ -93,7 +99,8 @@ class _Cluster:
         self._engines = {f"worker-{number}": engine for number, engine in enumerate(engines)}
         self._routers = [Router(config) for _ in range(replicas)]
         self._rng = rng
-        self._scraped_at = -inf
+        self._now, self._scraped_at = 0.0, -inf
+        self._changes: deque[tuple[float, int, Change]] = deque()
         for router in self._routers:
             for name, engine in self._engines.items():
                 router.add(name, Capacity(engine.spec.block_tokens, engine.spec.cache_tokens), 0)
@@ -103,7 +110,21 @@ class _Cluster:
             for router in self._routers:
                 engine.subscribers += router.kv_event_handlers(name)
 
-    def scrape(self, now: float) -> None:
+    def share(self, delay_seconds: float) -> None:
+        def publish(sender: int, change: Change) -> None:
+            self._changes.append((self._now + delay_seconds, sender, change))
+
+        for number, router in enumerate(self._routers):
+            router.publish = partial(publish, number)
+
+    def advance(self, now: float) -> None:
+        """Deliver the changes that are due, and read the engines' loads now and then."""
+        self._now = now
+        while self._changes and self._changes[0][0] <= now:
+            due_at, sender, change = self._changes.popleft()
+            for number, router in enumerate(self._routers):
+                if number != sender:
+                    router.apply(str(sender), change, due_at)
         if now - self._scraped_at >= _SCRAPE_SECONDS:
             self._scraped_at = now
             for name, engine in self._engines.items():

@@ -129,7 +129,8 @@ class ApproximateIndex:
             if index > fork:
                 block = blocks[hashes[index]] = Block(hashes[index], block)
             block.ref_count += 1
-            if index < fork + _MARKED_AFTER_FORK or index >= len(hashes) - _MARKED_AT_END:
+            is_near_end = index < fork + _MARKED_AFTER_FORK or index >= len(hashes) - _MARKED_AT_END
+            if is_near_end and prefix.packed_ids:
                 self._mark(block, prefix, index * BLOCK_BYTES)
         block.is_checkpoint, block.pinned_release = True, self._releases
         self._evict()

@@ -1,5 +1,6 @@
 """An engine's cache hits are predicted from its KV events, or else from our requests."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from router.hashing import BLOCK_TOKENS, Prefix, count_common
@@ -19,10 +20,12 @@ class Expectation(NamedTuple):
     """An expectation is what the router believed about a prompt when it sent it."""
 
     cached_tokens: int
-    repeated_tokens: int = 0
+    repeated_tokens: int
     """The engine computed this much of the prompt for the conversation's previous turn."""
-    sees_all_traffic: bool = True
-    """Other gateways' prompts cause hits and misses that say nothing about the cache's size."""
+    sees_all_traffic: bool
+    """Unknown prompts cause hits and misses that say nothing about the cache's size."""
+    match: Match
+    """The approximate index matched this much."""
 
 
 class _Pin(NamedTuple):
@@ -127,7 +130,11 @@ class CacheState:
 
     def start(self, request: object, prefix: Prefix, expectation: Expectation) -> None:
         """Index a prompt that is being sent. Either `finish` or `retract` must follow."""
-        match = self.approximate.match(prefix)
+        match = expectation.match
+        if not prefix.packed_ids:
+            # A replica's prompt is indexed late. What was indexed meanwhile promised it no hit.
+            own = self.approximate.match(prefix)
+            match = replace(own, cached_tokens=min(own.cached_tokens, match.cached_tokens))
         self._pins[request] = _Pin(expectation, match, self.approximate.pin(prefix))
         self._in_flight[request] = self._in_prefill[request] = prefix
 

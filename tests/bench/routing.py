@@ -90,6 +90,7 @@ def run(policy, args):
         engines,
         warm_up_seconds=args.warm_up_seconds,
         replicas=args.replicas,
+        sharing_seconds=args.sharing_seconds,
         has_kv_events=args.kv_events and policy != POOLED,
         seed=args.seed,
         until=seconds,
@@ -116,6 +117,7 @@ def arguments():
     add("--prefill-rate", type=float, default=30_000, help="prompt tokens a second")
     add("--output-token-seconds", type=float, default=0.01, help="in a request that runs alone")
     add("--scale", type=int, default=1, help="divides the tokens of --agent-traces, for speed")
+    add("--sharing-seconds", type=float, help="replicas share state, with this delay")
     add("--kv-events", action="store_true", help="they publish KV events")
     add("--first-holds", type=float, default=1, help="this multiple of the size that it states")
     add("--says-so", action="store_true", help="the first states its true size")

@@ -79,7 +79,7 @@ def test_a_file_that_is_no_database_is_left_as_it_is(store, path):
     ("settings", "problem"),
     [
         ({"url": "http://127.0.0.1"}, "valkey://"),
-        ({"url": "valkey://:word@127.0.0.1"}, "summary_store.password"),
+        ({"url": "valkey://:word@127.0.0.1"}, "the key `password`"),
         ({"url": "valkey://127.0.0.1", "path": "a"}, "not both"),
     ],
 )
