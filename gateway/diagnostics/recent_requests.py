@@ -134,6 +134,8 @@ def _report(outcome: RequestOutcome) -> Report:
         "prompt_tokens": count and count.prompt_tokens,
         "cached_tokens": usage and usage.cached_tokens,
         "output_tokens": result.first_token_at and result.output_tokens,
+        "lowered_limit_tokens": outcome.lowered_limit_tokens,
+        "hit_limit": outcome.hit_limit,
         "miss_cause": miss and miss.main_cause,
         "uncached_tokens": miss and miss.tokens_by_cause,
         "prefix_changes": miss and list(map(printable, miss.changes)),

@@ -46,6 +46,10 @@ def log_request(outcome: RequestOutcome) -> None:
         fields["trimmed_on_miss"] = outcome.prepared.deep_cut.turn
     if count and result.first_token_at is not None:
         fields["output_tokens"] = result.output_tokens
+    if outcome.lowered_limit_tokens is not None:
+        fields["lowered_limit_tokens"] = outcome.lowered_limit_tokens
+    if outcome.hit_limit:
+        fields["hit_limit"] = True
     if result.estimated_output_tokens:
         fields["output_estimated"] = True
     if count and (usage := result.usage):

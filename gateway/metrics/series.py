@@ -44,6 +44,8 @@ class Metrics:
         self._original = counter("original_tokens", "Prompt tokens as clients sent them.")
         self._prompt = counter("prompt_tokens", "Prompt tokens that workers served.")
         self._output = counter("output_tokens", "Generated tokens.")
+        self._lowered = counter("lowered_limits", "Served requests whose output limit was lowered.")
+        self._at_limit = counter("replies_at_limit", "Replies that hit their limit.", "limit")
         self._available = counter("available_cached_tokens", "Cache hits on the warmest worker.")
         self._predicted = counter("predicted_cached_tokens", "Cache hits that routing expected.")
         self._cached = counter("cached_tokens", "Cache hits that workers confirmed.")
@@ -114,6 +116,10 @@ class Metrics:
         self._predicted(model).inc(predicted)
         self._lookups(model, "predicted", "hit" if predicted else "miss").inc()
         self._output(model).inc(result.output_tokens)
+        is_lowered = outcome.lowered_limit_tokens is not None
+        self._lowered(model).inc(is_lowered)
+        if outcome.hit_limit:
+            self._at_limit(model, "lowered" if is_lowered else "unchanged").inc()
         if usage:
             self._observe_usage(model, count, usage)
         if outcome.prices and outcome.prices.model_fields_set:

@@ -118,11 +118,17 @@ class Relay:
             first_token_at=self._first_token_at,
             usage=usage,
             estimated_output_tokens=0 if usage and status == 200 else self._estimate_output(),
+            hit_limit=status == 200 and self._hit_limit(),
             response_id=seen.response_id or stream.response_id,
             reply=self._reply,
             failure=self._failure,
             reason=lease.reason,
         )
+
+    def _hit_limit(self) -> bool:
+        if self._reply:
+            return bool(self._protocol.limit_mark.search(self._reply.body))
+        return (self._large or self._stream).hit_limit
 
     def _body(self) -> bytes:
         body = self._placement.prepared.encode()

@@ -11,7 +11,13 @@ import msgspec
 
 from budget import ContextOverflowError, Cut
 from budget.serving import ChatRequest, Mode
-from gateway.protocols.fields import ask_for_usage, clamp_output, refuse_hidden_prompts, truncated
+from gateway.protocols.fields import (
+    ask_for_usage,
+    clamp_output,
+    lowered_limit,
+    refuse_hidden_prompts,
+    truncated,
+)
 from gateway.protocols.openai import OpenAiProtocol
 from gateway.protocols.protocol import Fields
 from gateway.request.body import Body
@@ -109,7 +115,7 @@ def prepare_chat(
         ),
         chat=chat,
         pools=cache(fitted.pools),
-        clamped_max_tokens=min(limits.values(), default=None),
+        clamped_max_tokens=lowered_limit(limits, output_limits),
     )
 
 

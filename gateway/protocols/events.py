@@ -33,7 +33,7 @@ class EventStream:
         """The events have held this much generated text."""
         self.usage: Usage | None = None
         self.error_status: int | None = None
-        self.finished = False
+        self.finished = self.hit_limit = False
         self.aborted = False
         """Nothing passes from the event that reports an abort on, since it looks like an end."""
         self.began = False
@@ -129,6 +129,7 @@ class EventStream:
         self.usage = parsed.usage or self.usage
         self.error_status = parsed.error_status or self.error_status
         self.response_id = parsed.response_id or self.response_id
+        self.hit_limit |= bool(self._protocol.limit_mark.search(event))
         self.aborted = parsed.aborted
         if parsed.last and not parsed.aborted:
             if self._hold_last:

@@ -1,7 +1,7 @@
 """The request fields and content parts that vLLM reads alike on every generating route."""
 
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -11,6 +11,8 @@ from gateway.base.errors import invalid
 from gateway.request.body import Body
 from gateway.request.context import RequestContext
 from gateway.tenants.tenant import Tenant
+
+_THINKING_BUDGET = "thinking_token_budget"
 
 
 def refuse_hidden_prompts(body: Body) -> None:
@@ -35,10 +37,25 @@ def truncated(ids: "array[int]", body: Body) -> "array[int]":
 def clamp_output(
     body: Body, names: tuple[str, ...], prompt_tokens: int, context: RequestContext
 ) -> dict[str, int]:
-    """Return new values for the output limits that ask for more than the window has left."""
-    left_tokens = context.fitter.window - prompt_tokens
-    too_large = [name for name in names if (body.get(name, int) or 0) > left_tokens]
-    return dict.fromkeys(too_large, left_tokens) if context.enforces_budget else {}
+    """Return new values for the fields that ask for more output than the window has left."""
+    if not context.enforces_budget:
+        return {}
+    fields, left_tokens = body.fields, context.fitter.window - prompt_tokens
+    asked = [body.get(name, int) or 0 for name in names]
+    lowered = {
+        name: left_tokens for name, tokens in zip(names, asked, strict=True) if tokens > left_tokens
+    }
+    if type(least := fields.get("min_tokens")) is int and least > left_tokens:
+        lowered["min_tokens"] = left_tokens
+    # A thinking budget that the limit no longer exceeds would leave nothing for the answer.
+    if type(budget := fields.get(_THINKING_BUDGET)) is int and left_tokens <= budget < max(asked):
+        lowered[_THINKING_BUDGET] = budget * left_tokens // max(asked)
+    return lowered
+
+
+def lowered_limit(lowered: Mapping[str, int], names: tuple[str, ...]) -> int | None:
+    """Return the output limit among the fields from `clamp_output`, if it has lowered one."""
+    return next((lowered[name] for name in names if name in lowered), None)
 
 
 def ask_for_usage(body: Body) -> dict[str, Any]:

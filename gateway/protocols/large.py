@@ -14,7 +14,7 @@ _USAGE = re.compile(rb'"usage": ?\{(?:[^{}]++|\{[^{}]*+\})*+\}')
 class LargeReply:
     def __init__(self, protocol: ApiProtocol) -> None:
         self.usage: Usage | None = None
-        self.aborted = False
+        self.aborted = self.hit_limit = False
         self.text_bytes = 0
         """The pieces so far have held this much generated text."""
         self._protocol = protocol
@@ -28,5 +28,6 @@ class LargeReply:
         if found := _USAGE.findall(seen):
             self.usage = protocol.parse_event(b"{%b}" % found[-1]).usage or self.usage
         self.aborted |= bool(protocol.abort_mark and protocol.abort_mark.search(seen))
+        self.hit_limit |= bool(protocol.limit_mark.search(seen))
         self.text_bytes += protocol.text_bytes(piece)
         return b"" if self.aborted else piece

@@ -59,10 +59,11 @@ class _Reply(msgspec.Struct):
 
 class OpenAiProtocol(ApiProtocol):
     # A search is five times as fast when every alternative starts with the same byte.
-    event_filter = re.compile(rb':(?:(?<="usage":|"error":) ?\{| ?"abort"| ?\[DONE\])')
+    event_filter = re.compile(rb':(?:(?<="usage":|"error":) ?\{| ?"(?:abort|length)"| ?\[DONE\])')
     opening = re.compile(rb'"delta": ?\{"role": ?"assistant", ?"content": ?""\}')
     output_text = string_values("content", "reasoning", "arguments", "text")
     abort_mark = re.compile(rb'"finish_reason": ?"abort"')
+    limit_mark = re.compile(rb'"finish_reason": ?"length"')
 
     def decode_event(self, data: bytes) -> ParsedEvent:
         if data == b"[DONE]":

@@ -52,6 +52,8 @@ class ApiProtocol(ABC):
     """This is the `string_values` of the keys that hold generated text."""
     abort_mark: re.Pattern[bytes] | None = None
     """An aborted reply matches. Without a mark, a reply is held whole, however large it is."""
+    limit_mark: re.Pattern[bytes]
+    """A reply that has ended at its output limit matches, as does its event that says so."""
     hides_aborts = False
     """Whether a generation that is aborted midway can end like one that finished."""
 

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 _INTEGER, _BOOLEAN = TypeAdapter(int), TypeAdapter(bool)
 _OPTIONS: Mapping[str, Any] = {
     **dict.fromkeys(("max_tokens", "max_completion_tokens", "max_output_tokens"), _INTEGER),
+    **dict.fromkeys(("min_tokens", "thinking_token_budget"), _INTEGER),
     **dict.fromkeys(("n", "priority", "stream_interval", "truncate_prompt_tokens"), _INTEGER),
     **dict.fromkeys(("stream", "background", "store", "parallel_tool_calls"), _BOOLEAN),
     **dict.fromkeys(("add_generation_prompt", "continue_final_message"), _BOOLEAN),

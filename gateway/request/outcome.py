@@ -59,6 +59,8 @@ class RelayResult:
     usage: Usage | None = None
     estimated_output_tokens: int = 0
     """Only a generation whose final usage never came has an estimate."""
+    hit_limit: bool = False
+    """Whether the reply was cut off, at its output limit or at the end of the window."""
     response_id: str | None = None
     reply: HttpReply | None = None
     """The worker's reply or refusal is kept, unless it was streamed."""
@@ -128,6 +130,15 @@ class RequestOutcome:
     @property
     def chat(self) -> Chat | None:
         return self.prepared.chat if self.prepared else None
+
+    @property
+    def hit_limit(self) -> bool:
+        return self.result.hit_limit
+
+    @property
+    def lowered_limit_tokens(self) -> int | None:
+        """Return the output limit that the worker got, if it is lower than the client's."""
+        return self.prepared.clamped_max_tokens if self.prepared else None
 
     @property
     def pools(self) -> dict[Pool, PoolUse]:

@@ -80,6 +80,7 @@ class Messages(TranslatedProtocol):
     event_filter = re.compile(rb'"usage": ?\{|"error": ?\{|"message_stop"')
     opening = re.compile(rb'"type": ?"message_start"')
     output_text = string_values("text", "thinking", "partial_json")
+    limit_mark = re.compile(rb'"stop_reason": ?"max_tokens"')
 
     def to_chat(self, fields: Fields, context: RequestContext) -> Translation:
         if fields.get("thread") is not None:

@@ -54,6 +54,7 @@ class Responses(TranslatedProtocol):
     preamble = re.compile(rb'"type": ?"response\.(created|queued|in_progress)"')
     output_text = string_values("delta")
     abort_mark = re.compile(rb'"status": ?"cancelled", ?"text":')
+    limit_mark = re.compile(rb'"incomplete_details": ?\{"reason": ?"max_output_tokens"')
     hides_aborts = True
 
     def to_chat(self, fields: Fields, context: RequestContext) -> Translation:
