@@ -27,6 +27,7 @@ from router import RoutingConfig, SplitMode
 
 Port = Annotated[int, Field(ge=0, le=65535)]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
+Weight = Annotated[float, Field(ge=0, le=1e9)]
 Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -141,6 +142,13 @@ class ModelConfig(Section):
     prices: Prices = Prices()
 
 
+class NamedModelConfig(ModelConfig):
+    """These are the settings of one model under `models`."""
+
+    fallback: list[Name] = []
+    """The served models that take its requests, in this order, while it is down or overloaded."""
+
+
 class Config(ModelConfig):
     """These are all the settings of the gateway."""
 
@@ -166,15 +174,15 @@ class Config(ModelConfig):
     """Serves both ports over TLS."""
     admin_key: Key | None = None
     """The key that `/status` and cordoning require. Without it, they answer only localhost."""
-    aliases: dict[Name, Name] = {}
-    """Other names for served models."""
+    aliases: dict[Name, Name | dict[Name, Weight]] = {}
+    """Other names for served models. One with weights divides conversations among several."""
     tenants: dict[Name, TenantConfig] = {}
     """Tenants by name. If any is listed, every request must belong to a tenant."""
     tenant_header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] | None = None
     """A header in which an authenticating proxy names the tenant. Clients must not reach it."""
     salt_secret: Secret | None = None
     """The secret from which tenants' cache salts are derived. All replicas need the same."""
-    models: dict[str, ModelConfig] = {}
+    models: dict[str, NamedModelConfig] = {}
     """Settings by served model name. Each key that is given overrides the top level's."""
     allow_mode_header: bool | None = None
     """Whether a client may choose its mode with `x-warmgate-mode`. By default it may, except that
@@ -220,6 +228,30 @@ class Config(ModelConfig):
     def requests_per_worker(self) -> int:
         return self.limits.max_requests_per_worker or (256 if self.has_tenants else 2048)
 
+    @property
+    def plain_aliases(self) -> dict[str, str]:
+        return {name: target for name, target in self.aliases.items() if isinstance(target, str)}
+
+    @property
+    def weighted_aliases(self) -> dict[str, dict[str, float]]:
+        return {name: sides for name, sides in self.aliases.items() if isinstance(sides, dict)}
+
+    @property
+    def model_names(self) -> set[str]:
+        """Return the names that workers are expected to serve."""
+        return {*self.models, *self.plain_aliases.values()}.union(*self.weighted_aliases.values())
+
+    def fallbacks(self, model: str) -> list[str]:
+        """Return a model's own fallbacks, and after them theirs."""
+        found = [model]
+        for name in found:
+            own = self.models[name].fallback if name in self.models else []
+            if model in own:
+                through = "" if name == model else f" through {name}"
+                raise ValueError(f"models.{model}.fallback leads back to {model}{through}")
+            found += [other for other in dict.fromkeys(own) if other not in found]
+        return found[1:]
+
     def allows_mode(self, mode: Mode, tenant: str, budget: BudgetConfig) -> bool:
         """Whether a client of this tenant may choose `mode` in place of its budget's own."""
         own = self.tenants.get(tenant)
@@ -232,6 +264,7 @@ class Config(ModelConfig):
     def for_model(self, name: str) -> ModelConfig:
         shared = self.model_dump(include=set(ModelConfig.model_fields), exclude_unset=True)
         own = self.models.get(name, ModelConfig()).model_dump(exclude_unset=True)
+        own.pop("fallback", None)
         return ModelConfig.model_validate(overlay(shared, own))
 
     def budgets(self, model: str) -> dict[str, BudgetConfig]:
@@ -255,6 +288,15 @@ class Config(ModelConfig):
                 whose = f"The tenant {name} can pass its window of {window} tokens"
                 problems.append(f"{whose}, since its mode is {min(unenforced)}.")
         return problems
+
+    @model_validator(mode="after")
+    def _every_name_leads_to_a_model(self) -> Self:
+        for name in self.models:
+            self.fallbacks(name)
+        for name, weights in self.weighted_aliases.items():
+            if not any(weights.values()):
+                raise ValueError(f"aliases.{name} needs a model with a weight above 0")
+        return self
 
     @model_validator(mode="after")
     def _tenants_can_be_told_apart(self) -> Self:

@@ -2,14 +2,17 @@
 
 import time
 from collections import deque
+from collections.abc import Collection
 
 from gateway.base.errors import ApiError, invalid, unavailable
 from gateway.base.log import log
 from gateway.base.tasks import Tasks, expire
 from gateway.config import Config, LiveConfig
+from gateway.models.fallback_names import check_fallback_names
 from gateway.models.model import Model
 from gateway.models.pool import WorkerPool
 from gateway.models.resources import Resources
+from gateway.models.sides import usable_sides
 from gateway.models.tokenizers import Tokenizers
 from gateway.request.outcome import Failure, RequestOutcome
 from gateway.tenants.tenant import ANONYMOUS, Tenant
@@ -21,6 +24,7 @@ from gateway.workers.worker import BUSY_STATUSES, Role, Worker
 
 RETIRE_SECONDS = 600
 _KEPT_CORDONS = 1024
+_NOT_ANSWERED = "No worker of this model has answered yet."
 
 
 class Registry:
@@ -43,6 +47,7 @@ class Registry:
     async def check(self, config: Config) -> None:
         """Raise UsageError or TokenizerError, so that a mistake shows before it is in force."""
         await self.resources.tokenizers.load_named(config)
+        await check_fallback_names(config, self.resources.connections, self.names)
         for model in [model for model in self.models.values() if model.pool.workers]:
             await model.prompts.check(config)
 
@@ -50,20 +55,26 @@ class Registry:
         for model in self.models.values():
             model.configure(config)
 
-    def resolve(self, name: str | None, tenant: Tenant = ANONYMOUS) -> tuple[str, Model]:
-        """Return the workers' name for a model or a LoRA adapter, and its model.
+    def resolve_name(self, asked: str | None, tenant: Tenant = ANONYMOUS) -> str:
+        """Return the workers' name for a model or a LoRA adapter, or a weighted alias's own.
 
         To a tenant, a model that it may not use is like one that does not exist.
         """
-        asked, name = name, self.config.current.aliases.get(name or "", name)
+        config = self.config.current
+        name = config.plain_aliases.get(asked or "", asked or "")
         if not name and tenant.models and len(tenant.models) == 1:
             (name,) = tenant.models
-        if name in self.names and tenant.may_use(name):
-            return name, self.names[name]
-        expected = name in tenant.models if tenant.models else self._is_configured(name)
-        if not self.models or expected:
-            raise unavailable("No worker of this model has answered yet.")
-        served = ", ".join(filter(tenant.may_use, sorted(self.names)))
+        if name in config.weighted_aliases:
+            is_usable = bool(usable_sides(config, name, tenant))
+        else:
+            is_expected = name in self.names or bool(tenant.models) or name in config.model_names
+            is_usable = is_expected and tenant.may_use(name)
+        if is_usable:
+            return name
+        if not self.models:
+            raise unavailable(_NOT_ANSWERED)
+        names = {*self.names, *config.weighted_aliases}
+        served = ", ".join(filter(tenant.may_use, sorted(names)))
         if asked:
             message = f"The model {asked[:200]!r} does not exist. Served here: {served}."
             raise ApiError(404, "model_not_found", message, param="model")
@@ -71,7 +82,20 @@ class Registry:
         if len(active) > 1 or tenant.models:
             raise invalid(f"Name a model. Served here: {served}.", "model")
         model, *_ = active or self.models.values()
-        return model.name, model
+        return model.name
+
+    def model(self, name: str) -> Model:
+        """Return the model that workers serve under a name, or raise a 503."""
+        if name not in self.names:
+            raise unavailable(_NOT_ANSWERED)
+        return self.names[name]
+
+    def is_live(self, name: str, without: Collection[str] = ()) -> bool:
+        """Whether a worker, other than those at the URLs `without`, can take a name's requests."""
+        if not (model := self.names.get(name)) or model.prompts.problem:
+            return False
+        workers = model.pool.workers.values()
+        return any(w.available and w.serves(name) and w.url not in without for w in workers)
 
     def add(self, url: str, role: Role) -> Worker:
         if cordoned := url in self._removed_while_cordoned:
@@ -164,15 +188,11 @@ class Registry:
         listed = self.workers.get(worker.url) is worker
         return self.models.get(worker.card.name) if worker.card and listed else None
 
-    def _is_configured(self, name: str | None) -> bool:
-        config = self.config.current
-        return name in (*config.models, *config.aliases.values())
-
     def _retire_models(self) -> None:
         """Forget the models whose workers are long gone, unless the config still expects them."""
         for name, model in list(self.models.items()):
             expired = time.monotonic() - model.pool.last_removal_at > RETIRE_SECONDS
-            if expired and not model.workers and not self._is_configured(name):
+            if expired and not model.workers and name not in self.config.current.model_names:
                 self.models.pop(name).prompts.close()
                 self._index_names()
                 log("model_retired", model=name)

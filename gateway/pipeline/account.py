@@ -45,6 +45,8 @@ class OutcomeBuilder:
     prepared: PreparedRequest | None = None
     phases: list[Phase] = field(default_factory=list)
     attempts: list[RelayResult] = field(default_factory=list)
+    earlier_attempts: int = 0
+    """This many of the attempts were on models that the request has left."""
     held: AsyncExitStack | None = None
     """A background response holds this after its reply, until its generation ends."""
 
@@ -53,6 +55,17 @@ class OutcomeBuilder:
         """Return the request as it now stands. Packing frees its values unless a caller has it."""
         assert self.parsed
         return self.parsed
+
+    @property
+    def model_attempts(self) -> list[RelayResult]:
+        """Return the attempts on the request's present model."""
+        return self.attempts[self.earlier_attempts :]
+
+    def change_model(self, parsed: ParsedRequest) -> None:
+        if self.prepared:
+            self.tenant.spend(-self.prepared.charged_tokens, time.monotonic())
+        self.parsed, self.prepared, self.status = parsed, None, None
+        self.earlier_attempts = len(self.attempts)
 
     @contextmanager
     def phase(self, name: PhaseName) -> Iterator[None]:
@@ -67,7 +80,7 @@ class OutcomeBuilder:
 
     def build(self) -> RequestOutcome:
         model = self.parsed.model if self.parsed else None
-        relayed_status = self.attempts[-1].status if self.attempts else None
+        relayed_status = self.attempts[-1].status if self.model_attempts else None
         return RequestOutcome(
             route=self.route,
             started_at=self.started_at,

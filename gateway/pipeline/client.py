@@ -19,6 +19,8 @@ class IncomingRequest(Protocol):
 class ResponseSink(Protocol):
     headers: Mapping[str, str]
     """A stream opens with these headers."""
+    model_headers: Mapping[str, str]
+    """These name the model, on any reply or error."""
 
     @property
     def disconnected(self) -> bool: ...

@@ -50,7 +50,7 @@ class Forwarder:
             Relay, protocol=protocol, sink=sink, timeouts=config.timeouts, batching=self.batching
         )
         while True:
-            failed = [attempt for attempt in outcome.attempts if attempt.failure]
+            failed = [attempt for attempt in outcome.model_attempts if attempt.failure]
             with outcome.phase("schedule"):
                 counted = without_failed_transfer(failed)
                 placement = await schedule(prepared, pool, parsed.model_name, counted)

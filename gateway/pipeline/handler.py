@@ -6,17 +6,21 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, supp
 from dataclasses import dataclass
 from functools import partial
 
+from budget import ContextOverflowError
+from gateway.base.errors import ApiError
 from gateway.config import LiveConfig
 from gateway.metrics.access_log import log_request
 from gateway.metrics.tracing import Tracer
 from gateway.models.registry import Registry
 from gateway.pipeline.account import Diagnose, OutcomeBuilder, Subscriber, account
 from gateway.pipeline.background import BackgroundResponses
+from gateway.pipeline.choose import ModelChooser
 from gateway.pipeline.client import IncomingRequest, ResponseSink
 from gateway.pipeline.forward import Forwarder
 from gateway.pipeline.parse import ParsedRequest, Parser
 from gateway.pipeline.prepare import Preparer
 from gateway.pipeline.stored import StoredCall, StoredResponses
+from gateway.protocols.chat import CHAT
 from gateway.protocols.errors import as_api_error
 from gateway.protocols.protocol import ApiProtocol, json_reply
 from gateway.request.body import Body
@@ -32,6 +36,7 @@ class Handler:
     config: LiveConfig
     tenants: Authenticator
     registry: Registry
+    chooser: ModelChooser
     parser: Parser
     preparer: Preparer
     executor: FairExecutor
@@ -50,7 +55,7 @@ class Handler:
         async with self._accounted(outcome, sink), AsyncExitStack() as opened:
             with outcome.phase("parse"):
                 outcome.tenant = self.tenants.identify(request.headers)
-                await self._parse(request, outcome, opened)
+                await self._parse(protocol, request, outcome, opened)
             heartbeat_seconds = self.config.current.heartbeat_seconds
             if heartbeat_seconds and outcome.request.body.fields.get("stream") is True:
                 sink.start_heartbeat(heartbeat_seconds)
@@ -73,17 +78,26 @@ class Handler:
     ) -> HttpReply | None:
         """Prepare, schedule and relay a request. Return its reply, unless that was streamed.
 
-        It goes round again if its worker's refusal shows how to make it fit.
+        It goes round again if its worker's refusal shows how to make it fit, or if a fallback
+        takes it over.
         """
         prepared: PreparedRequest | LocalReply | None = None
         while True:
-            prepared = prepared or await self._prepare(protocol, outcome, slot)
-            if isinstance(prepared, LocalReply):
-                return await _relay_local(prepared, sink, outcome)
-            reply = await self.forwarder.forward(outcome.request, prepared, protocol, sink, outcome)
-            prepared = await self._refit(protocol, outcome, prepared, reply) if reply else None
-            if not prepared:
-                return reply
+            try:
+                prepared = prepared or await self._prepare(protocol, sink, outcome, slot)
+                if isinstance(prepared, LocalReply):
+                    return await _relay_local(prepared, sink, outcome)
+                reply = await self.forwarder.forward(
+                    outcome.request, prepared, protocol, sink, outcome
+                )
+            except (ApiError, ContextOverflowError) as error:
+                prepared = None
+                if not await self._fall_back(outcome, slot, error):
+                    raise
+            else:
+                prepared = await self._refit(protocol, outcome, prepared, reply) if reply else None
+                if not prepared and not await self._fall_back(outcome, slot):
+                    return reply
 
     async def dry_run(
         self,
@@ -95,7 +109,7 @@ class Handler:
         """Serve a route that counts or fits a request."""
         with self.answering(route, request_id, request.headers) as outcome:
             async with AsyncExitStack() as opened:
-                parsed = await self._parse(request, outcome, opened)
+                parsed = await self._parse(CHAT, request, outcome, opened)
                 async with parsed.model.pool.admission.slot(parsed.tenant):
                     return json_reply(await self.preparer.dry_run(parsed, report))
 
@@ -158,16 +172,26 @@ class Handler:
             end()
 
     async def _parse(
-        self, request: IncomingRequest, outcome: OutcomeBuilder, opened: AsyncExitStack
+        self,
+        protocol: ApiProtocol,
+        request: IncomingRequest,
+        outcome: OutcomeBuilder,
+        opened: AsyncExitStack,
     ) -> ParsedRequest:
         outcome.tenant.check_rate(time.monotonic())
-        outcome.parsed = await self.parser.parse(request, outcome.tenant, opened)
+        outcome.parsed = await self.parser.parse(protocol, request, outcome.tenant, opened)
         return outcome.parsed
 
     async def _prepare(
-        self, protocol: ApiProtocol, outcome: OutcomeBuilder, slot: AsyncExitStack
+        self,
+        protocol: ApiProtocol,
+        sink: ResponseSink,
+        outcome: OutcomeBuilder,
+        slot: AsyncExitStack,
     ) -> PreparedRequest | LocalReply:
         """Take a slot of the request's model, and prepare the request for that model."""
+        self.chooser.begin(outcome.request.choice)
+        sink.model_headers = outcome.request.choice.reply_headers()
         with outcome.phase("queue"):
             admission = outcome.request.model.pool.admission
             await slot.enter_async_context(admission.slot(outcome.tenant))
@@ -186,6 +210,17 @@ class Handler:
     ) -> PreparedRequest | None:
         again = await self.preparer.refit(outcome.request, protocol, sent, reply)
         return again and await self._pack(again, outcome)
+
+    async def _fall_back(
+        self, outcome: OutcomeBuilder, slot: AsyncExitStack, error: Exception | None = None
+    ) -> bool:
+        """Move the request to its next model, if this one could not answer and there is one."""
+        choice = self.chooser.after(outcome.request.choice, outcome.model_attempts, error)
+        if choice:
+            await slot.aclose()
+            with outcome.phase("parse"):
+                outcome.change_model(await self.parser.parse_again(outcome.request, choice))
+        return choice is not None
 
     async def _pack(self, prepared: PreparedRequest, outcome: OutcomeBuilder) -> PreparedRequest:
         outcome.prepared = prepared  # it has been charged, even if its client leaves now

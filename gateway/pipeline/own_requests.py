@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from gateway.models.registry import Registry
+from gateway.models.sides import heaviest_side
 from gateway.request.prepared import NO_PREFIX
 from gateway.workers.connections import Connections
 from gateway.workers.version import SALTS_GENERATION
@@ -19,7 +20,10 @@ async def complete(registry: Registry, connections: Connections, body: Mapping[s
 
     This raises ApiError, NoWorkerError, aiohttp.ClientError or TimeoutError.
     """
-    name, model = registry.resolve(body["model"])
+    name = registry.resolve_name(body["model"])
+    if sides := registry.config.current.weighted_aliases.get(name):
+        name = heaviest_side(sides)
+    model = registry.model(name)
     exclude = model.pool.workers_without(name, SALTS_GENERATION if "cache_salt" in body else (0, 0))
     lease = model.pool.router.route(NO_PREFIX, time.monotonic(), exclude)
     try:

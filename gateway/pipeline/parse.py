@@ -2,15 +2,18 @@
 
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from gateway.models.model import Model
 from gateway.models.registry import Registry
+from gateway.pipeline.choose import ModelChooser
 from gateway.pipeline.client import IncomingRequest
 from gateway.protocols.fields import with_salted_media
+from gateway.protocols.protocol import ApiProtocol
 from gateway.protocols.transfer import refuse_client_transfer
 from gateway.request.body import Body, most_values, parse_body, parsed_memory_bytes
+from gateway.request.choice import ModelChoice
 from gateway.request.encoding import content_encoding, decompress
 from gateway.tenants.cpu import FairExecutor
 from gateway.tenants.memory import MEMORY_PER_BODY_BYTE, BodyMemory, Reservation
@@ -26,14 +29,19 @@ class ParsedRequest:
     body: Body
     tenant: Tenant
     model: Model
-    model_name: str
-    """The workers know the model or the LoRA adapter by this name."""
+    choice: ModelChoice
     memory: Reservation
+
+    @property
+    def model_name(self) -> str:
+        """The workers know the model or the LoRA adapter by this name."""
+        return self.choice.name
 
 
 @dataclass(frozen=True)
 class Parser:
     registry: Registry
+    chooser: ModelChooser
     memory: BodyMemory
     executor: FairExecutor
 
@@ -53,7 +61,11 @@ class Parser:
         return raw, memory
 
     async def parse(
-        self, request: IncomingRequest, tenant: Tenant, opened: AsyncExitStack
+        self,
+        protocol: ApiProtocol,
+        request: IncomingRequest,
+        tenant: Tenant,
+        opened: AsyncExitStack,
     ) -> ParsedRequest:
         raw, memory = await self.read(request, tenant, opened)
         memory.grow(parsed_memory_bytes(raw))
@@ -64,5 +76,15 @@ class Parser:
         body = await run(tenant.name, lambda: with_salted_media(parse_body(raw), tenant))
         memory.grow(body.memory_bytes)
         refuse_client_transfer(body)
-        model_name, model = self.registry.resolve(body.get("model", str), tenant)
-        return ParsedRequest(request.headers, body, tenant, model, model_name, memory)
+        choice = await self.chooser.first(protocol, request.headers, body, tenant)
+        model = self.registry.model(choice.name)
+        return ParsedRequest(request.headers, body, tenant, model, choice, memory)
+
+    async def parse_again(self, parsed: ParsedRequest, choice: ModelChoice) -> ParsedRequest:
+        """Return the request for another model. Preparing may have edited or packed its fields."""
+        raw, model = parsed.body.raw, self.registry.model(choice.name)
+        parsed.memory.grow(parsed_memory_bytes(raw))
+        run = self.executor.in_thread if len(raw) > INLINE_BYTES else self.executor.on_loop
+        body = await run(parsed.tenant.name, partial(parse_body, raw))
+        parsed.memory.grow(body.memory_bytes)
+        return replace(parsed, body=body, model=model, choice=choice)

@@ -25,6 +25,7 @@ from gateway.tenants.auth import unauthorized
 from gateway.tenants.memory import MEMORY_PER_BODY_BYTE, Reservation
 from gateway.tenants.tenant import Tenant
 from gateway.workers.connections import PROBE_SECONDS, Connections, describe_failure
+from gateway.workers.worker import Worker
 
 MAX_REMEMBERED = 50_000
 _ID = re.compile(r"\w[\w.:-]{0,127}", re.ASCII)  # it becomes part of a path
@@ -52,6 +53,15 @@ class StoredResponses:
             self._holders.move_to_end((tenant.name, response_id))
             if len(self._holders) > MAX_REMEMBERED:
                 self._holders.popitem(last=False)
+
+    async def holder(
+        self, response_id: str, tenant: Tenant, headers: Mapping[str, str]
+    ) -> Worker | None:
+        """Find the worker that holds a response."""
+        if not (url := self._holders.get((tenant.name, response_id))):
+            headers = forwarded_headers(headers, self._config.current)
+            url = (await self._find(response_id, tenant, headers)).worker_url
+        return self._workers.get(url)
 
     async def previous(self, response_id: str, parsed: ParsedRequest) -> StoredResponse:
         """Find the response that a request continues."""

@@ -5,6 +5,7 @@ from functools import partial
 
 from aiohttp import web
 
+from gateway.models.sides import heaviest_side, usable_sides
 from gateway.pipeline.handler import Handler
 from gateway.pipeline.stored import StoredCall
 from gateway.protocols.budget_report import budget_report
@@ -79,21 +80,30 @@ class PublicApi:
             return json_response({"object": "list", "data": self._cards(outcome.tenant)})
 
     def _cards(self, tenant: Tenant) -> list[dict[str, object]]:
-        models = self._handler.registry.names
-        names = {name: name for name in models} | self._handler.config.current.aliases
-        return [
-            {
-                "id": name,
-                "object": "model",
-                "created": 0,
-                "owned_by": "warmgate",
-                "root": model.prompts.root,
-                "parent": model.name if model.is_lora_adapter(served) else None,
-                "max_model_len": model.prompts.window(tenant.name),
-            }
-            for name, served in sorted(names.items())
-            if (model := models.get(served)) and tenant.may_use(served)
-        ]
+        models, config = self._handler.registry.names, self._handler.config.current
+        cards: list[dict[str, object]] = []
+        for name in sorted({*models, *config.aliases}):
+            if name in config.weighted_aliases:
+                weights = usable_sides(config, name, tenant)
+            else:
+                target = config.plain_aliases.get(name, name)
+                weights = {target: 1} if tenant.may_use(target) else {}
+            if not (sides := {side: w for side, w in weights.items() if w and side in models}):
+                continue
+            main = heaviest_side(sides)
+            windows = (models[side].prompts.window(tenant.name) for side in sides)
+            cards.append(
+                {
+                    "id": name,
+                    "object": "model",
+                    "created": 0,
+                    "owned_by": "warmgate",
+                    "root": models[main].prompts.root,
+                    "parent": models[main].name if models[main].is_lora_adapter(main) else None,
+                    "max_model_len": min(filter(None, windows), default=None),
+                }
+            )
+        return cards
 
     def _incoming(self, request: web.Request) -> HttpRequest:
         return HttpRequest(request, self._handler.config.current, self._drain)

@@ -24,7 +24,9 @@ from gateway.metrics.warnings import BudgetWarnings
 from gateway.models.reconciler import Reconciler
 from gateway.models.registry import Registry
 from gateway.models.tokenizers import Tokenizers
+from gateway.models.tool_loops import ToolLoops
 from gateway.pipeline.background import BackgroundResponses
+from gateway.pipeline.choose import ModelChooser
 from gateway.pipeline.forward import Forwarder
 from gateway.pipeline.handler import Handler
 from gateway.pipeline.own_requests import complete
@@ -82,11 +84,13 @@ class Gateway:
             stack.push_async_callback(tracer.close)
         background = BackgroundResponses(live, registry, connections)
         stack.push_async_callback(background.close)
+        chooser = ModelChooser(registry, stored.holder, ToolLoops())
         self._handler = Handler(
             config=live,
             tenants=self._tenants,
             registry=registry,
-            parser=Parser(registry, BodyMemory(live), executor),
+            chooser=chooser,
+            parser=Parser(registry, chooser, BodyMemory(live), executor),
             preparer=Preparer(live, stored, summaries, executor),
             executor=executor,
             forwarder=Forwarder(live, registry, connections, stored),

@@ -29,6 +29,7 @@ class HttpSink:
 
     def __init__(self, request: web.Request, protocol: ApiProtocol) -> None:
         self.headers: Mapping[str, str] = {}
+        self.model_headers: Mapping[str, str] = {}
         self._request = request
         self._protocol = protocol
         self._transport = request.transport
@@ -87,7 +88,7 @@ class HttpSink:
             return
         with suppress(ConnectionError):
             if reply:
-                self.response = response(reply)
+                self.response = self._whole(reply)
                 await self.response.prepare(self._request)
             elif not self.is_open:
                 await self._open_stream()
@@ -96,12 +97,17 @@ class HttpSink:
     async def fail(self, error: ApiError) -> None:
         self.stop_heartbeat()
         if not self.is_open:
-            self.response = response(self._protocol.error_reply(error))
+            self.response = self._whole(self._protocol.error_reply(error))
         elif self._between_events:
             with suppress(ConnectionError):
                 await self.response.write(self._protocol.error_event(error))
         elif self._transport:  # inside a body or an event, only a broken connection can tell
             self._transport.abort()
+
+    def _whole(self, reply: HttpReply) -> web.Response:
+        whole = response(reply)
+        whole.headers.update(self.model_headers)
+        return whole
 
     async def _open_stream(self) -> None:
         self._has_events = self._between_events = True
@@ -115,7 +121,7 @@ class HttpSink:
                 connection.setsockopt(
                     socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, MAX_UNSENT_BYTES
                 )
-        self.response = web.StreamResponse(status=status, headers=headers)
+        self.response = web.StreamResponse(status=status, headers={**headers, **self.model_headers})
         await self.response.prepare(self._request)
         self._chunked = "transfer-encoding" in self.response.headers  # not for HTTP/1.0
 
@@ -127,5 +133,6 @@ class HttpSink:
                     continue
                 self._last_sent_at = time.monotonic()
                 if self._between_events or not self.is_open:
+                    self.model_headers = {}  # a fallback may yet take the request over
                     headers = self._request.headers
                     await self.write(self._protocol.heartbeat(self._last_events, headers))

@@ -41,7 +41,9 @@ class Authenticator:
                 own.priority,
                 self._bucket(name, own.tokens_per_minute),
                 self._secret,
-                frozenset(config.aliases.get(m, m) for m in own.models) if own.models else None,
+                frozenset(config.plain_aliases.get(m, m) for m in own.models)
+                if own.models
+                else None,
             )
             for name, own in config.tenants.items()
         }

@@ -7,6 +7,7 @@ from contextlib import aclosing
 
 from budget.serving import Fitter
 from gateway.config import Config
+from gateway.models.fallback_names import unknown_fallbacks
 from gateway.models.tokenizers import Tokenizers
 from gateway.offline.check.finding import Finding, failed, ok, warning
 from gateway.offline.check.transfer import check_transfers
@@ -54,8 +55,10 @@ async def check_deployment(config: Config, tokenizers: Tokenizers) -> AsyncItera
     finally:
         await connections.close()
     served = {name for own in cards.values() for card in own.values() for name in card.names}
-    for name in sorted({*config.models, *config.aliases.values()} - served) if cards else ():
+    for name in sorted(config.model_names - served) if cards else ():
         yield name, [warning("the config names this model, and no worker serves it")]
+    if cards and (unknown := list(unknown_fallbacks(config, served))):
+        yield "fallback", list(map(failed, unknown))
     if problems := config.passable_windows():
         yield "tenants", list(map(warning, problems))
 
