@@ -3,6 +3,7 @@
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from math import inf
 from threading import BoundedSemaphore
 from typing import Any
 
@@ -16,6 +17,7 @@ from gateway.config import RecordingConfig
 
 VERSION = 1
 _MAX_QUEUED = 64
+_WARNING_SECONDS = 60
 _TASK_CHARS = 65_536
 
 
@@ -41,15 +43,20 @@ class Recorder:
         self._thread = ThreadPoolExecutor(1)
         self._slots = BoundedSemaphore(_MAX_QUEUED)
         self._stopped = False
+        self._dropped_lines = 0
+        self._warned_at = -inf
 
     def record(
         self, request: ChatRequest, scope: int, age_seconds: float, output: int | None
     ) -> None:
-        """Queue a request for writing. If the disk cannot keep up, the record is dropped."""
+        """Queue a request for writing. If the disk cannot keep up, drop it and log that."""
         if self._stopped or not self._is_sampled(request):
             return
         if not self._slots.acquire(blocking=False):
+            self._dropped_lines += 1
+            self._warn_of_drops(_WARNING_SECONDS)
             return
+        self._warn_of_drops(_WARNING_SECONDS)
         fields = {key: value for key, value in request.items() if key != "cache_salt"}
         arrived = round(time.time() - age_seconds, 3)
         self._thread.submit(
@@ -57,8 +64,21 @@ class Recorder:
         )
 
     def close(self) -> None:
+        self._warn_of_drops(0)
         self._thread.submit(os.close, self._file)
         self._thread.shutdown(wait=False)
+
+    def _warn_of_drops(self, interval_seconds: float) -> None:
+        """Log the lines dropped since the last warning, unless that is too recent."""
+        if self._dropped_lines and time.monotonic() - self._warned_at >= interval_seconds:
+            log(
+                "recording_dropped",
+                level="warning",
+                path=str(self.config.path),
+                lines=self._dropped_lines,
+                cause="the disk is too slow",
+            )
+            self._dropped_lines, self._warned_at = 0, time.monotonic()
 
     def _is_sampled(self, request: ChatRequest) -> bool:
         """Sample by the first user message, so every turn and every replica decides alike."""

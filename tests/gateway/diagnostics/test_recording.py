@@ -1,4 +1,5 @@
 import json
+import os
 from collections import Counter
 from itertools import chain
 
@@ -51,6 +52,18 @@ async def test_recording_stops_at_its_bound_and_serving_goes_on(rig, tmp_path, c
     await until(lambda: "recording.max_bytes" in caplog.text)
     assert len(lines(path)) == 2
     assert path.stat().st_size <= 1000
+
+
+async def test_lines_that_a_slow_disk_loses_are_logged_once_a_minute(rig, tmp_path, caplog):
+    os.mkfifo(path := tmp_path / "traffic.jsonl")
+    unread = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        client = await rig.gateway(await rig.stub(), recording={"path": path, "sample": 1})
+        await send(client, [ask("word " * 800)] * 100)
+        (warning,) = (line for line in caplog.records if line.msg == "recording_dropped")
+        assert (warning.levelname, warning.fields["lines"]) == ("WARNING", 1)
+    finally:
+        os.close(unread)
 
 
 async def test_a_path_that_cannot_be_written_stops_the_start(rig, tmp_path):
