@@ -118,6 +118,12 @@ def _repair(change: Change, config: ModelConfig) -> tuple[str, str, Any]:
         if new := [pattern for pattern in change.patterns if pattern not in in_force]:
             remedy = "It looks like a clock or an id. Have the gateway move it to the prompt's end."
             return remedy, f"repairs.{key}", in_force + new
+    if change.is_stamp and not change.patterns:
+        remedy = (
+            "It looks like a clock or an id. Have the client put it in the newest message, or "
+            f"write a pattern for it in `repairs.{_LINE_REPAIRS[change.part]}`."
+        )
+        return remedy, "", None
     if change.part is RequestPart.HISTORY:
         return _CLIENT_REMEDIES[change.part], "context_budget.mode", Mode.TRIM.value
     return _CLIENT_REMEDIES[change.part], "", None

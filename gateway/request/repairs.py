@@ -3,11 +3,14 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress, takewhile
+from itertools import takewhile
 from typing import Any
 
 from budget.serving import ChatRequest, system_message_count, tool_name
 from gateway.config import RepairsConfig
+
+ONLY_GROUP = "only"
+"""A pattern with a group of this name takes only the group's text out of a line."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,18 +66,22 @@ class _LineRepair:
             return holder
         pieces, separator = [], ""
         for text in (self.joined or {}).get(value, [value]):
-            lines = text.split("\n")
-            stays = [self._stays(line.removesuffix("\r")) for line in lines]
-            if any(stays):
-                pieces += [separator, "\n".join(compress(lines, stays))]
+            lines = list(map(self._rest, text.split("\n")))
+            if staying := [line for line in lines if line is not None]:
+                pieces += [separator, "\n".join(staying)]
                 # The line break before a last line that went still parts this text from the next.
-                separator = "" if stays[-1] else "\n"
+                separator = "\n" if lines[-1] is None else ""
         return {**holder, key: "".join(pieces)}
 
-    def _stays(self, line: str) -> bool:
-        if any(pattern.search(line) for pattern in self.drop):
-            return False
-        if any(pattern.search(line) for pattern in self.move):
-            self.moved.append(line)
-            return False
-        return True
+    def _rest(self, line: str) -> str | None:
+        """Return what stays of a line, or None if all of it goes."""
+        for patterns, taken in ((self.drop, []), (self.move, self.moved)):
+            for pattern in patterns:
+                if not (match := pattern.search(line.removesuffix("\r"))):
+                    continue
+                if match.groupdict().get(ONLY_GROUP) is None:
+                    taken.append(match.string)
+                    return None
+                taken.append(match[ONLY_GROUP].strip())
+                line = line[: match.start(ONLY_GROUP)] + line[match.end(ONLY_GROUP) :]
+        return line

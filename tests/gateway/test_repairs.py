@@ -106,6 +106,20 @@ async def test_a_line_ends_with_its_text_although_vllm_joins_the_texts(rig, syst
     assert sent.raw.count(b"Never push.") == 1
 
 
+async def test_a_group_named_only_takes_a_part_of_a_line(rig):
+    worker = await rig.stub()
+    settings = {
+        "drop_system_lines": [r"(?P<only>Id \d\. )"],
+        "move_system_lines": ["(?P<only> Now.*)"],
+    }
+    client = await rig.gateway(worker, repairs=settings)
+    body = {"system": "Id 7. Be brief. Now: 12\r\nNever push.", **ask("Hello.")}
+    assert (await client.post(body, MESSAGES)).status == 200
+    sent = worker.received[-1]
+    assert sent.body["system"] == "Be brief.\r\nNever push."
+    assert "Now: 12" in str(sent.body["messages"][-1])
+
+
 def test_only_lines_before_the_first_reply_are_the_task_s():
     def say(role, text):
         return {"role": role, "content": text}

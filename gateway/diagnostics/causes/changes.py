@@ -25,5 +25,7 @@ class RequestPart(StrEnum):
 class Change:
     part: RequestPart
     where: str
+    is_stamp: bool = False
+    """All that changed looks like a clock or an id."""
     patterns: tuple[str, ...] = ()
-    """Moving the lines that match these regular expressions would undo the change."""
+    """Moving what these regular expressions match would undo the change."""

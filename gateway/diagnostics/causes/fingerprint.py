@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 
 from budget.serving import ChatRequest, system_message_count, tool_name
 from gateway.diagnostics.causes.changes import Change, RequestPart
-from gateway.diagnostics.causes.lines import Lines, Messages
+from gateway.diagnostics.causes.lines import Lines, Messages, outline
 from gateway.diagnostics.messages import MAX_NAME_CHARS
 
 _OPTIONS = ("tool_choice", "reasoning_effort", "chat_template_kwargs")
@@ -39,6 +39,7 @@ class Preamble:
     tools: tuple[tuple[str, int], ...]
     system_messages: int
     lines: Lines
+    outline: tuple[int, int]
     documents: int
     options: int
 
@@ -54,6 +55,7 @@ class Preamble:
             ),
             system_messages=len(system),
             lines=Lines.of(system, seed),
+            outline=outline(system, seed),
             documents=xxh3_64_intdigest(parts[2], seed),
             options=xxh3_64_intdigest(parts[3], seed),
         )
@@ -64,25 +66,21 @@ class Preamble:
 
     @property
     def similarity_key(self) -> tuple[int, ...]:
-        """Return a key that ignores the order of the tools and the text of short lines."""
-        hashes, sizes = self.lines.hashes, self.lines.sizes
+        """Return a key that ignores the order of the tools, numbers and the text of short lines."""
         tools = sum(digest for _, digest in self.tools)
-        return len(hashes), hashes[sizes.index(max(sizes))], tools, self.documents, self.options
+        return *self.outline, tools, self.documents, self.options
 
     def is_like(self, other: Self) -> bool:
-        lines = zip(self.lines.hashes, other.lines.hashes, self.lines.sizes, strict=False)
-        same = sum(size for mine, theirs, size in lines if mine == theirs)
+        theirs = set(other.lines.hashes)
+        sentences = zip(self.lines.hashes, self.lines.sizes, strict=True)
+        same = sum(size for digest, size in sentences if digest in theirs)
         return same >= _ALIKE_SHARE * sum(self.lines.sizes)
 
     def changes_from(self, old: Self, system: Messages) -> list[Change]:
         """`system` is the system prompt that this preamble was made from."""
         changes = []
         if self.lines != old.lines:
-            line = first_difference(self.lines.hashes, old.lines.hashes) + 1
-            patterns = self.lines.stamp_patterns(old.lines, system)
-            changes.append(
-                Change(RequestPart.SYSTEM, f"line {line} of the system prompt", patterns)
-            )
+            changes.append(self.lines.change_from(old.lines, system, RequestPart.SYSTEM))
         if altered := set(self.tools) ^ set(old.tools):
             changes.append(Change(RequestPart.TOOL, f"the tool “{min(altered)[0]}”"))
         elif self.tools != old.tools:

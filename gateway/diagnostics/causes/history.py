@@ -17,7 +17,7 @@ from gateway.diagnostics.causes.fingerprint import (
     first_difference,
     preamble_parts,
 )
-from gateway.diagnostics.causes.lines import Lines, repeated_bytes, sample_sentences
+from gateway.diagnostics.causes.lines import DIGITS, Lines, repeated_bytes, sample_sentences
 from gateway.diagnostics.causes.recent import GenerationalCache
 from router import Prefix
 
@@ -28,7 +28,6 @@ _FINGERPRINT_BYTES = 1400
 _LOOK_BACK_TURNS = 8
 _MOVED_SHARE = 0.5  # of the newest question
 _SENTENCE_KEYS = 3
-_DIGITS = b"0123456789"
 
 
 @dataclass(slots=True)
@@ -202,11 +201,9 @@ def _message_change(
         return Change(RequestPart.ATTACHMENT, "the place of a long text")
     if end < len(before.messages):
         return Change(RequestPart.HISTORY, "which old messages it sends")
-    if index < len(task := _task(messages)):
-        line = first_difference(current.task.hashes, before.task.hashes) + 1
-        if line <= len(current.task.hashes):
-            patterns = current.task.stamp_patterns(before.task, task)
-            return Change(RequestPart.TASK, f"line {line} of the task", patterns)
+    task, hashes = _task(messages), current.task.hashes
+    if index < len(task) and first_difference(hashes, before.task.hashes) < len(hashes):
+        return current.task.change_from(before.task, task, RequestPart.TASK)
     part = RequestPart.HISTORY if messages[index]["role"] == "tool" else RequestPart.MESSAGE
     return Change(part, f"messages[{index + current.preamble.system_messages}]")
 
@@ -235,7 +232,7 @@ def _settled_key(hashes: "array[int]") -> int:
 
 
 def _digitless_key(data: list[bytes], seed: int) -> int:
-    return xxh3_64_intdigest(b"".join(data).translate(None, _DIGITS), seed ^ 1)
+    return xxh3_64_intdigest(b"".join(data).translate(None, DIGITS), seed ^ 1)
 
 
 def _task(messages: Sequence[Any]) -> list[Any]:

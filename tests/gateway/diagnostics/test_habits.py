@@ -1,5 +1,6 @@
 """Each way in which clients break their cache gets its true cause, and advice that applies."""
 
+import re
 from random import Random
 
 import pytest
@@ -51,6 +52,11 @@ def clock_in_task():
     return stamped_task(lambda turn: f"Current time: 09:00:{turn:02}")
 
 
+def system_prompt(text):
+    """Return an agent's requests, with the turn's number in the `{}` of its system prompt."""
+    return agent(lambda messages, turn: [say("system", text.format(f"{turn:02}")), *messages[1:]])
+
+
 def last_turns(messages, _):
     starts = [n for n, message in enumerate(messages) if message["role"] == "assistant"]
     return messages[:2] + messages[starts[-4] :] if len(starts) > 4 else messages
@@ -94,6 +100,19 @@ REPAIRABLE = {
         lambda: stamped_task(lambda turn: f"[run {Random(turn).getrandbits(64):x}]"),
     ),
     "clock in the system prompt": ("changed_system", lambda: list(with_clock(scripts()[0]))),
+    "clock as the system prompt": ("changed_system", lambda: system_prompt("Now: 09:00:{}")),
+    "clock that ends the only line": (
+        "changed_system",
+        lambda: system_prompt(f"{prose(0, 3)} We close at 17:00. The current time is 09:{{}}."),
+    ),
+    "clocks that open the only line": (
+        "changed_system",
+        lambda: system_prompt("Today is Monday 4 May, 9:{0} AM. Timestamp: 17{0}. Be brief."),
+    ),
+    "clock in Chinese": (
+        "changed_system",
+        lambda: system_prompt("你是助手。现在是9:00:{}。请简短。"),
+    ),
     "shuffled tools": ("changed_tool_order", lambda: list(with_shuffled_tools(scripts()[0]))),
 }
 MOVING = {
@@ -132,7 +151,6 @@ async def test_pasting_the_advice_repairs_the_habit(rig, habit):
     spoiled = await run(rig, requests())
     (given,) = about_changes(spoiled)
     assert (main_cause(spoiled), given["topic"]) == ("client_change", topic)
-    assert "Current time" not in str(spoiled)
     repaired = await run(rig, requests(), **yaml.safe_load(given["setting"]))
     assert (main_cause(repaired), about_changes(repaired)) == (None, [])
     assert hit_rate(repaired) > hit_rate(spoiled) + 0.25
@@ -156,15 +174,47 @@ async def test_a_clock_in_the_task_is_found_at_the_second_request(rig):
     assert [change["where"] for change in status["prefix_changes"]] == ["line 1 of the task"]
 
 
+async def test_a_clock_in_a_one_line_system_prompt_is_found_in_single_questions(rig):
+    requests = [
+        {"messages": [say("system", f"Time: 09:0{n}. {prose(0, 40)}"), say("user", prose(n, 1))]}
+        for n in range(6)
+    ]
+    (given,) = about_changes(await run(rig, requests))
+    assert "move_system_lines" in given["setting"]
+
+
 async def test_an_advised_pattern_joins_those_in_force(rig):
     status = await run(rig, clock_in_task(), repairs={"move_task_lines": ["^Mood:"]})
     patterns = yaml.safe_load(about_changes(status)[0]["setting"])["repairs"]["move_task_lines"]
-    assert patterns == ["^Mood:", r"^\w+ \w+: \w+:\w+:\w+$"]
+    assert patterns == ["^Mood:", r"^Current time: \d+:\d+:\d+$"]
 
 
 async def test_no_pattern_is_advised_that_would_move_a_line_that_stays(rig):
-    requests = stamped_task(lambda turn: f"Current time: 09:{turn:02}\nWe close: 17:00")
+    requests = stamped_task(lambda turn: f"Current time: 09:{turn:02}\nCurrent time: 17:00")
     assert [given["setting"] for given in about_changes(await run(rig, requests))] == [""]
+
+
+@pytest.mark.parametrize(
+    ("stamp", "later", "others"),
+    [
+        ("Timestamp: 1{}", "Timestamp: 9", ["Language: French", "Threshold: 5", "Timestamp: ISO"]),
+        ("Date: Mon 9:{} AM", "Date: Tuesday 10:00 PM", ["Open: Mon 9:00 AM"]),
+        ("request_id=3f{}", "request_id=e7a", ["request_id=none", "account_no=3f2"]),
+        ("Szczepanski: 09:00:{}", "Szczepanski: 10:11:12", ["Closing: 17:00:00"]),
+    ],
+)
+async def test_a_pattern_moves_no_other_line_and_gives_no_text_away(rig, stamp, later, others):
+    status = await run(rig, system_prompt(f"Be brief.\r\n{stamp}\r\nBe kind."))
+    (pattern,) = yaml.safe_load(about_changes(status)[0]["setting"])["repairs"]["move_system_lines"]
+    assert [line for line in (later, *others) if re.search(pattern, line)] == [later]
+    assert "Szczepanski" not in str(status)
+
+
+@pytest.mark.parametrize("text", ["Be brief.\nTicket: 1{}", "Be brief, as it is 09:00:{} by now"])
+async def test_a_stamp_without_a_safe_pattern_is_still_named(rig, text):
+    (given,) = about_changes(await run(rig, system_prompt(text)))
+    assert "a clock or an id" in given["text"]
+    assert given["setting"] == ""
 
 
 @pytest.mark.parametrize("place", MOVING)
