@@ -96,12 +96,14 @@ def plan(
             traffic, load, target, each.spec, pause_seconds, max_workers, requests, begin
         ).run(setup)
     caption = printable(
+        f"{traffic.describe_pauses(pause_seconds)} "
         f"Simulated from {traffic.requests:,} requests in {len(traffic.conversations):,} "
         f"conversations of {file.name}, counted for {model}, on workers that are alike. {each}"
         f"{not_simulated([setup])}"
     )
     if as_json:
         about = {"simulated": True, "worker": each.as_json(), "warnings": warnings}
+        about["pause_seconds"] = pause_seconds if traffic.untimed_requests else None
         print(json.dumps(about | output.as_json(found), indent=2))
     else:
         output.show(Console(), found, caption)

@@ -65,14 +65,16 @@ def replay(
     caption = printable(
         f"{traffic.requests:,} requests in {len(traffic.conversations):,} conversations from "
         f"{file.name}, counted for {model}, over {workers} simulated workers. {each}"
-        f"{not_simulated(setups)}"
+        f"{not_simulated(setups)} {traffic.describe_pauses(pause_seconds)}"
     )
     if as_json:
         results = [
-            {"config": run.setup.name, "worse": verdict.is_worse, **run.summary}
+            {"config": run.setup.name, "mark": verdict.mark, "worse": verdict.is_worse}
+            | run.summary
             for run, verdict in zip(runs, comparison.verdicts(runs), strict=True)
         ]
         found = {"workers": workers, "worker": each.as_json(), "warnings": warnings}
+        found["pause_seconds"] = pause_seconds if traffic.untimed_requests else None
         print(json.dumps({"simulated": True, **found, "runs": results}, indent=2))
     else:
         console = Console()

@@ -6,9 +6,10 @@ to keep by other rules, and shares no code with this, so it cannot mark its own 
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from string import ascii_letters, digits
+from typing import Any
 
 from budget.serving import Message, function_of, text_of
 from gateway.diagnostics.messages import all_text
@@ -36,31 +37,41 @@ def count_kept(names: Sequence[str], forwarded: Sequence[Message]) -> int:
     return sum(_holds(text, name) for name in names)
 
 
+def arguments_of(message: Message) -> list[Any]:
+    """Return the arguments of each of a message's tool calls."""
+    calls = message.get("tool_calls")
+    if not isinstance(calls, list):
+        return []
+    return [decoded(function_of(call).get("arguments")) for call in calls]
+
+
+def decoded(value: Any) -> Any:
+    """Return what a string of JSON holds, and any other value as it is."""
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        return value
+
+
+def nested(values: Iterable[Any]) -> Iterator[Any]:
+    """Yield each JSON value, and all the values inside it."""
+    for outermost in values:
+        pending = [outermost]
+        while pending:
+            yield (value := pending.pop())
+            if isinstance(value, dict | list):
+                pending += value.values() if isinstance(value, dict) else value
+
+
 def _names(reply: Message, count: Callable[[str], int]) -> Iterator[str]:
     """Yield each one-word argument, and each word that the vocabulary has no single token for."""
-    values = list(_argument_values(reply))
+    values = [str(v) for v in nested(arguments_of(reply)) if type(v) in (str, int, float)]
     passed = dict.fromkeys(v for v in values if len(v) in _NAME_CHARS and len(v.split()) == 1)
     yield from passed
     prose = "\n".join([text_of(reply), *(value for value in values if value not in passed)])
     for word in dict.fromkeys(_WORD.findall(prose)):
         if len(word) in _NAME_CHARS and word not in passed and count(f" {word}") > 1:
             yield word
-
-
-def _argument_values(reply: Message) -> Iterator[str]:
-    calls = reply.get("tool_calls")
-    for call in calls if isinstance(calls, list) else ():
-        pending = [arguments := function_of(call).get("arguments")]
-        if isinstance(arguments, str):
-            try:
-                pending = [json.loads(arguments)]
-            except (ValueError, RecursionError):
-                pending = [arguments]
-        while pending:
-            if isinstance(value := pending.pop(), dict | list):
-                pending += value.values() if isinstance(value, dict) else value
-            elif type(value) in (str, int, float):
-                yield str(value)
 
 
 def _text(messages: Sequence[Message]) -> str:

@@ -10,6 +10,7 @@ from budget import ContextOverflowError, InvalidRequestError
 from budget.serving import TemplateError
 from gateway.base.errors import ApiError, UsageError
 from gateway.diagnostics.messages import all_text
+from gateway.offline.edits import count_seen, edits_made
 from gateway.offline.facts import count_kept, names_needed
 from gateway.offline.setups import Setup, body_of
 from gateway.offline.traffic import TrafficRequest
@@ -25,6 +26,10 @@ def refused(summary: dict[str, Any]) -> int:
 
 def lost_names(summary: dict[str, Any]) -> int:
     return int(summary["facts"]["used"] - summary["facts"]["kept"])
+
+
+def unseen_edits(summary: dict[str, Any]) -> int:
+    return int(summary["edits"]["made"] - summary["edits"]["seen"])
 
 
 class Preparation:
@@ -64,6 +69,7 @@ class Preparation:
             "cut_requests": counts["cut"],
             "refusals": dict(self._refusals),
             "facts": {"used": counts["used"], "kept": counts["kept"]},
+            "edits": {"made": counts["edits"], "seen": counts["seen"]},
         }
 
     def _prepare(self, request: TrafficRequest) -> PreparedRequest | None:
@@ -84,14 +90,16 @@ class Preparation:
         return prepared
 
     def _count(self, request: TrafficRequest, prepared: PreparedRequest | None) -> None:
-        """Count every request, so all configs answer for the same names. A refusal keeps none."""
+        """Count every request, so all configs answer for the same text. A refusal keeps none."""
         count, chat = (prepared.count, prepared.chat) if prepared else (None, None)
         is_cut = count is not None and count.prompt_tokens < count.original_tokens
         self._counts.update(requests=1, cut=int(is_cut))
         if request.reply:
             names = names_needed(request.messages, request.reply, self._context.counter.count)
-            kept = count_kept(names, chat.fitted.request["messages"]) if chat else 0
-            self._counts.update(kept=kept, used=len(names))
+            edits = edits_made(request.messages, request.reply)
+            forwarded = chat.fitted.request["messages"] if chat else []
+            self._counts.update(used=len(names), kept=count_kept(names, forwarded))
+            self._counts.update(edits=len(edits), seen=count_seen(edits, forwarded))
 
     def _reply_tokens(self, request: TrafficRequest, prepared: PreparedRequest) -> int:
         tokens = request.output_tokens or _UNKNOWN_REPLY_TOKENS

@@ -62,6 +62,20 @@ class Traffic:
         return sum(map(len, self.conversations))
 
     @property
+    def untimed_requests(self) -> int:
+        """Return how many requests have no recorded time, so that their pauses are assumed."""
+        return sum(turn.time is None for turns in self.conversations for turn in turns)
+
+    def describe_pauses(self, mean_seconds: float) -> str:
+        if not self.untimed_requests:
+            return "The pauses between turns are the recorded ones."
+        where = " that has no recorded time" if self.untimed_requests < self.requests else ""
+        return (
+            f"A mean pause of {mean_seconds:g} s is assumed before each turn{where}: --pause "
+            "sets yours, and the figures depend on it."
+        )
+
+    @property
     def warnings(self) -> list[str]:
         """Return the first place of each kind of text that is not counted."""
         more = {cause: times - 1 for cause, times in self._warned.items()}

@@ -29,6 +29,7 @@ CLIPPED = """() => [...document.querySelectorAll(".comparison td > span")].filte
   const edges = ["td", ".card"].map((name) => figure.closest(name).getBoundingClientRect().right);
   return box.right > Math.min(...edges) + 0.5;
 }).map((figure) => figure.textContent)"""
+BAR_COLOURS = "bars => bars.map((bar) => getComputedStyle(bar).fill)"
 
 
 async def open_report(page, folder, command, requests, *flags, **configs):
@@ -77,6 +78,10 @@ async def test_the_report_says_how_configs_differ_and_which_way_is_better(page, 
     await expect(page.locator("header")).to_contain_text("2 simulated workers")
     await expect(page.get_by_role("img", name="Hit rate").locator("path")).to_have_count(3)
     await expect(page.locator(".changes").first).to_contain_text(SCRIPT + r"\x1b[2J\u202e")
+    await page.emulate_media(color_scheme="dark")
+    colours = await page.locator(".bar rect").evaluate_all(BAR_COLOURS)
+    assert len(colours) == 2 * len(found["runs"][0]["miss_causes"])
+    assert "rgb(0, 0, 0)" not in colours
     await check_layouts(page, "report")
 
 

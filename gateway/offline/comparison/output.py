@@ -13,7 +13,7 @@ from gateway.offline.comparison.verdicts import verdicts
 from gateway.offline.replay import Run
 from gateway.offline.terminal import print_advice, print_whole, table, text
 
-_STYLES = {"better": "green", "worse": "red"}
+_STYLES = {"better": "green", "worse": "red", "trade": "yellow"}
 
 
 def show(console: Console, runs: Sequence[Run]) -> None:

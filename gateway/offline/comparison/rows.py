@@ -74,10 +74,15 @@ def groups(runs: Sequence[Run], *, causes: bool) -> dict[str, list[tuple[Figure,
         return list({key: None for summary in summaries for key, v in summary[field].items() if v})
 
     requests, names = number(first["requests"]), number(first["facts"]["used"])
+    edits = first["edits"]["made"]
+    seen = Figure(
+        f"Edits seen, of {edits:,}", _at("edits", "seen"), number, "higher", of_served=False
+    )
     figures = {
         "Losses": [
             Figure(f"Requests refused, of {requests}", refused, number, "lower", of_served=False),
             Figure(f"Names and ids lost, of {names}", lost_names, number, "lower", of_served=False),
+            *([seen] if edits else []),
         ],
         "Cost of the requests served": [
             PREFILL,

@@ -12,7 +12,7 @@ from rich.padding import Padding
 from gateway.dashboard.pages.render import render
 from gateway.diagnostics.wording import duration, number, percent
 from gateway.offline.plan.planner import Option, Plan
-from gateway.offline.preparation import lost_names, refused
+from gateway.offline.preparation import lost_names, refused, unseen_edits
 from gateway.offline.terminal import print_whole, table, text
 
 _MAX_X_TICKS = 8
@@ -85,10 +85,13 @@ def _answer(plan: Plan) -> str:
 def _rows(plan: Plan) -> dict[str, list[str]]:
     present = plan.options[0].summary
     requests, names = number(present["requests"]), number(present["facts"]["used"])
+    edits = present["edits"]["made"]
+    edits_seen = {f"Edits seen, of {edits:,}": lambda o: number(o.summary["edits"]["seen"])}
     rows: dict[str, Callable[[Option], str]] = {
         "Workers needed": lambda o: number(o.workers) if o.workers else "out of reach",
         f"Requests refused, of {requests}": lambda o: number(refused(o.summary)),
         f"Names and ids lost, of {names}": lambda o: number(lost_names(o.summary)),
+        **(edits_seen if edits else {}),
         "Requests cut": lambda o: percent(o.summary["cut_requests"] / o.summary["requests"]),
         plan.target.figure: lambda o: duration(o.trial.first_token_seconds),
         "Mean time to first token": lambda o: duration(o.trial.mean_first_token_seconds),
@@ -137,6 +140,7 @@ def _gives_up(option: Option) -> str:
             ("refuses", refused(summary), requests, "requests"),
             ("cuts", summary["cut_requests"], requests, "requests"),
             ("loses", lost_names(summary), names, "names and ids that replies used"),
+            ("loses the text for", unseen_edits(summary), summary["edits"]["made"], "edits"),
         )
         if amount
     ]

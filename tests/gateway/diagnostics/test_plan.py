@@ -77,7 +77,10 @@ def test_a_recording_keeps_its_pauses(plan):
         {"version": 1, "time": 1e9 + 50 * turn, "request": {"messages": messages[: 2 * turn + 1]}}
         for turn in range(5)
     ]
-    present, *_ = plan(lines, "--concurrency", 40, "--requests", 1000, "--json").json["budgets"]
+    found = plan(lines, "--concurrency", 40, "--requests", 1000, "--json").json
+    present, *_ = found["budgets"]
+    assert found["pause_seconds"] is None
+    assert "are the recorded ones" in plan(lines, "--concurrency", 1, *QUICK).out
     assert chosen(present)["requests_per_second"] == pytest.approx(40 * 5 / 200, rel=0.05)
 
 
@@ -119,6 +122,14 @@ def test_the_output_has_the_answer_the_losses_and_the_yaml(plan):
     for budget in budgets[1:]:
         assert f"\n{budget['yaml']}\n" in result.out
         assert f"cuts {budget['cut_requests']} of 42 requests" in result.out
+
+
+@pytest.mark.parametrize(("flags", "seconds"), [((), 1), (("--pause", 30), 30)])
+def test_the_reports_name_the_pause(plan, tmp_path, flags, seconds):
+    page, flags = tmp_path / "plan.html", (*flags, "--concurrency", 2, *QUICK)
+    assert plan(questions(2), *flags, "--json").json["pause_seconds"] == seconds
+    for report in (plan(questions(2), *flags, "--html", page).out, page.read_text()):
+        assert f"A mean pause of {seconds} s is assumed" in report
 
 
 def test_a_budget_that_saves_workers_by_refusing_is_marked(plan):

@@ -193,6 +193,26 @@ def test_a_config_that_refuses_is_worse_however_cheap(warmgate, tmp_path, order)
     assert "better" not in costs
 
 
+@pytest.mark.parametrize("order", [("roomy", "tight"), ("tight", "roomy")])
+def test_losing_names_is_a_trade_if_it_costs_less_and_else_worse(replay, order):
+    names = " ".join(f"item_{number}" for number in range(400))
+    messages = [
+        *one_call("read", names)["messages"],
+        *one_call("read", "a " * 1200)["messages"][1:],
+    ]
+    traffic = [{"messages": [*messages, {"role": "assistant", "content": names}]}]
+    configs = {"roomy": {}, "tight": {"context_budget": {"window": 3400}}}
+    configs = {name: configs[name] for name in order}
+    uncached = dict(zip(order, replay(traffic, "--cache-tokens", 16, **configs), strict=True))
+    assert uncached["tight"]["facts"]["kept"] < uncached["roomy"]["facts"]["kept"]
+    assert uncached["tight"]["mean_prefill_tokens"] < uncached["roomy"]["mean_prefill_tokens"]
+    assert (uncached["tight"]["mark"], uncached["tight"]["worse"]) == ("trade", False)
+    assert uncached["roomy"]["mark"] == ("" if order[0] == "roomy" else "trade")
+    cached = dict(zip(order, replay(traffic, **configs), strict=True))
+    assert cached["tight"]["mean_prefill_tokens"] > cached["roomy"]["mean_prefill_tokens"]
+    assert (cached["tight"]["mark"], cached["tight"]["worse"]) == ("worse", True)
+
+
 def test_the_settings_that_differ_are_listed(warmgate, tmp_path):
     other = {"routing": {"policy": "round_robin"}, "context_budget": {"summaries": True}}
     out = compared(warmgate, tmp_path, a={}, b=other, c={"context_budget": {"mode": "trim"}}).out
