@@ -20,6 +20,10 @@ from budget.summaries.history import HistorySummaries
 from budget.summaries.store import SummaryStore
 from budget.trim import Trimmer
 
+# After a refusal the turns get one of these shares of their room. They are few and fixed, so that
+# the next turn picks the same one, and a request is sent only so many times.
+_SHARES_AFTER_REFUSAL = (0.75, 0.5, 0.3, 0.15, 0.05)
+
 
 class Fitter:
     """A fitter fits chat requests to one budget, and is safe to call from several threads.
@@ -56,6 +60,7 @@ class Fitter:
         store: SummaryStore | None = None,
         suffix: str = "",
         pick_deep_turn: Callable[[list[Message]], int] | None = None,
+        refused_tokens: int = 0,
     ) -> Fitted:
         """Returns what to forward, or raises `ContextOverflowError` or `InvalidRequestError`.
 
@@ -64,6 +69,9 @@ class Fitter:
 
         `pick_deep_turn` gets the checked messages, and may return a turn other than 0. There the
         conversation takes a step to a part of its size, even if it is within the budget.
+
+        `refused_tokens` is the estimated count of a prompt that a worker found too long. The
+        request is then cut to less, if it can be.
         """
         rules, mode = self._rules, Mode(mode or self.config.mode)
         context = FitContext(rules, counter, self.memo, suffix)
@@ -72,14 +80,15 @@ class Fitter:
             context.deep_turn = pick_deep_turn(request["messages"])
         larger = self._rules_for_reply(request) if mode in (Mode.TRIM, Mode.OBSERVE) else []
         tightest = larger[0] if larger else rules
-        has_options = context.cuts_within_budget or rules.has_rewrites
+        has_options = context.cuts_within_budget or rules.has_rewrites or refused_tokens
         if mode is Mode.OFF or (original.prompt.tokens <= tightest.budget and not has_options):
             return _with_reserve(original, tightest.reserve_tokens - rules.reserve_tokens)
         fitted = original
         if mode is not Mode.REJECT:
             pipeline = RewritePipeline(context, request, original)
             pipeline.run(tool_groups)
-            fitted = pipeline.add_savings(_trim(context, larger, pipeline, mode, store))
+            trimmed = _trim(context, larger, refused_tokens, pipeline, mode, store)
+            fitted = pipeline.add_savings(trimmed)
         if mode is Mode.OBSERVE:
             reported = replace(original, cuts=fitted.cuts, step_turns=fitted.step_turns)
             return _with_reserve(reported, fitted.extra_reserve_tokens)
@@ -102,6 +111,7 @@ class Fitter:
 def _trim(
     context: FitContext,
     larger: list[Rules],
+    refused_tokens: int,
     pipeline: RewritePipeline,
     mode: Mode,
     store: SummaryStore | None,
@@ -117,12 +127,20 @@ def _trim(
         conversation = context.parse_as_stored(pipeline.request)
         prefix_is_new = pipeline.list_constraints(conversation, store)
         summaries = HistorySummaries(context, conversation, store, prefix_is_new)
-    # Many clients always send a huge limit, so it may cost the turns only half of their room.
-    spare_tokens = (
-        (default.budget - _schema_tokens(pipeline.measured, context)) // 2 if larger else 0
+    room = (
+        default.budget - _schema_tokens(pipeline.measured, context)
+        if larger or refused_tokens
+        else 0
     )
+    if refused_tokens:
+        budgets = [default.budget - int(room * (1 - share)) for share in _SHARES_AFTER_REFUSAL]
+        budget = next((tokens for tokens in budgets if tokens < refused_tokens), budgets[-1])
+        rules = default.with_budget(min(budget, default.budget))
+        fitted = _cut(replace(context, rules=rules), pipeline, mode, summaries)
+        return _with_reserve(fitted, default.budget - rules.budget)
     for rules in larger:
-        if (extra_tokens := rules.reserve_tokens - default.reserve_tokens) <= spare_tokens:
+        # Many clients always send a huge limit, so it may cost the turns only half of their room.
+        if (extra_tokens := rules.reserve_tokens - default.reserve_tokens) <= room // 2:
             with suppress(QuestionForUser):
                 fitted = _cut(replace(context, rules=rules), pipeline, mode, summaries)
                 if fitted.prompt.tokens <= rules.budget:

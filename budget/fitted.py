@@ -35,7 +35,7 @@ class Fitted:
     recalled_tokens: int = 0
     """Recall has added this many tokens, which count in the `retrieval` pool."""
     extra_reserve_tokens: int = 0
-    """The request's output limit has raised its reserve, and lowered its budget, by this much."""
+    """The request's output limit, or a worker's refusal, has lowered its budget by this much."""
 
     @property
     def messages(self) -> list[dict[str, Any]]:

@@ -44,18 +44,22 @@ class Rules:
             or config.search_documents
         )
 
+    def with_budget(self, budget: int) -> Self:
+        """Returns these rules with another budget. `summary_tokens` stays, as keys hash it."""
+        rules = copy(self)
+        rules.budget, rules.reserve_tokens = budget, self.window - budget
+        return rules
+
     def with_larger_reserves(self) -> list[Self]:
         """Returns the rules for longer replies, in the order of their reserves.
 
         The reserve doubles, up to a quarter of the window: with so few sizes, a limit that varies
-        seldom moves a cut. Only the budget differs, since summary keys hash `summary_tokens`.
+        seldom moves a cut.
         """
         found, reserve_tokens, most_tokens = [], self.reserve_tokens, self.window // 4
         while self.config.reserve_output is None and 0 < reserve_tokens < most_tokens:
             reserve_tokens = most_tokens if 3 * reserve_tokens > most_tokens else 2 * reserve_tokens
-            rules = copy(self)
-            rules.reserve_tokens, rules.budget = reserve_tokens, self.window - reserve_tokens
-            found.append(rules)
+            found.append(self.with_budget(self.window - reserve_tokens))
         return found
 
     def admits(self, prompt_tokens: int, output_tokens: int | None) -> bool:

@@ -3,21 +3,12 @@
 import re
 from math import inf
 
-import msgspec
-
 from gateway.request.outcome import HttpReply
+from gateway.workers.refusals import match_refusal
 
 KEPT_SECONDS = 600
 """A worker may restart with a higher limit. Learning one again costs only a refused call."""
 _REFUSAL = re.compile(r"At most (\d{1,9}) (image|audio|video)\(s\) may be provided")
-
-
-class _Error(msgspec.Struct):
-    message: str
-
-
-class _Refusal(msgspec.Struct):
-    error: _Error
 
 
 class MediaLimits:
@@ -32,14 +23,7 @@ class MediaLimits:
 
     def learn(self, reply: HttpReply, now: float) -> bool:
         """Note the limit that a worker's reply names, and return whether it names one."""
-        if reply.status != 400:
-            return False
-        try:
-            # Only the opening counts, since the rest of an error can quote the client.
-            named = _REFUSAL.match(msgspec.json.decode(reply.body, type=_Refusal).error.message)
-        except (ValueError, RecursionError):
-            return False
-        if not named:
+        if not (named := match_refusal(_REFUSAL, reply)):
             return False
         limit, modality = int(named[1]), named[2]
         if limit <= self.current(now).get(modality, inf):

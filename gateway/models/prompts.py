@@ -42,10 +42,12 @@ class PromptProcessor:
         fitter = self._fitters.get(tenant, self.fitter)
         return fitter.window if fitter else None
 
-    def counter_and_fitter(self, tenant: str, salt: str) -> tuple[AnyCounter, Fitter]:
+    def counter_and_fitter(
+        self, tenant: str, salt: str, media_tokens: int
+    ) -> tuple[AnyCounter, Fitter]:
         if self.problem or not self.fitter:
             raise unavailable(f"The model {self._name} cannot be served: {self.problem}.")
-        return self.counting.counter(salt), self._fitters.get(tenant, self.fitter)
+        return self.counting.counter(salt, media_tokens), self._fitters.get(tenant, self.fitter)
 
     async def check(self, config: Config) -> None:
         """Raise UsageError or TokenizerError for an edit that would break what works."""

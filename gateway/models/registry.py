@@ -156,11 +156,8 @@ class Registry:
 
     def check_count(self, outcome: RequestOutcome) -> None:
         """Compare the gateway's count of a served request with the worker's."""
-        model, result = self.models.get(outcome.model), outcome.result
-        if model and outcome.chat and result.usage:
-            fitted = outcome.chat.fitted
-            if fitted.prompt.exact or fitted.prompt.media_parts:
-                model.prompts.counting.observe(result.worker, fitted, result.usage.prompt_tokens)
+        if model := self.models.get(outcome.model):
+            model.prompts.counting.observe(outcome)
 
     def mark_stalled(self, worker: Worker, stalled: bool) -> None:
         if stalled != worker.stalled:

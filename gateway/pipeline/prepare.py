@@ -8,7 +8,9 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from budget import QuestionForUser
+from xxhash import xxh3_64_intdigest
+
+from budget import ContextOverflowError, QuestionForUser
 from budget.serving import BudgetConfig, Mode
 from gateway.base.errors import invalid, unavailable
 from gateway.config import Config, LiveConfig
@@ -16,19 +18,21 @@ from gateway.models.counting import WorkerCounter
 from gateway.pipeline.parse import ParsedRequest
 from gateway.pipeline.stored import StoredResponses
 from gateway.pipeline.trim_on_miss import choose_cut
+from gateway.protocols.outline import read_outline
 from gateway.protocols.protocol import ApiProtocol
 from gateway.request.body import Body, parse_body, parsed_memory_bytes
 from gateway.request.context import RequestContext, StoredResponse, body_overrides
 from gateway.request.deep_cuts import DeepCutPicker, DeepCuts
-from gateway.request.estimate import BYTES_PER_TOKEN, estimate_tokens
+from gateway.request.estimate import BYTES_PER_TOKEN, MediaEstimate, estimate_tokens
 from gateway.request.outcome import HttpReply
 from gateway.request.packing import MAX_FIELDS, pack
 from gateway.request.prepared import LocalReply, PreparedRequest
-from gateway.request.session import read_session
+from gateway.request.session import Session, read_session
 from gateway.summaries.service import ScopedStore, Summaries
 from gateway.summaries.writer import SummaryScope
 from gateway.tenants.cpu import QUICK_SECONDS, FairExecutor, TooSlowForLoop
 from gateway.tenants.memory import LARGE_BYTES
+from gateway.workers.refusals import says_too_long
 from gateway.workers.version import dotted
 from router import cache_scope
 
@@ -67,7 +71,7 @@ class Preparer:
                 previous = await self._stored.previous(response_id, parsed)
             context = self._context(parsed, previous)
             try:
-                prepared = await self._fit(parsed, protocol, context)
+                prepared = await self._fit_by_any_estimate(parsed, protocol, context)
             except QuestionForUser as asked:
                 return protocol.local_reply(asked.text, {**body.fields, "model": parsed.model_name})
         if tenant.bucket and not prepared.count and protocol.runs_model:
@@ -93,11 +97,25 @@ class Preparer:
     async def refit(
         self, parsed: ParsedRequest, protocol: ApiProtocol, sent: PreparedRequest, reply: HttpReply
     ) -> PreparedRequest | None:
-        """Prepare a request anew if its worker named a media limit that an edit can now meet."""
-        if not parsed.model.prompts.media_limits.learn(reply, time.monotonic()) or not sent.chat:
+        """Prepare a request anew if its worker's refusal shows that a smaller one may be served."""
+        names_limit = parsed.model.prompts.media_limits.learn(reply, time.monotonic())
+        if not (sent.chat and sent.count and sent.count.mode == Mode.TRIM):
             return None
-        again = _keeping_salt(await self._prepare_again(parsed, protocol, None), parsed, protocol)
-        return again if again.chat and again.chat.applied_edits != sent.chat.applied_edits else None
+        refused_tokens = 0 if sent.count.exact or not says_too_long(reply) else sent.charged_tokens
+        if not (names_limit or refused_tokens):
+            return None
+        try:
+            again = await self._prepare_again(
+                parsed, protocol, sent.media_estimate, refused_tokens=refused_tokens
+            )
+        except ContextOverflowError:
+            return None
+        has_new_edits = again.chat and again.chat.applied_edits != sent.chat.applied_edits
+        if not (has_new_edits if names_limit else again.charged_tokens < refused_tokens):
+            return None
+        again = _keeping_salt(again, parsed, protocol)
+        parsed.tenant.spend(again.charged_tokens - sent.charged_tokens, time.monotonic())
+        return again
 
     async def dry_run(
         self, parsed: ParsedRequest, report: Callable[[Body, RequestContext], T]
@@ -114,6 +132,21 @@ class Preparer:
         estimate = partial(estimate_tokens, parsed.body, parsed.model.config.media_tokens)
         return await self._executor.on_loop(parsed.tenant.name, estimate)
 
+    async def _fit_by_any_estimate(
+        self, parsed: ParsedRequest, protocol: ApiProtocol, context: RequestContext
+    ) -> PreparedRequest:
+        """A learned media size may be too high, so it never gets a request refused."""
+        try:
+            return await self._fit(parsed, protocol, context)
+        except ContextOverflowError as error:
+            media, tokens = context.media_estimate, parsed.model.config.media_tokens
+            if isinstance(error, QuestionForUser) or not media or media.tokens <= tokens:
+                raise
+        configured = media._replace(tokens=tokens)
+        return await self._prepare_again(
+            parsed, protocol, configured, previous=context.previous_response
+        )
+
     async def _fit(
         self, parsed: ParsedRequest, protocol: ApiProtocol, context: RequestContext
     ) -> PreparedRequest:
@@ -124,11 +157,18 @@ class Preparer:
         last = await run(replace(context, deep_cut_picker=DeepCutPicker(scope, self._deep_cuts)))
         if not last.chat or context.previous_response:
             return last
-        again = partial(self._prepare_again, parsed, protocol)
+        again = partial(self._prepare_again, parsed, protocol, context.media_estimate)
         return await choose_cut(last, again, scope, self._deep_cuts, parsed.model.pool.router)
 
     async def _prepare_again(
-        self, parsed: ParsedRequest, protocol: ApiProtocol, picker: DeepCutPicker | None
+        self,
+        parsed: ParsedRequest,
+        protocol: ApiProtocol,
+        media: MediaEstimate | None,
+        picker: DeepCutPicker | None = None,
+        *,
+        previous: StoredResponse | None = None,
+        refused_tokens: int = 0,
     ) -> PreparedRequest:
         # Its fields may be packed, and preparing took the pool marks out of them.
         parsed.memory.grow(parsed_memory_bytes(parsed.body.raw))
@@ -136,7 +176,8 @@ class Preparer:
             parsed.tenant.name, partial(parse_body, parsed.body.raw)
         )
         parsed.memory.grow(body.memory_bytes)
-        context = replace(self._context(replace(parsed, body=body)), deep_cut_picker=picker)
+        context = self._context(replace(parsed, body=body), previous, media=media)
+        context = replace(context, deep_cut_picker=picker, refused_tokens=refused_tokens)
         return await self._run(partial(_prepare, protocol), body, context)
 
     async def _run(
@@ -160,11 +201,17 @@ class Preparer:
             raise
 
     def _context(
-        self, parsed: ParsedRequest, previous: StoredResponse | None = None, dry_run: bool = False
+        self,
+        parsed: ParsedRequest,
+        previous: StoredResponse | None = None,
+        dry_run: bool = False,
+        media: MediaEstimate | None = None,
     ) -> RequestContext:
         headers, tenant, model = parsed.headers, parsed.tenant, parsed.model
         salt = tenant.salt(parsed.body.get("cache_salt", str) or "")
-        counter, fitter = model.prompts.counter_and_fitter(tenant.name, salt)
+        session = read_session(headers, parsed.body.fields)
+        media = media or _media_estimate(parsed, session)
+        counter, fitter = model.prompts.counter_and_fitter(tenant.name, salt, media.tokens)
         store = None
         if summaries := fitter.config.summaries:
             scope = SummaryScope(model.name, summaries.model or model.name, salt, tenant)
@@ -177,7 +224,7 @@ class Preparer:
             lora_adapter=parsed.model_name if model.is_lora_adapter(parsed.model_name) else "",
             release=model.pool.common_release(),
             salt=salt,
-            session=read_session(headers, parsed.body.fields),
+            session=session,
             tool_groups=frozenset(headers.get(GROUPS_HEADER, "").replace(",", " ").split()),
             may_block=fitter.may_block
             or isinstance(counter, WorkerCounter)
@@ -187,7 +234,15 @@ class Preparer:
             media_limits=model.prompts.media_limits.current(time.monotonic()),
             summary_store=store,
             previous_response=previous,
+            media_estimate=media,
         )
+
+
+def _media_estimate(parsed: ParsedRequest, session: Session | None) -> MediaEstimate:
+    prompts, tenant = parsed.model.prompts, parsed.tenant.name
+    name = (session.id.encode() if session else b"") + read_outline(parsed.body.fields).opening
+    window = prompts.window(tenant) or 0
+    return prompts.counting.media_sizes.estimate(tenant, xxh3_64_intdigest(name), window)
 
 
 def _keeping_salt(
@@ -213,6 +268,8 @@ def _with_pools(result: T) -> T:
 
 def _prepare(protocol: ApiProtocol, body: Body, context: RequestContext) -> PreparedRequest:
     prepared = protocol.prepare(body, context)
+    if prepared.chat and prepared.chat.fitted.prompt.media_parts:
+        prepared = replace(prepared, media_estimate=context.media_estimate)
     if picker := context.deep_cut_picker:
         prepared = replace(prepared, deep_cut=picker.picked)
     return replace(prepared, session=context.session) if context.session else prepared

@@ -10,6 +10,7 @@ from budget.serving import Fitter, Mode, SummaryStore, TokenCounter
 from gateway.config import RepairsConfig
 from gateway.request.body import Body
 from gateway.request.deep_cuts import DeepCutPicker
+from gateway.request.estimate import MediaEstimate
 from gateway.request.repairs import RepairedRequest
 from gateway.request.session import Session
 from gateway.tenants.tenant import ANONYMOUS, Tenant
@@ -72,6 +73,9 @@ class RequestContext:
     summary_store: RequestSummaryStore | None = None
     previous_response: StoredResponse | None = None
     deep_cut_picker: DeepCutPicker | None = None
+    media_estimate: MediaEstimate | None = None
+    refused_tokens: int = 0
+    """A worker has found this request too long when it was counted as this many tokens."""
 
     @property
     def enforces_budget(self) -> bool:
@@ -87,6 +91,7 @@ class RequestContext:
                 store=self.summary_store,
                 suffix="\n".join(repaired.moved_lines),
                 pick_deep_turn=self.deep_cut_picker,
+                refused_tokens=self.refused_tokens,
             )
         except ContextOverflowError:
             # Told of an overflow, a client would compact its history or give up.

@@ -1,12 +1,20 @@
 """A request that is not counted has its tokens estimated, for its tenant's rate limit."""
 
 import re
+from typing import NamedTuple
 
 from gateway.request.body import Body
 
 BYTES_PER_TOKEN = 4
 _DATA_URL = re.compile(rb'"data:[\w.+/-]{1,100};base64,')
 _MAX_MEDIA = 4096
+
+
+class MediaEstimate(NamedTuple):
+    """Each media part of this conversation counts as this many tokens."""
+
+    conversation: int
+    tokens: int
 
 
 def estimate_tokens(body: Body, media_tokens: int) -> int:

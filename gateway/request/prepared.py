@@ -10,6 +10,7 @@ from budget.serving import ChatRequest
 from gateway.request.body import Body
 from gateway.request.deep_cuts import DeepCut
 from gateway.request.edits import AppliedEdit
+from gateway.request.estimate import MediaEstimate
 from gateway.request.repairs import RepairedRequest
 from gateway.request.session import Session
 from router import Prefix
@@ -69,6 +70,7 @@ class PreparedRequest:
     """`trim_on_miss` has chosen another cut, because no worker held the last one."""
     estimated_tokens: int = 0
     """A request with no count is charged this much until its usage is known."""
+    media_estimate: MediaEstimate | None = None
     packed_bytes: int = 0
     """A packed request takes this much memory. Its large fields are `msgspec.Raw`."""
 

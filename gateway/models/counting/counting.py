@@ -4,19 +4,22 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from copy import copy
 from typing import Any, Self
 
-from budget import Fitted, TokenizerError
+from budget import TokenizerError
 from budget.serving import CALIBRATION_TEXTS, ChatRequest, ChatTokenizer, TokenEstimator
 from gateway.base.log import log
 from gateway.config import ModelConfig
 from gateway.models.counting.agreement import CLOCK_SKEW_SECONDS, Agreement
 from gateway.models.counting.conversion import Conversion, probe_conversion
 from gateway.models.counting.drift import Drift
+from gateway.models.counting.media_sizes import MediaSizes
 from gateway.models.counting.tokenize import NoAnswerError, RefusedError, text_body, tokenize
 from gateway.models.counting.worker_counter import WorkerCounter
 from gateway.models.resources import Resources
 from gateway.models.tokenizers import HUB_SECONDS, SLOW_HUB_SECONDS, tokenizer_key
+from gateway.request.outcome import RequestOutcome
 from gateway.workers.worker import Worker
 
 AnyCounter = ChatTokenizer | WorkerCounter
@@ -54,7 +57,8 @@ class Counting:
         self._estimate: TokenEstimator | None = None
         self._agreement = Agreement(self._connections)
         self._conversion = Conversion()
-        self._drift = Drift(config.media_tokens)
+        self._drift = Drift()
+        self.media_sizes = MediaSizes(config.media_tokens)
         self._miscount: tuple[str, ChatRequest] | None = None  # with the worker's URL
         self._wake = asyncio.Event()
 
@@ -62,26 +66,40 @@ class Counting:
         """Say whether these settings give the same counts as those in use."""
         return tokenizer_key(config.tokenizer or root, config) == self._key
 
-    def counter(self, salt: str) -> AnyCounter:
+    def counter(self, salt: str, media_tokens: int) -> AnyCounter:
         """Return one request's counter, once `problem` is None. Salts share no cached counts."""
         agreement = self._agreement
-        local = self.tokenizer.scoped(salt) if self.tokenizer else None
+        local = None
+        if self.tokenizer:  # a counter with other results needs another scope
+            local = copy(self.tokenizer.scoped(f"{media_tokens} {salt}"))
+            local.media_tokens = media_tokens
         if local and not agreement.difference and not agreement.date_is_stale:
             return local
         estimator = local or self._estimate
         assert estimator is not None
-        scope = (local or hash(salt), hash(agreement.parity.worker_ids))
-        conversion, media_tokens = self._conversion, self._config.media_tokens
+        scope = (local or hash(salt), hash(agreement.parity.worker_ids), media_tokens)
+        conversion = self._conversion
         if local and not agreement.difference:
             conversion = Conversion(local.merges_inline_system, local.uses_harmony)
         return WorkerCounter(
             scope, estimator, conversion, media_tokens, self._healthy(), self._connections
         )
 
-    def observe(self, worker: str, fitted: Fitted, reported_tokens: int) -> None:
+    def observe(self, outcome: RequestOutcome) -> None:
         """Compare the gateway's count with the prompt tokens that a worker reported."""
-        if self._drift.observe(fitted, reported_tokens) and not self._why_through_workers:
-            self._miscount = worker, fitted.request
+        prepared, usage = outcome.prepared, outcome.result.usage
+        if not (prepared and prepared.chat and usage):
+            return
+        request, prompt = prepared.chat.fitted.request, prepared.chat.fitted.prompt
+        if request.get("truncate_prompt_tokens"):
+            return
+        drift_tokens = usage.prompt_tokens - prompt.tokens
+        if (parts := prompt.media_parts) and (used := prepared.media_estimate):
+            if (tokens := parts * used.tokens + drift_tokens) > 0:
+                self._drift.observe_media(parts, tokens)
+                self.media_sizes.learn(outcome.tenant.name, used, tokens / parts)
+        elif prompt.exact and self._drift.observe(drift_tokens) and not self._why_through_workers:
+            self._miscount = outcome.result.worker, request
             self._wake.set()
 
     def status(self) -> dict[str, Any]:

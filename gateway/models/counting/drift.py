@@ -2,38 +2,29 @@
 
 import time
 
-from budget import Fitted
-
 PAUSE_SECONDS = 10
 """Miscounts are investigated this far apart, so that lasting drift costs few calls."""
 
 
 class Drift:
-    def __init__(self, media_tokens: int) -> None:
+    def __init__(self) -> None:
         self.latest_tokens = 0
         """Only a request that was counted exactly sets the latest drift."""
-        self._media_tokens = media_tokens
-        self._media_parts = self._media_excess_tokens = 0
+        self._media_parts = self._media_tokens = 0
         self._next_miscount_at = 0.0
 
     @property
     def observed_media_tokens(self) -> int | None:
         """Return the mean tokens of a media part, as the workers count them."""
-        if not self._media_parts:
-            return None
-        return self._media_tokens + round(self._media_excess_tokens / self._media_parts)
+        return round(self._media_tokens / self._media_parts) if self._media_parts else None
 
-    def observe(self, fitted: Fitted, reported_tokens: int) -> bool:
-        """Record a reply's count, and say whether it is a miscount to investigate now."""
-        prompt = fitted.prompt
-        if fitted.request.get("truncate_prompt_tokens"):
-            return False
-        if not prompt.exact:
-            if prompt.media_parts:
-                self._media_parts += prompt.media_parts
-                self._media_excess_tokens += reported_tokens - prompt.tokens
-            return False
-        self.latest_tokens = reported_tokens - prompt.tokens
+    def observe_media(self, parts: int, tokens: int) -> None:
+        self._media_parts += parts
+        self._media_tokens += tokens
+
+    def observe(self, drift_tokens: int) -> bool:
+        """Record an exact count's drift, and say whether it is a miscount to investigate now."""
+        self.latest_tokens = drift_tokens
         if not self.latest_tokens or time.monotonic() < self._next_miscount_at:
             return False
         self._next_miscount_at = time.monotonic() + PAUSE_SECONDS
