@@ -1,20 +1,23 @@
 """The memo caches the results of pure functions, within one bound on memory."""
 
-import json
 import secrets
 import sys
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from copy import copy
 from dataclasses import fields, is_dataclass
 from threading import Lock
 from typing import Any, Self, TypeVar
 
-import msgspec
 from xxhash import xxh3_64_intdigest, xxh3_128, xxh3_128_digest
 
+from budget.history import History, serialize
+
 T = TypeVar("T")
-MAX_BYTES = 96 << 20
-_ENTRY_BYTES = 100  # a place in the table, and what the allocator adds to a key and a value
+MAX_BYTES = 384 << 20
+_ENTRY_BYTES = (
+    220  # a place in the table, the size, and what the allocator adds to a key and a value
+)
 
 
 class Memo:
@@ -26,12 +29,12 @@ class Memo:
 
     def __init__(self, max_bytes: int = MAX_BYTES) -> None:
         entries = _Entries(max_bytes)
-        self.find, self.put = entries.find, entries.put
+        self.find, self.find_all, self.put = entries.find, entries.find_all, entries.put
         """These take keys as they are, which all views share."""
         self._seed = secrets.randbits(64)  # secret, so that nobody can prepare a hash collision
 
     def view(self) -> Self:
-        """Returns a memo whose `get` and `extend` keep their results apart, in the same bound."""
+        """Returns a memo that keeps its owners' results apart, in the same bound."""
         view = copy(self)
         view._seed = secrets.randbits(64)
         return view
@@ -42,7 +45,7 @@ class Memo:
         The owner is a cache salt's counter, so that no tenant learns from timing what another has
         sent. Only its hash is kept.
         """
-        key = xxh3_128_digest(_serialize(data), self._seed_of(owner, purpose))
+        key = xxh3_128_digest(serialize(data), self._seed_of(owner, purpose))
         value: T | None = self.find(key)
         if value is None:
             self.put(key, value := make())
@@ -61,45 +64,64 @@ class Memo:
         `make` gets its cached result for the first `known` items, or None, and must return the same
         value either way.
         """
-        hasher = xxh3_128(memoryview(_serialize(items[:known]))[:-1], self._seed_of(owner, purpose))
+        hasher = xxh3_128(memoryview(serialize(items[:known]))[:-1], self._seed_of(owner, purpose))
         before = self.find(hasher.digest())
-        hasher.update(b"," * (known > 0) + _serialize(items[known:])[1:-1])
+        hasher.update(b"," * (known > 0) + serialize(items[known:])[1:-1])
         self.put(hasher.digest(), value := make(before))
         return value
+
+    def resume(self, owner: Hashable, purpose: Hashable, history: History) -> tuple[int, Any]:
+        """Returns the most messages for which a state was kept, and that state, or 0 and None."""
+        seed = self._seed_of(owner, purpose)
+        for count in history.turn_starts:
+            if (state := self.find(history.key(count, seed))) is not None:
+                return count, state
+        return 0, None
+
+    def keep(self, owner: Hashable, purpose: Hashable, history: History, state: object) -> None:
+        """Caches a state, which the messages before the newest turn must determine."""
+        self.put(history.key(history.settled, self._seed_of(owner, purpose)), state)
 
     def _seed_of(self, owner: Hashable, purpose: Hashable) -> int:
         return xxh3_64_intdigest(repr((hash(owner), purpose)).encode(), self._seed)
 
 
 class _Entries:
-    """The entries are an approximate LRU in two generations, in which a usual hit takes no lock.
-
-    A hit in the old generation moves to the young one, which replaces the old one when it is full.
-    """
+    """The entries are an LRU cache, in which a hit takes no lock."""
 
     def __init__(self, max_bytes: int) -> None:
-        self._generation_bytes = max_bytes // 2
-        self._young: dict[Hashable, Any] = {}
-        self._old: dict[Hashable, Any] = {}
-        self._young_bytes = 0
+        self._max_bytes = max_bytes
+        self._sized: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self._bytes = 0
         self._lock = Lock()
 
     def find(self, key: Hashable) -> Any:
         """Returns the value that was put under a key, or None."""
-        value = self._young.get(key)
-        if value is None and (value := self._old.get(key)) is not None:
-            self.put(key, value)
-        return value
+        if (entry := self._sized.get(key)) is None:
+            return None
+        try:
+            self._sized.move_to_end(key)
+        except KeyError:  # another thread has just evicted it
+            return None
+        return entry[0]
+
+    def find_all(self, keys: Sequence[Hashable]) -> list[Any]:
+        """Returns the value under each key, or raises `KeyError`."""
+        sized = self._sized
+        for key in keys:
+            sized.move_to_end(key)
+        return [sized[key][0] for key in keys]
 
     def put(self, key: Hashable, value: object) -> None:
         size = _ENTRY_BYTES + _bytes_of(key) + _bytes_of(value)
-        if size > self._generation_bytes:
+        if size > self._max_bytes // 2:
             return
         with self._lock:
-            if self._young_bytes + size > self._generation_bytes:
-                self._old, self._young, self._young_bytes = self._young, {}, 0
-            self._young[key] = value
-            self._young_bytes += size
+            self._bytes += size - self._sized.pop(key, (None, 0))[1]
+            self._sized[key] = value, size
+            while self._bytes > self._max_bytes:
+                _, (_, evicted_bytes) = self._sized.popitem(last=False)
+                self._bytes -= evicted_bytes
 
 
 def _bytes_of(value: object) -> int:
@@ -114,10 +136,3 @@ def _bytes_of(value: object) -> int:
     if is_dataclass(value):
         return size + sum(_bytes_of(getattr(value, field.name)) for field in fields(value))
     return size
-
-
-def _serialize(data: object) -> bytes:
-    try:
-        return msgspec.json.encode(data)
-    except UnicodeEncodeError:  # only the standard library encodes half a surrogate pair
-        return json.dumps(data).encode()

@@ -2,8 +2,10 @@
 
 from array import array
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
+
+from budget.history import History
 
 ChatRequest = Mapping[str, Any]
 """A chat request is a parsed Chat Completions body. Nothing in this package mutates one."""
@@ -20,6 +22,8 @@ class Prompt:
     ids: "array[int]"
     exact: bool = True
     media_parts: int = 0
+    history: History | None = field(default=None, compare=False, repr=False)
+    """A counter that has made the history of the messages passes it on."""
 
     @property
     def tokens(self) -> int:

@@ -6,7 +6,9 @@ A request's size does not say how long it takes: some templates are quadratic in
 from collections.abc import Callable
 from contextvars import ContextVar
 
-on_checkpoint: ContextVar[Callable[[], None]] = ContextVar("on_checkpoint", default=lambda: None)
+on_checkpoint: ContextVar[Callable[[float], None]] = ContextVar(
+    "on_checkpoint", default=lambda _: None
+)
 """This is called at each checkpoint, and may raise `Interrupted`."""
 
 
@@ -14,5 +16,6 @@ class Interrupted(BaseException):
     """As with a cancellation, no `except Exception` takes this for a fault of the request."""
 
 
-def checkpoint() -> None:
-    on_checkpoint.get()()
+def checkpoint(seconds_ahead: float = 0) -> None:
+    """`seconds_ahead` is about how long the work that follows is known to take."""
+    on_checkpoint.get()(seconds_ahead)

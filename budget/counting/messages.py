@@ -1,6 +1,7 @@
 """Messages are checked, and rebuilt as a chat template receives them in vLLM."""
 
 import json
+from collections.abc import Sequence
 
 import msgspec
 
@@ -24,11 +25,18 @@ def template_messages(messages: object, media: MediaParts, *, as_parts: bool) ->
     """Returns the rebuilt messages. `as_parts` keeps content as a list, for templates that loop."""
     if not isinstance(messages, list) or not messages:
         raise must_be("messages", "an array of at least one message")
-    objects = (message for message in messages[:MAX_ITEMS] if type(message) is dict)
-    lengths = [len(value) for m in objects for value in m.values() if type(value) is list]
-    if len(messages) + sum(lengths) > MAX_ITEMS:
+    if len(messages) > MAX_ITEMS or item_count(messages) > MAX_ITEMS:
         raise must_be("messages", f"within the limit of {MAX_ITEMS} messages, parts and tool calls")
-    return rebuild_each(messages, lambda message: _message(message, media, as_parts), "messages")
+    return rebuild_each(
+        messages, lambda given: template_message(given, media, as_parts), "messages"
+    )
+
+
+def item_count(messages: Sequence[object]) -> int:
+    """Returns the number of messages, parts and tool calls."""
+    objects = (message for message in messages if type(message) is dict)
+    lengths = [len(value) for m in objects for value in m.values() if type(value) is list]
+    return len(messages) + sum(lengths)
 
 
 def without_developer(messages: list[Json]) -> list[Json]:
@@ -50,7 +58,7 @@ def _joined(content: str | list[Json]) -> str:
     return "\n".join([part["text"] for part in content if "text" in part])
 
 
-def _message(given: object, media: MediaParts, as_parts: bool) -> Json:
+def template_message(given: object, media: MediaParts, as_parts: bool) -> Json:
     message = required(given, dict, "")
     role, content = required(message.get("role"), str, ".role"), message.get("content")
     if role == "assistant" and content in (None, "", []):

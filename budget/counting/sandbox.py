@@ -19,6 +19,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
 from budget.counting.checkpoints import on_checkpoint
+from budget.counting.loops import HOOKS
 
 # `"...".format` can walk attributes, so the sandbox hands out a wrapper in its place.
 _WRAPPED = ("format", "format_map")
@@ -54,7 +55,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         super().__init__(
             trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols]
         )
-        self.filters.update(tojson=_tojson, checkpoint=_checkpoint)
+        self.filters.update(HOOKS, tojson=_tojson, checkpoint=_checkpoint)
         self.globals.update(
             raise_exception=_raise_exception,
             strftime_now=lambda format: datetime.now().strftime(format),
@@ -71,12 +72,11 @@ class Sandbox(ImmutableSandboxedEnvironment):
             for sample in samples
         }
 
-    def with_checkpoints(self, source: str) -> Template:
+    def with_checkpoints(self, tree: nodes.Template) -> Template:
         """Compiles a template that passes a checkpoint on each turn of its loops.
 
         An innermost loop is linear in the request, and needs none if a loop around it has one.
         """
-        tree = self.parse(source)
         loops = list(tree.find_all(nodes.For))
         nested = {id(inner) for loop in loops for inner in loop.find_all(nodes.For)}
         for loop in loops:
@@ -145,7 +145,7 @@ def _public(name: str) -> str:
 
 @pass_context  # or Jinja would call it once, while compiling
 def _checkpoint(_context: Context, _value: None) -> None:
-    on_checkpoint.get()()
+    on_checkpoint.get()(0)
 
 
 def _raise_exception(message: str) -> NoReturn:

@@ -1,6 +1,7 @@
 """A chat template is compiled here, together with what vLLM concludes from its source."""
 
 from datetime import datetime, tzinfo
+from functools import cache, partial
 from typing import Any
 
 import jinja2
@@ -8,10 +9,12 @@ from jinja2 import meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from budget.counting.content_format import loops_over_content
+from budget.counting.loops import Loops, with_loop_hooks
 from budget.counting.media import MediaParts
 from budget.counting.messages import template_messages, without_developer
 from budget.counting.sandbox import Sandbox
 from budget.counting.shapes import Json
+from budget.counting.tracked import NotResumableError
 from budget.errors import InvalidRequestError, TemplateError
 
 _END_TAG = "CONTINUE_FINAL_MESSAGE_TAG"
@@ -24,26 +27,25 @@ class ChatTemplate:
     def __init__(self, source: str, tokenizer: Any) -> None:
         sandbox = Sandbox()
         tree = sandbox.parse(source)
-        self._as_parts = loops_over_content(tree)
-        self._knows_developer = '"developer"' in source or "'developer'" in source
+        self.as_parts = loops_over_content(tree)
+        self.knows_developer = '"developer"' in source or "'developer'" in source
         self.prints_date = "strftime_now" in source
         self.merges_inline_system = _refuses_later_system(source)
         self._names = meta.find_undeclared_variables(tree).union(_ARGUMENTS)
         self._special_tokens: Json = dict(tokenizer.special_tokens_map)
-        self._compiled = sandbox.with_checkpoints(source)
+        self._compiled = sandbox.with_checkpoints(sandbox.parse(source))
+        self.is_resumable = with_loop_hooks(tree)
+        self._hooked = cache(partial(sandbox.with_checkpoints, tree))  # compiling is slow
 
     def render(
         self, messages: object, variables: Json, media: MediaParts, zone: tzinfo | None = None
     ) -> str:
         """Checks a request's `messages` and returns the text of its prompt."""
-        rebuilt = template_messages(messages, media, as_parts=self._as_parts)
-        if not self._knows_developer:
+        rebuilt = template_messages(messages, media, as_parts=self.as_parts)
+        if not self.knows_developer:
             rebuilt = without_developer(rebuilt)
-        known = {name: variables[name] for name in self._names.intersection(variables)}
-        if zone:
-            known["strftime_now"] = datetime.now(zone).replace(tzinfo=None).strftime
         try:
-            return self._text(rebuilt, known)
+            return self._text(rebuilt, self._known(variables, zone))
         except InvalidRequestError:
             raise
         except Exception as error:  # a template is a program, and can fail in any way
@@ -52,6 +54,19 @@ class ChatTemplate:
             raise TemplateError(
                 f"The model's chat template refuses this request: {str(cause)[:300]}", "messages"
             ) from error
+
+    def resume(self, loops: Loops, variables: Json, zone: tzinfo | None = None) -> None:
+        """Renders into `loops`, which skips what it knows. Raises whatever the template does."""
+        scope = self._special_tokens | self._known(variables, zone)
+        if scope.pop("continue_final_message"):
+            raise NotResumableError
+        loops.render(self._hooked(), scope)
+
+    def _known(self, variables: Json, zone: tzinfo | None) -> Json:
+        known = {name: variables[name] for name in self._names.intersection(variables)}
+        if zone:
+            known["strftime_now"] = datetime.now(zone).replace(tzinfo=None).strftime
+        return known
 
     def _text(self, messages: list[Json], variables: Json) -> str:
         scope = self._special_tokens | variables
@@ -75,6 +90,7 @@ class ReferenceTemplate(ChatTemplate):
     def __init__(self, source: str, tokenizer: Any) -> None:
         super().__init__(source, tokenizer)
         self._source, self._tokenizer = source, tokenizer
+        self.is_resumable = False
 
     def _text(self, messages: list[Json], variables: Json) -> str:
         options = {"chat_template": self._source, "tokenize": False}

@@ -2,7 +2,7 @@
 
 import secrets
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from copy import copy
 from datetime import tzinfo
 from functools import lru_cache
@@ -10,9 +10,10 @@ from typing import Any, Self
 
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
-from budget.counting.checkpoints import checkpoint
 from budget.counting.loading import LoadedTokenizer, load_tokenizer
 from budget.counting.media import MediaParts
+from budget.counting.pieces import Pieces
+from budget.counting.resume import resumed_prompt
 from budget.counting.shapes import flag
 from budget.counting.variables import check_template_kwargs, variables
 from budget.errors import InvalidRequestError, TemplateError, TokenizerError
@@ -21,10 +22,6 @@ from budget.prompt import ChatRequest, Prompt
 
 _MAX_VIEWS = 4096
 _ID_BYTES = array("I").itemsize
-MAX_CHARACTERS = 16_000_000
-MAX_EXACT_BYTES = 4 << 20
-"""A longer piece is encoded in slices, as an encoder takes many times a text's size in memory."""
-_SLICE_CHARACTERS = 1 << 18
 HARMONY_TOKEN = "<|constrain|>"
 """This is one token only in a vocabulary for Harmony, the prompt format of gpt-oss."""
 
@@ -51,6 +48,7 @@ class ChatTokenizer:
         """vLLM's `/v1/messages` moves later system messages into the first, for such a template."""
         self._memo = memo
         self._seed = secrets.randbits(64)  # secret, so that nobody can prepare a hash collision
+        self._pieces = Pieces(self._encoder, memo, self._seed)
         self._zone: tzinfo | None = None
         self._view = lru_cache(_MAX_VIEWS)(self._new_view)
 
@@ -107,11 +105,16 @@ class ChatTokenizer:
         template = (request.get("tools") and templates.get("tool_use")) or templates.get("default")
         if not template:
             raise TemplateError("This model has no chat template.", "messages")
+        messages = request.get("messages")
+        ids, history = resumed_prompt(template, messages, values, self._zone, self._pieces)
+        if ids is not None:
+            return Prompt(self._array(ids, bool(with_special)), history=history)
         media = MediaParts()
-        text = template.render(request.get("messages"), values, media, self._zone)
-        ids, exact = self._encode(media.splice(text, self.media_tokens) if media.parts else [text])
+        text = template.render(messages, values, media, self._zone)
+        segments = media.splice(text, self.media_tokens) if media.parts else [text]
+        ids, exact = self._pieces.encode(segments)
         is_exact = exact and not media.parts
-        return Prompt(self._array(ids, bool(with_special)), is_exact, len(media.parts))
+        return Prompt(self._array(ids, bool(with_special)), is_exact, len(media.parts), history)
 
     def count(self, text: str) -> int:
         # Text parsed out of a JSON result can hold half a surrogate pair; it still has a size.
@@ -119,60 +122,20 @@ class ChatTokenizer:
         key = b"count" + xxh3_128_digest(data, self._seed)
         tokens: int | None = self._memo.find(key)
         if tokens is None:
-            tokens = len(self._fresh_ids(data)) // _ID_BYTES
+            tokens = len(self._pieces.fresh_ids(data)) // _ID_BYTES
             self._memo.put(key, tokens)
         return tokens
 
     def encode(self, text: str, add_special_tokens: bool = False) -> "array[int]":
         """Returns the ids of a text, with no template around it."""
-        return self._array(self._encode([text])[0], add_special_tokens)
+        return self._array(self._pieces.encode([text])[0], add_special_tokens)
 
     def _new_view(self, seed: int, zone: tzinfo | None) -> Self:
         view = copy(self)
         view._seed, view._zone = seed, zone
+        view._pieces = Pieces(self._encoder, self._memo, seed)
         return view
 
     def _array(self, ids: bytes, with_special: bool) -> "array[int]":
         encoder = self._encoder
         return array("I", encoder.before + ids + encoder.after if with_special else ids)
-
-    def _encode(self, segments: Sequence[str | bytes]) -> tuple[bytes, bool]:
-        """Joins texts and placeholder ids into ids, and says whether the texts' are exact."""
-        if sum(len(segment) for segment in segments if isinstance(segment, str)) > MAX_CHARACTERS:
-            message = f"The prompt is longer than the limit of {MAX_CHARACTERS} characters."
-            raise InvalidRequestError(message)
-        ids, exact = [], True
-        for segment in segments:
-            if isinstance(segment, str):
-                pieces = self._split(segment)
-                exact &= max(map(len, pieces)) <= MAX_EXACT_BYTES
-                segment = self._ids_of(pieces)
-            ids.append(segment)
-        return b"".join(ids), exact
-
-    def _split(self, text: str) -> list[bytes]:
-        try:
-            return self._encoder.boundaries.split(text.encode())
-        except UnicodeEncodeError:
-            raise InvalidRequestError("The prompt holds an unpaired Unicode surrogate.") from None
-
-    def _ids_of(self, pieces: list[bytes]) -> bytes:
-        memo, seed = self._memo, self._seed
-        found = []
-        for piece in pieces:
-            key = xxh3_128_digest(piece, seed)
-            if (ids := memo.find(key)) is None:
-                memo.put(key, ids := self._fresh_ids(piece))
-            found.append(ids)
-        return b"".join(found)
-
-    def _fresh_ids(self, piece: bytes) -> bytes:
-        text = piece.decode()
-        if len(piece) <= MAX_EXACT_BYTES:
-            return self._encoded(text)
-        starts = range(0, len(text), _SLICE_CHARACTERS)
-        return b"".join([self._encoded(text[at : at + _SLICE_CHARACTERS]) for at in starts])
-
-    def _encoded(self, text: str) -> bytes:
-        checkpoint()
-        return self._encoder.batch([text])[0]

@@ -62,8 +62,8 @@ class FairExecutor:
                 await asyncio.sleep(pause)
         start = time.monotonic()
 
-        def check() -> None:
-            if time.monotonic() - start > seconds:
+        def check(seconds_ahead: float) -> None:
+            if time.monotonic() - start + seconds_ahead > seconds:
                 raise TooSlowForLoop
 
         token = on_checkpoint.set(check)
@@ -116,7 +116,7 @@ class _ThreadCall:
             if self._is_slow:
                 self._slow.release()
 
-    def _check(self) -> None:
+    def _check(self, _seconds_ahead: float = 0) -> None:
         seconds = 0.0
         if (now := time.monotonic()) >= self._next_check_at:  # the CPU clock is a system call
             self._yield_to_loop()

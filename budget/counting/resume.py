@@ -1,0 +1,118 @@
+"""A conversation's prompt is resumed from its last turn's, so that only new messages are read."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import tzinfo
+from typing import Any
+
+from budget.counting.loops import Loops, SavedLoop
+from budget.counting.media import MediaParts
+from budget.counting.messages import MAX_ITEMS, item_count, template_message, without_developer
+from budget.counting.pieces import Pieces, SplitText
+from budget.counting.shapes import Json
+from budget.counting.template import ChatTemplate
+from budget.counting.tracked import NotResumableError, Reads
+from budget.history import History
+from budget.messages import SYSTEM_ROLES
+
+
+@dataclass(frozen=True, slots=True)
+class _Progress:
+    """The progress on some messages, which are valid and have no media."""
+
+    items: int
+    loops: dict[int, SavedLoop]
+    """Without a saved loop there is nothing to skip, and the conversation is rendered whole."""
+
+
+class _NoMedia(MediaParts):
+    def marker(self, part: Json) -> str:
+        raise NotResumableError
+
+
+_NO_MEDIA = _NoMedia()
+
+
+def resumed_prompt(
+    template: ChatTemplate, messages: Any, variables: Json, zone: tzinfo | None, pieces: Pieces
+) -> tuple[bytes | None, History | None]:
+    """Returns a prompt's exact ids and its history.
+
+    There are no ids if it has to be rendered whole, which is also what names any fault in it.
+    """
+    if not isinstance(messages, list) or len(messages) > MAX_ITEMS:
+        return None, None
+    history = None
+    try:
+        history = rendered = History(messages)
+        if not (template.is_resumable and history.settled):
+            return None, history
+        if not template.knows_developer and "developer" in [m["role"] for m in messages]:
+            messages = _with_merged_instructions(messages, template)
+            rendered = History(messages)
+        return _resume(template, messages, rendered, variables, zone, pieces), history
+    except Exception:  # noqa: BLE001 (a template can fail in any way)
+        return None, history
+
+
+def start_loops(
+    template: ChatTemplate,
+    messages: Sequence[Any],
+    checked: int,
+    settled: int,
+    saved: Mapping[int, SavedLoop],
+    extend: Callable[[SplitText, str], SplitText],
+) -> Loops:
+    """Checks the messages after the first `checked`, and returns the loops for their render."""
+
+    def rebuild(index: int) -> Json:
+        message = messages[index]
+        if type(message) is _Merged:
+            return dict(message)
+        return template_message(message, _NO_MEDIA, template.as_parts)
+
+    rebuilt: list[Json | None] = [None] * checked
+    rebuilt += map(rebuild, range(checked, len(messages)))
+    return Loops(Reads(rebuilt, rebuild), settled, saved, extend)
+
+
+def _resume(
+    template: ChatTemplate,
+    messages: list[Any],
+    history: History,
+    variables: Json,
+    zone: tzinfo | None,
+    pieces: Pieces,
+) -> bytes | None:
+    settled, memo = history.settled, pieces.memo
+    purpose = ("prompt", id(template), type(messages[0]) is _Merged)
+    known, before = memo.resume(pieces.seed, purpose, history)
+    if before and not before.loops:
+        memo.keep(pieces.seed, purpose, history, before)
+        return None
+    items = (before.items if before else 0) + item_count(messages[known:settled])
+    if items + item_count(messages[settled:]) > MAX_ITEMS:
+        return None
+    saved = before.loops if before else {}
+    loops = start_loops(template, messages, known, settled, saved, pieces.extend)
+    template.resume(loops, variables, zone)
+    # A short conversation may only be too short to save a loop in.
+    if loops.saved or len(history.turn_starts) > 2:
+        memo.keep(pieces.seed, purpose, history, _Progress(items, loops.saved))
+    return pieces.join(loops.texts)
+
+
+class _Merged(dict[str, Any]):
+    """A merged system message is already as the template gets it."""
+
+
+def _with_merged_instructions(messages: list[Any], template: ChatTemplate) -> list[Any]:
+    if item_count(messages) > MAX_ITEMS:
+        raise NotResumableError
+    first, *others = without_developer(
+        [
+            template_message(m, _NO_MEDIA, template.as_parts) if m["role"] in SYSTEM_ROLES else m
+            for m in messages
+        ]
+    )
+    return [_Merged(first), *others]

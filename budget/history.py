@@ -1,0 +1,50 @@
+"""A history recognises the beginning of a conversation, by a digest of each message."""
+
+import json
+import secrets
+from collections.abc import Iterator, Sequence
+from itertools import islice, repeat
+from typing import Any
+
+import msgspec
+from xxhash import xxh3_128_digest
+
+DIGEST_BYTES = 16
+LOOK_BACK_TURNS = 32
+"""Other replicas may have served the turns since this one last saw a conversation."""
+SECRET_SEED = secrets.randbits(64)  # so that nobody can prepare a hash collision
+
+
+class History:
+    """A history covers the messages before the newest turn, which need not have been checked."""
+
+    __slots__ = ("_digests", "turn_starts")
+
+    def __init__(self, messages: Sequence[Any]) -> None:
+        self.turn_starts = list(islice(_replies_from_last(messages), LOOK_BACK_TURNS))
+        """The latest turns begin at these indexes, newest first."""
+        settled = messages[: self.settled]
+        self._digests = b"".join(map(xxh3_128_digest, map(serialize, settled), repeat(SECRET_SEED)))
+
+    @property
+    def settled(self) -> int:
+        """Returns the number of messages before the newest turn."""
+        return self.turn_starts[0] if self.turn_starts else 0
+
+    def key(self, count: int, seed: int) -> bytes:
+        """Returns a key that stands for the first `count` messages."""
+        return xxh3_128_digest(memoryview(self._digests)[: count * DIGEST_BYTES], seed)
+
+
+def serialize(data: object) -> bytes:
+    try:
+        return msgspec.json.encode(data)
+    except UnicodeEncodeError:  # only the standard library encodes half a surrogate pair
+        return json.dumps(data).encode()
+
+
+def _replies_from_last(messages: Sequence[Any]) -> Iterator[int]:
+    """Yields the index of each reply. A final assistant message is one to be continued."""
+    for index in range(len(messages) - 2, 0, -1):
+        if isinstance(message := messages[index], dict) and message.get("role") == "assistant":
+            yield index
