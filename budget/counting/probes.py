@@ -20,9 +20,9 @@ _FINDING = {"name": "find", "arguments": '{"z": "é", "a": 1e-7}'}
 _CALL = {"id": "call12345", "type": "function", "function": _FINDING}
 _PARTS = [{"type": "text", "text": text} for text in (" One\n", "two, 三 45678")]
 _SYSTEM = {"role": "system", "content": "Be brief. "}
-_USER = {"role": "user", "content": _PARTS}
-_REPLY = {"role": "assistant", "content": "Three ", "reasoning": "Count."}
-_CALLING = {"role": "assistant", "content": None, "tool_calls": [_CALL]}
+_USER: Json = {"role": "user", "content": _PARTS}
+_REPLY: Json = {"role": "assistant", "content": "Three ", "reasoning": "Count."}
+_CALLING: Json = {"role": "assistant", "content": None, "tool_calls": [_CALL]}
 _RESULT = {"role": "tool", "tool_call_id": "call12345", "content": "[4]"}
 PROBE_REQUESTS: dict[str, Json] = {
     "a first message": {"messages": [_USER]},
