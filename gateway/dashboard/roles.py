@@ -10,6 +10,7 @@ from gateway.dashboard.totals import Totals, ratio
 from gateway.models.model import Model
 from gateway.models.pool import WorkerPool
 from gateway.models.registry import Registry
+from gateway.workers.worker import Role
 
 ROLE_GAUGES = {
     "workers": "Workers of the role that can take requests.",
@@ -40,11 +41,15 @@ def split_status(model: Model, totals: Totals) -> dict[str, Any] | None:
     if not results and not model.prefill_pool.workers:
         return None
     served = totals.sum(model.name, "first_token_seconds_count")
+    loads = {role: _load(pool) for role, pool in model.pools.items()}
+    for name in ("in_flight", "prefill_tokens"):  # each replica counts its own
+        for role, value in totals.by(model.name, f"role_{name}", "role").items():
+            loads[Role(role)][name] = value
     return {
         "mode": model.config.split,
         "share": ratio(results.get("ok", 0), served),
         "failed_requests": results.get("failed", 0),
-        "roles": {role: _load(pool) for role, pool in model.pools.items()},
+        "roles": loads,
     }
 
 

@@ -1,27 +1,46 @@
 """`/status` and reports sum the Prometheus metrics, so that they always agree."""
 
 from collections import defaultdict
-from typing import Any
-
-from prometheus_client.samples import Sample
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from gateway.diagnostics.causes.diagnosis import Cause
 from gateway.metrics.series import Metrics
 
 
-class Totals:
-    """Totals are a snapshot of every metric since the gateway started, indexed by model."""
+class Sample(NamedTuple):
+    name: str
+    labels: dict[str, str]
+    value: float
 
-    def __init__(self, metrics: Metrics) -> None:
+
+def samples(metrics: Metrics) -> list[Sample]:
+    return [
+        Sample(sample.name.removeprefix("warmgate_"), sample.labels, float(sample.value))
+        for family in metrics.registry.collect()
+        for sample in family.samples
+    ]
+
+
+class Totals:
+    """Totals are a snapshot of every metric indexed by model, with other replicas' samples."""
+
+    def __init__(self, metrics: Metrics, others: Iterable[Sample] = ()) -> None:
         self._samples: dict[tuple[str, str], list[Sample]] = defaultdict(list)
-        for family in metrics.registry.collect():
-            for sample in family.samples:
-                name = sample.name.removeprefix("warmgate_")
-                self._samples[sample.labels.get("model", ""), name].append(sample)
+        for sample in (*samples(metrics), *others):
+            self._samples[sample.labels.get("model", ""), sample.name].append(sample)
+
+    def of_each(self, name: str, label: str) -> dict[str, float]:
+        """Sum a metric over all models, for each value of a label."""
+        sums: dict[str, float] = defaultdict(float)
+        for (_, found), series in self._samples.items():
+            for sample in series if found == name else ():
+                sums[sample.labels[label]] += sample.value
+        return sums
 
     def sum(self, model: str, name: str, **labels: str) -> float:
-        samples = self._samples[model, name]
-        return sum(s.value for s in samples if labels.items() <= s.labels.items())
+        series = self._samples[model, name]
+        return sum(s.value for s in series if labels.items() <= s.labels.items())
 
     def by(self, model: str, name: str, label: str) -> dict[str, int]:
         sums: dict[str, int] = defaultdict(int)

@@ -1,8 +1,9 @@
 """Sums over the last few minutes of traffic, which show how the gateway is doing now."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from gateway.dashboard.totals import ratio
 from gateway.request.outcome import CLIENT_LEFT, RequestOutcome
@@ -29,10 +30,36 @@ def ending(status: int, reply_began: bool) -> Ending:
     return Ending.FAILED if status >= 500 else Ending.REFUSED if status >= 400 else Ending.SERVED
 
 
+class WindowExport(NamedTuple):
+    """A replica's tables, whatever they are, and its latest errors with their ages."""
+
+    tables_by_seconds: dict[int, dict[tuple[str, str], dict[Any, Any]]]
+    latest_errors: dict[tuple[int, str | None], tuple[str, float]]
+
+
 class Window:
     def __init__(self) -> None:
         self._buckets: dict[int, _Tables] = {}
         self._latest_errors: dict[tuple[int, str | None], tuple[str, float]] = {}
+        self._others: Sequence[WindowExport] = ()
+
+    def export(self, now: float) -> WindowExport:
+        spans = (HEADLINE_SECONDS, WINDOW_SECONDS)
+        return WindowExport(
+            {seconds: dict(self._sum(now, seconds)) for seconds in spans},
+            {key: (request, now - at) for key, (request, at) in self._latest_errors.items()},
+        )
+
+    def joined(self, others: Sequence[WindowExport], now: float) -> "Window":
+        """Return a window whose summaries include other replicas' exports."""
+        whole = Window()
+        whole._buckets, whole._others = self._buckets, others
+        errors = whole._latest_errors = dict(self._latest_errors)
+        for other in others:
+            for key, (request, age) in other.latest_errors.items():
+                if key not in errors or now - age > errors[key][1]:
+                    errors[key] = request, now - age
+        return whole
 
     def add(self, outcome: RequestOutcome) -> None:
         tables, model, result = self._bucket(outcome.ended_at), outcome.model, outcome.result
@@ -134,11 +161,13 @@ class Window:
 
     def _sum(self, now: float, seconds: int, owner: str | None = None) -> _Tables:
         total: _Tables = defaultdict(Counter)
-        for number, tables in self._buckets.items():
-            if number > (now - seconds) // _BUCKET_SECONDS:
-                for key, sums in tables.items():
-                    if owner in (None, key[1]):
-                        total[key].update(sums)
+        oldest = (now - seconds) // _BUCKET_SECONDS
+        parts = [other.tables_by_seconds[seconds] for other in self._others]
+        parts += (dict(tables) for number, tables in self._buckets.items() if number > oldest)
+        for tables in parts:
+            for key, sums in tables.items():
+                if owner in (None, key[1]):
+                    total[key].update(sums)
         return total
 
 

@@ -28,12 +28,16 @@ def uncached_counter(metrics: Metrics) -> prometheus_client.Counter:
 
 class Observer:
     def __init__(
-        self, uncached: prometheus_client.Counter, findings: Findings, timeline: Timeline
+        self,
+        uncached: prometheus_client.Counter,
+        findings: Findings,
+        timeline: Timeline,
+        diagnoser: Diagnoser | None = None,
     ) -> None:
         self.timeline = timeline
         self._uncached = cache(uncached.labels)
         self._findings = findings
-        self._diagnoser = Diagnoser()
+        self.diagnoser = diagnoser or Diagnoser()
         self._findings_since = -inf
 
     def reconfigure(self, model: str, old: Config, new: Config, now: float) -> None:
@@ -41,7 +45,7 @@ class Observer:
         before, after = old.for_model(model), new.for_model(model)
         changed = {key for key, value in after if value != getattr(before, key)}
         if rewrites := bool(changed & _PROMPT_SETTINGS) or old.budgets(model) != new.budgets(model):
-            self._diagnoser.reconfigure(now)
+            self.diagnoser.reconfigure(now)
         if rewrites or "routing" in changed:
             self._findings.clear()
             self._findings_since = now
@@ -68,7 +72,7 @@ class Observer:
             elsewhere_tokens=best if best > predicted else 0,
             block_tokens=block_tokens,
         )
-        diagnosis = self._diagnoser.diagnose(sent)
+        diagnosis = self.diagnoser.diagnose(sent, now)
         causes = {cause.value: tokens for cause, tokens in diagnosis.causes.items() if tokens}
         for cause, tokens in causes.items():
             self._uncached(outcome.model, cause).inc(tokens)

@@ -1,12 +1,13 @@
 """A timeline keeps ratios over time, such as the hit rate, for plots."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import ceil, inf
 
 HIT_RATE, WORKERS_MEAN, WORKERS_BUSIEST = "hit_rate", "workers_mean", "workers_busiest"
 Series = list[float | None]
+Buckets = dict[int, dict[str, list[float]]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +22,7 @@ class Timeline:
 
     def __init__(self, bucket_seconds: float, max_buckets: float = inf) -> None:
         self._bucket_seconds, self._max_buckets = bucket_seconds, max_buckets
-        self._buckets: dict[int, dict[str, list[float]]] = {}
+        self._buckets: Buckets = {}
 
     def add(self, now: float, ratios: Iterable[tuple[str, float, float]]) -> None:
         """Add ratios, each given as a name, a numerator and a denominator."""
@@ -32,6 +33,22 @@ class Timeline:
             sums[1] += whole
         if len(self._buckets) > self._max_buckets:
             del self._buckets[next(iter(self._buckets))]
+
+    def export(self, now: float) -> Buckets:
+        """Return the buckets by their age, since replicas have no clock in common."""
+        newest = int(now // self._bucket_seconds)
+        return {newest - number: bucket for number, bucket in self._buckets.items()}
+
+    def joined(self, others: Sequence[Buckets], now: float) -> "Timeline":
+        """Return the sum of this timeline and other replicas' exports."""
+        if not others:
+            return self
+        whole = Timeline(self._bucket_seconds)
+        for export in (self.export(now), *others):
+            for age, bucket in export.items():
+                ratios = ((name, sums[0], sums[1]) for name, sums in bucket.items())
+                whole.add(now - age * self._bucket_seconds, ratios)
+        return whole
 
     def plot(self, max_points: int) -> Plot:
         """Return all buckets as a plot, merging neighbours to get about `max_points`."""

@@ -12,6 +12,7 @@ CAUSE_NAMES: dict[str, str] = {
     Cause.TEMPLATE_REWRITE: "The template rewrote a turn",
     Cause.CLIENT_CHANGE: "The client changed its prefix",
     Cause.CONFIG_CHANGE: "The config changed",
+    Cause.UNKNOWN: "Unknown",
 }
 
 

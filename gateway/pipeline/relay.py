@@ -1,6 +1,7 @@
 """The relay phase sends a request to one worker, and passes its reply on to the client."""
 
 import asyncio
+import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -31,6 +32,8 @@ REPLY_HEADERS = ("content-type", "retry-after", "x-request-id")
 OPENING_SECONDS = 0.05
 """An opening event waits this long for a token, or for an abort, which can then be retried."""
 _DEADLINE_PRECISION = 0.01
+_REPLY_ID = re.compile(rb'"id": ?"([ !#-~]{1,300})"')
+_REPLY_ID_WITHIN_BYTES = 1024
 ABORTED = "it aborted the generation"
 ENDED_EARLY = "its stream ended early"
 
@@ -68,6 +71,7 @@ class Relay:
         self._large: LargeReply | None = None
         self._large_status: int | None = None
         self._first_bytes = b""
+        self._reply_id: str | None = None
         self._relaying = False
         self._first_token_at: float | None = None
         self._reply: HttpReply | None = None
@@ -120,6 +124,7 @@ class Relay:
             estimated_output_tokens=0 if usage and status == 200 else self._estimate_output(),
             hit_limit=status == 200 and self._hit_limit(),
             response_id=seen.response_id or stream.response_id,
+            reply_id=self._reply_id,
             reply=self._reply,
             failure=self._failure,
             reason=lease.reason,
@@ -155,6 +160,7 @@ class Relay:
         may_pass_on = self._protocol.abort_mark and self._worker.role is not Role.PREFILL
         held_bytes = MAX_HELD_BYTES if may_pass_on else inf
         body = await reply.read(held_bytes)
+        self._note_reply_id(body)
         if len(body) > held_bytes and _is_workers_fault(reply.status):
             return Failure(f"it answered {reply.status}", reply.status)
         if len(body) > held_bytes and not self._sink.is_open:
@@ -202,6 +208,7 @@ class Relay:
             return failure
         self._begin_relaying(reply, succeeded=not stream.error_status)
         first_bytes, self._first_bytes = self._first_bytes, b""
+        self._note_reply_id(first_bytes)
         await sink.write(first_bytes)
         while await reply.consume(self._pass_on) and not stream.aborted:
             await sink.drain()
@@ -280,6 +287,10 @@ class Relay:
             self._extend_deadline_at = now + gap * _DEADLINE_PRECISION if gap else inf
             loop_now = asyncio.get_running_loop().time()
             self._deadline.reschedule(gap and loop_now + gap * (1 + _DEADLINE_PRECISION))
+
+    def _note_reply_id(self, start: bytes) -> None:
+        if found := _REPLY_ID.search(start, 0, _REPLY_ID_WITHIN_BYTES):
+            self._reply_id = found[1].decode()
 
     def _note_first_token(self) -> None:
         self._first_token_at = time.monotonic()

@@ -62,6 +62,8 @@ class RelayResult:
     hit_limit: bool = False
     """Whether the reply was cut off, at its output limit or at the end of the window."""
     response_id: str | None = None
+    reply_id: str | None = None
+    """The `id` in the reply's body. Only the Responses API has a `response_id`."""
     reply: HttpReply | None = None
     """The worker's reply or refusal is kept, unless it was streamed."""
     failure: Failure | None = None

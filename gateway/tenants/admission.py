@@ -1,9 +1,11 @@
 """A model has a limit on concurrent requests, and the rest queue fairly by tenant."""
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from typing import NamedTuple
 
 from gateway.base.errors import ApiError
 from gateway.config import Config
@@ -13,14 +15,38 @@ _TenantQueue = dict[asyncio.Future[bool], Tenant]
 """A tenant's requests wait oldest first. A future says whether it got a slot."""
 
 
+class Waiting(NamedTuple):
+    """A tenant's requests that wait in one replica."""
+
+    tenant: str
+    priority: int
+    requests: int
+    since: float
+    """The queue last moved at this wall-clock time, so queues with equal shares take turns."""
+
+
+class SlotReport(NamedTuple):
+    held: dict[str, int]
+    waiting: list[Waiting]
+
+
 class Admission:
-    """Admission hands out a model's concurrency slots to tenants, in proportion to priority."""
+    """Admission hands out a model's concurrency slots to tenants, in proportion to priority.
+
+    Replicas count each other's slots, and leave a free one to whichever has the next in line.
+    """
 
     def __init__(self, config: Config, worker_count: Callable[[], int]) -> None:
+        self.on_change: Callable[[], None] = lambda: None
+        self.unseen_factor = 1.0
+        """The limit is divided by this, to leave room for the replicas that cannot be heard."""
         self._worker_count = worker_count
         self._admitted = 0
+        """The count includes the replicas' requests."""
         self._slots_held: Counter[str] = Counter()
         self._queues: dict[str, _TenantQueue] = {}
+        self._moved_at: dict[str, float] = {}
+        self._replicas: dict[str, SlotReport] = {}
         self.configure(config)
 
     def configure(self, config: Config) -> None:
@@ -30,6 +56,22 @@ class Admission:
     @property
     def queued(self) -> int:
         return sum(map(len, self._queues.values()))
+
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self._slots_held or self._queues)
+
+    def report(self) -> SlotReport:
+        return SlotReport(self._slots_held, [self._waiting(name) for name in self._queues])
+
+    def follow(self, replica: str, report: SlotReport | None) -> None:
+        """Take a replica's report in place of its last."""
+        if old := self._replicas.pop(replica, None):
+            self._admitted -= sum(old.held.values())
+        if report:
+            self._replicas[replica] = report
+            self._admitted += sum(report.held.values())
+        self.advance()
 
     @asynccontextmanager
     async def slot(self, tenant: Tenant) -> AsyncIterator[None]:
@@ -41,11 +83,15 @@ class Admission:
             self._release(tenant)
 
     async def _acquire(self, tenant: Tenant) -> None:
-        if not self._queues and self._has_free_slot():
+        self.on_change()
+        ahead = sum(w.requests for report in self._replicas.values() for w in report.waiting)
+        if not self._queues and self._has_free_slot(ahead):
             self._take_slot(tenant)
             return
         waiter: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._queues.setdefault(tenant.name, {})[waiter] = tenant
+        self._moved_at.setdefault(tenant.name, time.time())
+        self.advance()
         if self.queued > self._limits.max_queued_requests:
             self._shed(tenant)
         try:
@@ -66,33 +112,58 @@ class Admission:
         self._slots_held[tenant.name] -= 1
         if not self._slots_held[tenant.name]:
             del self._slots_held[tenant.name]
+        self.on_change()
         self.advance()
 
     def advance(self) -> None:
         """Give each free slot to the tenant that holds the fewest for its priority."""
-        while self._queues and self._has_free_slot():
-            oldest = (next(iter(queue.items())) for queue in self._queues.values())
-            waiter, tenant = min(oldest, key=lambda f: self._slots_held[f[1].name] / f[1].priority)
-            self._take_slot(tenant)
-            self._dequeue(tenant.name, waiter, admitted=True)
+        if not (self._queues and self._has_free_slot()):
+            return
+        elsewhere = [w for report in self._replicas.values() for w in report.waiting]
+        held = self._slots_held.copy()
+        for report in self._replicas.values():
+            held.update(report.held)
+
+        def rank(waiting: Waiting) -> tuple[float, float]:
+            return held[waiting.tenant] / waiting.priority, waiting.since
+
+        left_to_others = 0
+        while self._queues and self._has_free_slot(left_to_others):
+            own = min(map(self._waiting, self._queues), key=rank)
+            first = min((own, *elsewhere), key=rank)
+            held[first.tenant] += 1
+            if first is own:
+                waiter, tenant = next(iter(self._queues[own.tenant].items()))
+                self._take_slot(tenant)
+                self._dequeue(tenant.name, waiter, admitted=True)
+                continue
+            left_to_others += 1
+            elsewhere.remove(first)
+            if first.requests > 1:
+                elsewhere.append(first._replace(requests=first.requests - 1, since=time.time()))
+
+    def _waiting(self, name: str) -> Waiting:
+        queue = self._queues[name]
+        return Waiting(name, next(iter(queue.values())).priority, len(queue), self._moved_at[name])
 
     def _shed(self, arriving: Tenant) -> None:
         """Reject the longest queue's newest request, so one tenant cannot crowd out others."""
-        name = max((arriving.name, *self._queues), key=lambda name: len(self._queues[name]))
+        name = max(self._queues, key=lambda name: (len(self._queues[name]), name == arriving.name))
         self._dequeue(name, next(reversed(self._queues[name])), admitted=False)
 
     def _dequeue(self, name: str, waiter: asyncio.Future[bool], *, admitted: bool) -> None:
-        # The tenant moves to the end, so that tenants with equal shares take turns.
-        queue = self._queues.pop(name)
-        del queue[waiter]
-        if queue:
-            self._queues[name] = queue
+        del self._queues[name][waiter]
+        if not self._queues[name]:
+            del self._queues[name], self._moved_at[name]
+        elif admitted:
+            self._moved_at[name] = time.time()
         waiter.set_result(admitted)
+        self.on_change()
 
     def _take_slot(self, tenant: Tenant) -> None:
         self._admitted += 1
         self._slots_held[tenant.name] += 1
 
-    def _has_free_slot(self) -> bool:
-        per_worker = self._per_worker
-        return self._admitted < per_worker or self._admitted < per_worker * self._worker_count()
+    def _has_free_slot(self, promised: int = 0) -> bool:
+        taken, per_worker = (self._admitted + promised) * self.unseen_factor, self._per_worker
+        return taken < per_worker or taken < per_worker * self._worker_count()

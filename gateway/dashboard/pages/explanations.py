@@ -9,6 +9,8 @@ CAUSES = {
     "template_rewrite": "The chat template wrote an earlier turn differently this time.",
     "client_change": "The client changed text that it had sent before.",
     "config_change": "A reload changed how this conversation's prompt is made.",
+    "unknown": "The gateway did not see the turns before this one. They may have gone through a "
+    "replica that shares no state with it, or come before it started.",
 }
 ROUTE_REASONS = {
     "same_conversation": "it served the previous turn",

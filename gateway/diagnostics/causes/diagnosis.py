@@ -4,7 +4,8 @@ From its start, a prompt divides into tokens that its worker had cached, that an
 cached, that were evicted, that would be cached had the prefix not changed, and that are new.
 """
 
-from collections.abc import Sequence
+import secrets
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from math import inf
@@ -13,6 +14,7 @@ from budget.serving import ChatRequest
 from gateway.diagnostics.causes.changes import Change, RequestPart
 from gateway.diagnostics.causes.history import Comparison, Fingerprint, RequestHistory, SentChat
 from gateway.diagnostics.causes.recent import SeenBlocks
+from gateway.diagnostics.causes.records import PromptRecord, chat_record, learn_chat
 from router import BLOCK_TOKENS, Prefix
 
 _SEEN_BLOCKS = 1 << 17
@@ -30,6 +32,7 @@ class Cause(StrEnum):
     TEMPLATE_REWRITE = "template_rewrite"
     CLIENT_CHANGE = "client_change"
     CONFIG_CHANGE = "config_change"
+    UNKNOWN = "unknown"
 
 
 @dataclass(slots=True, kw_only=True)
@@ -67,9 +70,17 @@ class _PrefixBreak:
 class Diagnoser:
     """The diagnoser compares prompts with earlier ones, on one thread. It keeps no prompt text."""
 
-    def __init__(self) -> None:
+    def __init__(
+        self,
+        secret: int | None = None,
+        publish: Callable[[PromptRecord], None] | None = None,
+        *,
+        sees_all_traffic: bool = True,
+    ) -> None:
+        """`publish` gets each prompt's record, for replicas with the same `secret` to `learn`."""
+        self._publish, self._sees_all_traffic = publish, sees_all_traffic
         self._seen = SeenBlocks(_SEEN_BLOCKS)
-        self._history = RequestHistory()
+        self._history = RequestHistory(secrets.randbits(64) if secret is None else secret)
         self._reconfigured_at = -inf
 
     def reconfigure(self, now: float) -> None:
@@ -77,8 +88,14 @@ class Diagnoser:
         self._reconfigured_at = now
         self._history.forget_preambles()
 
-    def diagnose(self, served: ServedPrompt) -> Diagnosis:
-        prefix, tokens, broken = served.prefix, served.prefix.tokens, None
+    def learn(self, record: PromptRecord, now: float) -> None:
+        arrived_at = now - record.age_seconds
+        self._seen.add(record.block_hashes, arrived_at)
+        if record.chat:
+            learn_chat(self._history, record.chat, arrived_at)
+
+    def diagnose(self, served: ServedPrompt, now: float) -> Diagnosis:
+        prefix, tokens, broken, comparison = served.prefix, served.prefix.tokens, None, None
         blocks = self._seen.add(prefix.block_hashes, served.arrived_at)
         seen = (blocks - 1) * BLOCK_TOKENS
         if served.request:
@@ -94,6 +111,9 @@ class Diagnoser:
                 seen = max(seen, comparison.before.tokens)
             else:
                 broken = _explain(comparison, served, self._reconfigured_at)
+        if self._publish:
+            chat = chat_record(comparison.current, comparison.before) if comparison else None
+            self._publish(PromptRecord(now - served.arrived_at, prefix.block_hashes, chat))
         # A worker always computes the last token, and so the whole block that holds it.
         seen = min(seen, tokens - 1) // served.block_tokens * served.block_tokens
         cached = max(0, tokens - served.uncached_tokens)
@@ -106,8 +126,20 @@ class Diagnoser:
             Cause.NEW_TEXT: served.uncached_tokens - (once_held - cached) - lost,
         }
         if broken and lost:
-            return Diagnosis({**causes, broken.cause: lost}, broken.changes)
-        return Diagnosis(causes)
+            causes[broken.cause] = causes.get(broken.cause, 0) + lost
+        if comparison and comparison.newest_share is not None and not self._sees_all_traffic:
+            conversation_tokens = served.original_tokens - served.preamble_tokens
+            _mark_unknown(causes, int(conversation_tokens * comparison.newest_share))
+        return Diagnosis(causes, broken.changes if broken and lost else ())
+
+
+def _mark_unknown(causes: dict[Cause, int], newest_tokens: int) -> None:
+    """Take back what only the unseen turns could show: that text is new, or what moved it."""
+    guessed = (Cause.NEW_TEXT, Cause.BUDGET_STEP, Cause.RECALL, Cause.TEMPLATE_REWRITE)
+    unknown = sum(causes.get(cause, 0) for cause in guessed) - newest_tokens
+    if unknown >= BLOCK_TOKENS:
+        causes |= dict.fromkeys(guessed, 0)
+        causes |= {Cause.NEW_TEXT: newest_tokens, Cause.UNKNOWN: unknown}
 
 
 def _explain(

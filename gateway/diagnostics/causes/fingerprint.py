@@ -81,9 +81,13 @@ class Preamble:
         changes = []
         if self.lines != old.lines:
             changes.append(self.lines.change_from(old.lines, system, RequestPart.SYSTEM))
-        if altered := set(self.tools) ^ set(old.tools):
-            changes.append(Change(RequestPart.TOOL, f"the tool “{min(altered)[0]}”"))
-        elif self.tools != old.tools:
+        tools, old_tools = ([digest for _, digest in p.tools] for p in (self, old))
+        if altered := set(tools) ^ set(old_tools):
+            # A preamble that came from another replica has no names.
+            names = [name for name, digest in self.tools + old.tools if name and digest in altered]
+            where = f"the tool “{min(names)}”" if names else "the list of tools"
+            changes.append(Change(RequestPart.TOOL, where))
+        elif tools != old_tools:
             changes.append(Change(RequestPart.TOOL_ORDER, "the order of the tools"))
         if self.documents != old.documents:
             changes.append(Change(RequestPart.DOCUMENTS, "the documents"))

@@ -1,6 +1,5 @@
 """The history finds a conversation's previous request, even if its prefix has changed."""
 
-import secrets
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -77,13 +76,15 @@ class Comparison:
     """That share of the conversation's bytes was added since."""
     changes: list[Change] = field(default_factory=list)
     """Without a previous request, these are from a nearly equal preamble of another one."""
+    newest_share: float | None = None
+    """If the turn before this one was not seen, the newest has this share of the bytes."""
 
 
 class RequestHistory:
     """The history keeps each conversation's last request. Different cache salts never match."""
 
-    def __init__(self) -> None:
-        self._secret = secrets.randbits(64)
+    def __init__(self, secret: int) -> None:
+        self._secret = secret
         self._requests: GenerationalCache[Fingerprint] = GenerationalCache(_REQUESTS_BYTES)
         self._preambles: GenerationalCache[Preamble] = GenerationalCache(_PREAMBLES_BYTES)
 
@@ -104,13 +105,26 @@ class RequestHistory:
             comparison = Comparison(current, before, extends=True)
         else:
             comparison = self._search(sent, seed)
-        current, before = comparison.current, comparison.before
+        self.store(comparison.current, comparison.before)
+        return comparison
+
+    def find(self, key: int) -> Fingerprint | None:
+        return self._requests.get(key)
+
+    def store(self, current: Fingerprint, before: Fingerprint | None) -> None:
         # Many conversations can share their first request, so that one stays.
         if before and len(before.messages) > 1:
             self._requests.drop(before.keys, before, before.size_bytes)
         shared = current.preamble.digest, current.preamble.size_bytes
         self._requests.put(current.keys, current, current.size_bytes, shared)
-        return comparison
+
+    def add_preamble(self, preamble: Preamble) -> Preamble:
+        """Store a preamble, and return the copy of it that is kept."""
+        if known := self._preambles.get(preamble.digest):
+            return known
+        keys = preamble.digest, preamble.similarity_key
+        self._preambles.put(keys, preamble, preamble.size_bytes)
+        return preamble
 
     def _search(self, sent: SentChat, seed: int) -> Comparison:
         preamble, sibling = self._preamble(sent.request, seed)
@@ -125,18 +139,22 @@ class RequestHistory:
         before, end = self._previous(current, ends)
         if before is None and len(ends) == 1:
             before, end = self._first_request(current, messages, data[: ends[0]], seed), ends[0]
+        newest_share = None
+        if ends and (before is None or not _is_one_turn(messages[end:])):
+            newest_share = sum(map(len, data[ends[0] :])) / sum(map(len, data))
         if before is None:
             changes = preamble.changes_from(sibling, system) if sibling else []
-            return Comparison(current, changes=changes)
+            return Comparison(current, changes=changes, newest_share=newest_share)
         if before.is_prefix_of(sent.prefix):
-            return Comparison(current, before, extends=True)
+            return Comparison(current, before, extends=True, newest_share=newest_share)
         changes = preamble.changes_from(before.preamble, system)
         new_bytes = sum(map(len, data[end:]))
         if first_difference(current.messages, before.messages) < len(before.messages):
             moved_bytes = _moved_bytes(messages, before, seed)
             changes.append(_message_change(current, before, messages, end, bool(moved_bytes)))
             new_bytes -= moved_bytes
-        return Comparison(current, before, False, new_bytes / sum(map(len, data)), changes)
+        new_share = new_bytes / sum(map(len, data))
+        return Comparison(current, before, False, new_share, changes, newest_share)
 
     def _previous(self, current: Fingerprint, ends: list[int]) -> tuple[Fingerprint | None, int]:
         """Return the latest earlier request, and where it ends in the current one."""
@@ -161,13 +179,13 @@ class RequestHistory:
     def _preamble(self, request: ChatRequest, seed: int) -> tuple[Preamble, Preamble | None]:
         parts = preamble_parts(request)
         digest = xxh3_64_intdigest(b"".join(parts), seed)
-        if known := self._preambles.get(digest):
+        known = self._preambles.get(digest)
+        if known and all(name for name, _ in known.tools):
             return known, None
         preamble = Preamble.of(digest, request, parts, seed)
-        similarity_key = preamble.similarity_key
-        sibling = self._preambles.get(similarity_key)
-        self._preambles.put((digest, similarity_key), preamble, preamble.size_bytes)
-        return preamble, sibling if sibling and preamble.is_like(sibling) else None
+        sibling = self._preambles.get(preamble.similarity_key)
+        self._preambles.put((digest, preamble.similarity_key), preamble, preamble.size_bytes)
+        return preamble, sibling if not known and sibling and preamble.is_like(sibling) else None
 
 
 def _fingerprint(
@@ -250,6 +268,11 @@ def _last_question(messages: Sequence[Any]) -> tuple[int, list[Any]]:
 def _request_ends(messages: Sequence[Any]) -> list[int]:
     """Return the message indexes at which earlier requests ended, newest first."""
     return [i for i in range(len(messages) - 1, 0, -1) if messages[i]["role"] == "assistant"]
+
+
+def _is_one_turn(messages: Sequence[Any]) -> bool:
+    """Tell whether only the leading messages are replies."""
+    return all(messages[end - 1]["role"] == "assistant" for end in _request_ends(messages))
 
 
 def _hashes(data: list[bytes], seed: int) -> "array[int]":
