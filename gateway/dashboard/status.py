@@ -6,8 +6,10 @@ from typing import Any
 
 from gateway.dashboard.live import Dashboard
 from gateway.dashboard.roles import split_status
+from gateway.dashboard.sides import alias_status
 from gateway.dashboard.totals import Totals
 from gateway.metrics.series import Metrics
+from gateway.models.odd_workers import differences
 from gateway.models.registry import Registry
 
 
@@ -28,7 +30,12 @@ def status(registry: Registry, metrics: Metrics, dashboard: Dashboard) -> dict[s
         }
         for name, model in registry.models.items()
     }
-    return {"ready": registry.ready, "models": models, "workers": worker_status(registry)}
+    return {
+        "ready": registry.ready,
+        "models": models,
+        "weighted_aliases": alias_status(registry.config.current, totals),
+        "workers": worker_status(registry),
+    }
 
 
 def worker_status(registry: Registry) -> list[dict[str, Any]]:
@@ -37,6 +44,11 @@ def worker_status(registry: Registry) -> list[dict[str, Any]]:
         for model in registry.models.values()
         for pool in model.pools.values()
         for url, stats in pool.router.stats(time.monotonic()).items()
+    }
+    odd = {
+        url: how
+        for model in registry.models.values()
+        for url, how in differences(model.workers.values()).items()
     }
     rows = []
     for url, worker in registry.workers.items():
@@ -51,6 +63,7 @@ def worker_status(registry: Registry) -> list[dict[str, Any]]:
                 "healthy": worker.healthy,
                 "cordoned": worker.cordoned,
                 "problem": worker.problem,
+                "difference": odd.get(url),
                 "running": load and load.running,
                 "waiting": load and load.waiting,
                 "kv_utilization": load and load.kv_usage,

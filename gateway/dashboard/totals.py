@@ -42,10 +42,11 @@ class Totals:
         series = self._samples[model, name]
         return sum(s.value for s in series if labels.items() <= s.labels.items())
 
-    def by(self, model: str, name: str, label: str) -> dict[str, int]:
+    def by(self, model: str, name: str, label: str, **labels: str) -> dict[str, int]:
         sums: dict[str, int] = defaultdict(int)
         for sample in self._samples[model, name]:
-            sums[sample.labels[label]] += int(sample.value)
+            if labels.items() <= sample.labels.items():
+                sums[sample.labels[label]] += int(sample.value)
         return dict(sums)
 
     def mean(self, model: str, histogram: str, **labels: str) -> float | None:

@@ -67,6 +67,7 @@ class Window:
         outcomes = tables["outcomes", ""]
         outcomes[ended_as] += 1
         outcomes["retried"] += ended_as is Ending.SERVED and len(outcome.attempts) > 1
+        outcomes["fell_back"] += outcome.choice.is_fallback
         if ended_as is not Ending.SERVED:
             tables["errors", ""][outcome.status, outcome.error_code] += 1
             self._latest_errors[outcome.status, outcome.error_code] = (
@@ -102,13 +103,14 @@ class Window:
             tables["cuts", model][cut.step] += 1
             tables["saved", model][cut.step] += cut.saved_tokens
 
-    def summary(self, now: float) -> dict[str, Any]:
-        tables = self._sum(now, WINDOW_SECONDS)
+    def summary(self, now: float, seconds: int = WINDOW_SECONDS) -> dict[str, Any]:
+        tables = self._sum(now, seconds)
         outcomes = tables["outcomes", ""]
         return {
-            "seconds": WINDOW_SECONDS,
+            "seconds": seconds,
             **_outcomes(outcomes),
             "retried": outcomes["retried"],
+            "fell_back": outcomes["fell_back"],
             "errors": [
                 {
                     "status": status,

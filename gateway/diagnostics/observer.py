@@ -13,12 +13,15 @@ from budget import Pool
 from gateway.config import Config, ModelConfig
 from gateway.diagnostics.advice import NO_OVERRIDES, Overrides, advise
 from gateway.diagnostics.causes.diagnosis import Diagnoser, ServedPrompt
+from gateway.diagnostics.causes.holders import WasLost
 from gateway.diagnostics.findings import Findings
 from gateway.diagnostics.timeline import HIT_RATE, WORKERS_BUSIEST, WORKERS_MEAN, Timeline
 from gateway.metrics.series import Metrics
+from gateway.request.choice import ModelReason
 from gateway.request.outcome import CacheMiss, RequestOutcome
 
 _SHOWN_CHANGES = 10
+_OUTAGES = ModelReason.NO_WORKER, ModelReason.WORKER_FAILED
 _PROMPT_SETTINGS = {"tokenizer", "chat_template", "chat_template_kwargs", "repairs"}
 
 
@@ -50,7 +53,13 @@ class Observer:
             self._findings.clear()
             self._findings_since = now
 
-    def observe(self, outcome: RequestOutcome, now: float, block_tokens: int) -> CacheMiss | None:
+    def observe(
+        self,
+        outcome: RequestOutcome,
+        now: float,
+        block_tokens: int,
+        was_lost: WasLost | None = None,
+    ) -> CacheMiss | None:
         """Diagnose one request. `block_tokens` is the size of its worker's cache blocks."""
         count, chat, result = outcome.count, outcome.chat, outcome.result
         if not outcome.prepared or count is None or result.first_token_at is None:
@@ -63,6 +72,8 @@ class Observer:
             request=chat.repaired.request if chat else None,
             has_moved_lines=bool(chat and chat.repaired.moved_lines),
             follows_eviction=outcome.prepared.follows_eviction,
+            follows_outage=outcome.choice.reason in _OUTAGES,
+            worker=result.worker,
             recalled_tokens=count.recalled_tokens,
             prefix=outcome.prepared.prefix,
             arrived_at=outcome.started_at,
@@ -72,7 +83,7 @@ class Observer:
             elsewhere_tokens=best if best > predicted else 0,
             block_tokens=block_tokens,
         )
-        diagnosis = self.diagnoser.diagnose(sent, now)
+        diagnosis = self.diagnoser.diagnose(sent, now, was_lost)
         causes = {cause.value: tokens for cause, tokens in diagnosis.causes.items() if tokens}
         for cause, tokens in causes.items():
             self._uncached(outcome.model, cause).inc(tokens)

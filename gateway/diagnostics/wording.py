@@ -13,6 +13,7 @@ CAUSE_NAMES: dict[str, str] = {
     Cause.CLIENT_CHANGE: "The client changed its prefix",
     Cause.CONFIG_CHANGE: "The config changed",
     Cause.UNKNOWN: "Unknown",
+    Cause.WORKER_LOSS: "A worker went away",
 }
 
 
@@ -22,6 +23,12 @@ def number(value: float | None) -> str:
 
 def percent(share: float | None) -> str:
     return NOTHING if share is None else f"{share:.1%}"
+
+
+def money(amount: float | None) -> str:
+    if amount is None:
+        return NOTHING
+    return f"{amount:,.2f}" if amount >= 1 else f"{amount:.4f}"
 
 
 def duration(seconds: float | None) -> str:

@@ -97,6 +97,11 @@ class Registry:
         workers = model.pool.workers.values()
         return any(w.available and w.serves(name) and w.url not in without for w in workers)
 
+    def was_lost(self, url: str, since: float) -> bool:
+        """Whether a worker has been away, cordoned or restarted since a time."""
+        worker = self.workers.get(url)
+        return not worker or not worker.available or worker.lost_at > since
+
     def add(self, url: str, role: Role) -> Worker:
         if cordoned := url in self._removed_while_cordoned:
             self._removed_while_cordoned.remove(url)
@@ -136,6 +141,7 @@ class Registry:
         router = model.pools[worker.role].router
         if restarted or (sleep_changed and scrape.asleep):  # sleep empties the cache
             router.reset_cache(worker.url)
+            worker.lost_at = time.monotonic()
         if scrape.load:
             router.observe(worker.url, scrape.load, time.monotonic())
         if sleep_changed:
@@ -177,6 +183,7 @@ class Registry:
             expire(worker.unanswered)  # before 0.35, vLLM would queue them until it wakes
 
     def _update_availability(self, worker: Worker) -> None:
+        worker.lost_at = time.monotonic()
         if model := self._model_of(worker):
             model.pools[worker.role].update_availability(worker)
 

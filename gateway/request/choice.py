@@ -35,6 +35,18 @@ class ModelChoice:
     def is_fallback(self) -> bool:
         return self.name != self.intended
 
+    def report(self) -> dict[str, str]:
+        """Return the fields that say why this model, for the log and the request's page."""
+        fields = {
+            "model_reason": self.reason and self.reason.value,
+            "weighted_alias": self.weighted_alias,
+            "fallback_from": self.intended if self.is_fallback else None,
+        }
+        return {name: value for name, value in fields.items() if value}
+
     def reply_headers(self) -> dict[str, str]:
         headers = {"x-warmgate-model": quote(self.name, safe="/:@+= ")}
         return headers | {"x-warmgate-model-reason": self.reason.value} if self.reason else headers
+
+
+NO_CHOICE = ModelChoice()

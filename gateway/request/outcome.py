@@ -6,6 +6,7 @@ from typing import Literal
 
 from budget import Pool, PoolUse
 from gateway.config import Prices
+from gateway.request.choice import NO_CHOICE, ModelChoice
 from gateway.request.prepared import Chat, Count, PreparedRequest
 from gateway.tenants.tenant import ANONYMOUS, Tenant
 from router import BLOCK_TOKENS, Usage
@@ -112,6 +113,7 @@ class RequestOutcome:
     status: int
     error_code: str | None = None
     model: str = ""
+    choice: ModelChoice = NO_CHOICE
     tenant: Tenant = ANONYMOUS
     prices: Prices | None = None
     prepared: PreparedRequest | None = None

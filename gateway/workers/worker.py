@@ -1,6 +1,7 @@
 """A worker is one vLLM server at one URL."""
 
 import asyncio
+import time
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -40,6 +41,10 @@ class Worker:
     """It has no route that pauses it, and is not asked again before this time."""
     failing: bool = False
     """It has failed a request, and made no progress since."""
+    lost_at: float = field(default_factory=time.monotonic)
+    """What it cached before this time may be gone, or was out of reach for a while."""
+    has_odd_template: bool = False
+    """It renders prompts unlike its model's other workers."""
 
     @property
     def problem(self) -> str | None:

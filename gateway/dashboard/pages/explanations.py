@@ -9,8 +9,16 @@ CAUSES = {
     "template_rewrite": "The chat template wrote an earlier turn differently this time.",
     "client_change": "The client changed text that it had sent before.",
     "config_change": "A reload changed how this conversation's prompt is made.",
+    "worker_loss": "The worker that held this text went down, restarted or was cordoned.",
     "unknown": "The gateway did not see the turns before this one. They may have gone through a "
     "replica that shares no state with it, or come before it started.",
+}
+MODEL_REASONS = {
+    "no_worker": "which had no live worker",
+    "overloaded": "which was overloaded",
+    "worker_failed": "whose workers failed the request",
+    "tool_loop": "since this tool loop had already moved here",
+    "stored_response": "since the previous response is stored here",
 }
 ROUTE_REASONS = {
     "same_conversation": "it served the previous turn",

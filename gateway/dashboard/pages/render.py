@@ -92,12 +92,13 @@ def _environment() -> Environment:
         "cause_names": wording.CAUSE_NAMES,
         "cause_colours": {cause: colour for colour, cause in enumerate(wording.CAUSE_NAMES)},
         "cause_explanations": explanations.CAUSES,
+        "model_reasons": explanations.MODEL_REASONS,
         "route_reasons": explanations.ROUTE_REASONS,
         "explain_error": explanations.explain_error,
         "ending": ending,
     }
     environment.filters["lines"] = _with_line_breaks
-    for function in (wording.number, wording.percent, wording.duration):
+    for function in (wording.number, wording.percent, wording.duration, wording.money):
         environment.filters[function.__name__] = function
     return environment
 

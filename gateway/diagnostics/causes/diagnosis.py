@@ -13,6 +13,7 @@ from math import inf
 from budget.serving import ChatRequest
 from gateway.diagnostics.causes.changes import Change, RequestPart
 from gateway.diagnostics.causes.history import Comparison, Fingerprint, RequestHistory, SentChat
+from gateway.diagnostics.causes.holders import Holder, Holders, WasLost
 from gateway.diagnostics.causes.recent import SeenBlocks
 from gateway.diagnostics.causes.records import PromptRecord, chat_record, learn_chat
 from router import BLOCK_TOKENS, Prefix
@@ -33,6 +34,7 @@ class Cause(StrEnum):
     CLIENT_CHANGE = "client_change"
     CONFIG_CHANGE = "config_change"
     UNKNOWN = "unknown"
+    WORKER_LOSS = "worker_loss"
 
 
 @dataclass(slots=True, kw_only=True)
@@ -42,6 +44,9 @@ class ServedPrompt:
     has_moved_lines: bool
     follows_eviction: bool = False
     """The cut was changed because the last one had been evicted."""
+    follows_outage: bool = False
+    """It came to this model as a fallback, because its own had failed."""
+    worker: str = ""
     recalled_tokens: int = 0
     prefix: Prefix
     arrived_at: float
@@ -81,6 +86,7 @@ class Diagnoser:
         self._publish, self._sees_all_traffic = publish, sees_all_traffic
         self._seen = SeenBlocks(_SEEN_BLOCKS)
         self._history = RequestHistory(secrets.randbits(64) if secret is None else secret)
+        self._holders = Holders()
         self._reconfigured_at = -inf
 
     def reconfigure(self, now: float) -> None:
@@ -91,10 +97,15 @@ class Diagnoser:
     def learn(self, record: PromptRecord, now: float) -> None:
         arrived_at = now - record.age_seconds
         self._seen.add(record.block_hashes, arrived_at)
+        self._holders.replace(
+            record.block_hashes, Holder(record.worker, arrived_at, record.conversation_key)
+        )
         if record.chat:
             learn_chat(self._history, record.chat, arrived_at)
 
-    def diagnose(self, served: ServedPrompt, now: float) -> Diagnosis:
+    def diagnose(
+        self, served: ServedPrompt, now: float, was_lost: WasLost | None = None
+    ) -> Diagnosis:
         prefix, tokens, broken, comparison = served.prefix, served.prefix.tokens, None, None
         blocks = self._seen.add(prefix.block_hashes, served.arrived_at)
         seen = (blocks - 1) * BLOCK_TOKENS
@@ -113,7 +124,15 @@ class Diagnoser:
                 broken = _explain(comparison, served, self._reconfigured_at)
         if self._publish:
             chat = chat_record(comparison.current, comparison.before) if comparison else None
-            self._publish(PromptRecord(now - served.arrived_at, prefix.block_hashes, chat))
+            self._publish(
+                PromptRecord(
+                    now - served.arrived_at,
+                    prefix.block_hashes,
+                    chat,
+                    served.worker,
+                    prefix.conversation_key,
+                )
+            )
         # A worker always computes the last token, and so the whole block that holds it.
         seen = min(seen, tokens - 1) // served.block_tokens * served.block_tokens
         cached = max(0, tokens - served.uncached_tokens)
@@ -130,7 +149,23 @@ class Diagnoser:
         if comparison and comparison.newest_share is not None and not self._sees_all_traffic:
             conversation_tokens = served.original_tokens - served.preamble_tokens
             _mark_unknown(causes, int(conversation_tokens * comparison.newest_share))
+        if was_lost and (blamed := self._caused_by_loss(served, was_lost)):
+            causes[Cause.WORKER_LOSS] = sum(causes.pop(cause, 0) for cause in blamed)
         return Diagnosis(causes, broken.changes if broken and lost else ())
+
+    def _caused_by_loss(self, served: ServedPrompt, was_lost: WasLost) -> tuple[Cause, ...]:
+        """Return the causes whose tokens missed only because a worker went away."""
+        key, sent_before = served.prefix.conversation_key, (Cause.EVICTION, Cause.ROUTED_ELSEWHERE)
+        holder = Holder(served.worker, served.arrived_at, key)
+        last = self._holders.replace(served.prefix.block_hashes, holder)
+        is_new_here = not last or last.conversation_key != key
+        if served.follows_outage and is_new_here and _has_reply(served.request):
+            return *sent_before, Cause.NEW_TEXT, Cause.UNKNOWN  # its own model had the history
+        return sent_before if last and was_lost(last.worker, last.since) else ()
+
+
+def _has_reply(request: ChatRequest | None) -> bool:
+    return bool(request and any(message["role"] == "assistant" for message in request["messages"]))
 
 
 def _mark_unknown(causes: dict[Cause, int], newest_tokens: int) -> None:

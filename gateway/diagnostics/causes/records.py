@@ -27,6 +27,8 @@ class PromptRecord(Struct, array_like=True, gc=False):
     """The request arrived this long ago. Replicas have no clock in common."""
     block_hashes: list[int]
     chat: _Chat | None = None
+    worker: str = ""
+    conversation_key: int = 0
 
 
 def chat_record(sent: Fingerprint, before: Fingerprint | None) -> _Chat:

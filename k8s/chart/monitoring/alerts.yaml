@@ -32,6 +32,15 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: Over 5% of the requests for {{ or $labels.model "any model" }} fail.
+        - alert: WarmgateFallingBack
+          # A long tool loop can stay on a fallback after its model has recovered.
+          expr: |
+            sum by (namespace, model) (rate(
+              warmgate_fallback_requests_total{reason=~"no_worker|overloaded|worker_failed"}[5m])) > 0
+          for: 1m
+          labels: {severity: warning}
+          annotations:
+            summary: Requests for {{ $labels.model }} are going to a fallback.
         - alert: WarmgateConfigRejected
           expr: min by (namespace) (warmgate_config_valid) == 0
           for: 5m

@@ -158,3 +158,16 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, model: m}
             exp_annotations: {summary: Over 1% of the token counts for m differ from the workers'.}
+
+  - interval: 1m
+    input_series:
+      - {series: 'warmgate_fallback_requests_total{model="m", reason="no_worker"}', values: 0+3x5 15x15}
+      - {series: 'warmgate_fallback_requests_total{model="m", reason="tool_loop"}', values: 0+9x20}
+      - {series: 'warmgate_fallback_requests_total{model="past", reason="overloaded"}', values: 7x20}
+    alert_rule_test:
+      - alertname: WarmgateFallingBack
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: m}
+            exp_annotations: {summary: Requests for m are going to a fallback.}
+      - {alertname: WarmgateFallingBack, eval_time: 15m}

@@ -22,6 +22,7 @@ DASHBOARD = json.loads((MONITORING / "dashboard.json").read_text())
 VARIABLES = {"$__rate_interval": "1m", "$__range": "1h", "$namespace": ".*", "$model": ".*"}
 SETTINGS = {
     "prices": {"input": 0.4, "cached_input": 0.04, "output": 1.6},
+    "models": {"absent": {"fallback": ["simulated"]}},
     "tenant_header": "x-tenant",
     "salt_secret": {"env": "SALT"},
     "context_budget": {"window": 1024, "pools": {"history": 300}, "summaries": True},
@@ -62,7 +63,10 @@ async def converse(client, topic):
     messages = []
     for turn in range(16):
         messages.append({"role": "user", "content": f"Tell me fact {turn} about topic {topic}."})
-        reply = await client.post({"messages": messages}, headers={"x-tenant": "acme"})
+        reply = await client.post(
+            {"model": "absent" if turn else "simulated", "messages": messages},
+            headers={"x-tenant": "acme"},
+        )
         assert reply.status == 200, reply.raw
         messages.append({"role": "assistant", "content": f"Fact {turn} is a long one. " * 12})
 
