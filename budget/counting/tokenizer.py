@@ -80,7 +80,7 @@ class ChatTokenizer:
         return cls(loaded, defaults, media_tokens, memo or Memo())
 
     def __hash__(self) -> int:
-        return hash((self._seed, repr(self._zone)))
+        return hash((self._seed, repr(self._zone), self.media_tokens))
 
     @property
     def uses_harmony(self) -> bool:
@@ -94,6 +94,14 @@ class ChatTokenizer:
     def in_zone(self, zone: tzinfo) -> "ChatTokenizer":
         """Returns a view whose template prints the date of that time zone, not this machine's."""
         return self._view(self._seed, zone)
+
+    def with_media_tokens(self, media_tokens: int) -> Self:
+        """Returns a view that charges a media part this many tokens."""
+        if media_tokens == self.media_tokens:
+            return self
+        view = copy(self)
+        view.media_tokens = media_tokens
+        return view
 
     def prompt(self, request: ChatRequest) -> Prompt:
         """Returns a request's ids, or raises `InvalidRequestError` (or `TemplateError`)."""

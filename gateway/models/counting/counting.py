@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from copy import copy
 from typing import Any, Self
 
 from budget import TokenizerError
@@ -70,9 +69,8 @@ class Counting:
         """Return one request's counter, once `problem` is None. Salts share no cached counts."""
         agreement = self._agreement
         local = None
-        if self.tokenizer:  # a counter with other results needs another scope
-            local = copy(self.tokenizer.scoped(f"{media_tokens} {salt}"))
-            local.media_tokens = media_tokens
+        if self.tokenizer:
+            local = self.tokenizer.scoped(salt).with_media_tokens(media_tokens)
         if local and not agreement.difference and not agreement.date_is_stale:
             return local
         estimator = local or self._estimate
