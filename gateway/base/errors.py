@@ -18,6 +18,7 @@ class ApiError(Exception):
     param: str | None = None
     details: Mapping[str, int] = field(default_factory=dict)
     retry_after_seconds: int | None = None
+    forbids_retry: bool = False
 
     def __str__(self) -> str:
         return self.message

@@ -14,6 +14,7 @@ from gateway.cli.plan import plan
 from gateway.cli.replay import replay
 from gateway.cli.schema import schema
 from gateway.cli.serve import serve
+from gateway.cli.usage import usage
 
 
 def _print_version(wanted: bool) -> None:
@@ -37,7 +38,7 @@ def main() -> None:
         add_completion=False,
         pretty_exceptions_enable=False,  # its tracebacks can show prompts and keys
     )
-    for command in (serve, launch, demo, explain, replay, plan, check, schema):
+    for command in (serve, launch, demo, explain, replay, plan, check, usage, schema):
         app.command()(command)
     try:
         app(prog_name="warmgate")

@@ -19,6 +19,7 @@ from pydantic import (
 from budget.serving import BudgetConfig, Mode
 from gateway.config.discovery import DiscoveryConfig
 from gateway.config.kv_events import KvEventsConfig
+from gateway.config.origins import Origin
 from gateway.config.section import Key, Secret, Section, WorkerUrl, overlay
 from gateway.config.summary_store import StoreConfig
 from gateway.config.tls import Tls, WorkerTls
@@ -100,15 +101,26 @@ class RepairsConfig(Section):
     """The same, for the lines of the messages between the system prompt and the first reply."""
 
 
+class TenantKey(Key):
+    """A tenant's key is read from the environment or from a file, and may have a name."""
+
+    name: Name | None = None
+    """The log, the request's page and the usage show this, to tell who made a request."""
+
+
 class TenantConfig(Section):
     """These settings identify one tenant and limit what it may use."""
 
-    keys: Annotated[list[Key], BeforeValidator(lambda keys: keys or [])] = []
+    keys: Annotated[list[TenantKey], BeforeValidator(lambda keys: keys or [])] = []
     """The API keys that identify this tenant."""
     priority: int = Field(default=1, ge=1, le=1000)
     """Under overload, tenants share the workers in proportion to this."""
     tokens_per_minute: PositiveInt | None = None
     """The rate limit on prompt and output tokens together, at each gateway replica."""
+    tokens_per_day: PositiveInt | None = None
+    """The quota of prompt and output tokens together, for each UTC day."""
+    tokens_per_month: PositiveInt | None = None
+    """The same, for each UTC calendar month."""
     models: Annotated[list[Name], Field(min_length=1)] | None = None
     """The only models, LoRA adapters and aliases that this tenant may use. The default is all."""
     allow_mode_header: bool | None = None
@@ -172,6 +184,8 @@ class Config(ModelConfig):
     """The port for metrics, probes and status."""
     tls: Tls | None = None
     """Serves both ports over TLS."""
+    cors_origins: list[Origin] = []
+    """The origins of the web pages that may call the clients' port."""
     admin_key: Key | None = None
     """The key that `/status` and cordoning require. Without it, they answer only localhost."""
     aliases: dict[Name, Name | dict[Name, Weight]] = {}

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from gateway.base.errors import UsageError
 from gateway.config import Config, ModelConfig
+from gateway.config.valkey import ValkeyServer
 
 MAX_FILE_BYTES = 2**20
 _BOOL_TAG = "tag:yaml.org,2002:bool"
@@ -58,6 +59,11 @@ def load_worker_access(path: Path) -> Config:
     """Load only the settings that a call to a worker needs."""
     needed = ("worker_key", "worker_tls", "timeouts")
     return _validate({key: value for key, value in _read(path).items() if key in needed}, path)
+
+
+def load_shared_state(path: Path) -> ValkeyServer | None:
+    """Load only this setting, so that the other secrets need not be at hand."""
+    return _validate({"shared_state": _read(path).get("shared_state")}, path).shared_state
 
 
 def _validate(settings: dict[str, Any], path: Path | None) -> Config:

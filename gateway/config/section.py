@@ -68,7 +68,7 @@ class Secret(Section):
     @model_validator(mode="before")
     @classmethod
     def _has_one_source(cls, given: Any) -> Any:
-        if not isinstance(given, dict) or sum(place is not None for place in given.values()) != 1:
+        if not isinstance(given, dict) or (given.get("env") is None) == (given.get("file") is None):
             raise ValueError("a secret is given as {env: NAME} or {file: PATH}")
         return given
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from gateway.base.version import VERSION
 from gateway.dashboard.live import Dashboard
+from gateway.dashboard.usage import UsageView
 from gateway.diagnostics.wording import duration
 from gateway.models.registry import Registry
 from gateway.summaries.breaker import CircuitBreaker
@@ -31,7 +32,12 @@ _Problem = tuple[State, str]
 
 
 def health(
-    registry: Registry, dashboard: Dashboard, store: CircuitBreaker, *, draining: bool
+    registry: Registry,
+    dashboard: Dashboard,
+    usage: UsageView,
+    store: CircuitBreaker,
+    *,
+    draining: bool,
 ) -> dict[str, Any]:
     """Return the part of `/status` that is about the gateway as a whole."""
     recent = dashboard.window.summary(time.monotonic())
@@ -44,6 +50,7 @@ def health(
     if store.problem:
         text = f"The latest call to the summary store failed: {store.problem}"
         problems.append((State.DEGRADED, text))
+    problems += [(State.DEGRADED, text) for text in usage.problems()]
     problems.sort(key=lambda problem: -problem[0])
     state = problems[0][0] if problems else State.HEALTHY
     return {

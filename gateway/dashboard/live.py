@@ -117,7 +117,7 @@ class Dashboard:
 
     def _found(self, find: str) -> dict[str, Any]:
         request = self.requests.request(find)
-        conversation = request["conversation"] if request else find
+        conversation = request["conversation_path"] if request else find
         return {
             "request": request,
             "conversation": conversation and self.requests.conversation(conversation),

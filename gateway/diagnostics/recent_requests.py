@@ -1,6 +1,7 @@
 """The memory of recent requests, from which one request or one conversation can be looked up."""
 
 import time
+import zlib
 from collections import Counter, OrderedDict, deque
 from collections.abc import Hashable, Iterator
 from datetime import UTC, datetime
@@ -27,6 +28,8 @@ Report = dict[str, Any]
 class _Entry(NamedTuple):
     request_id: str
     conversation: str | None
+    tenant: str | None
+    conversation_path: str | None
     other_ids: tuple[str | None, ...]
     prompt_tokens: int
     uncached_tokens: int
@@ -54,6 +57,8 @@ class RecentRequests:
         entry = _Entry(
             outcome.request_id,
             outcome.conversation,
+            report["tenant"],
+            report["conversation_path"],
             (outcome.trace_id, report["response_id"]),
             count.prompt_tokens if count and miss else 0,
             sum(miss.tokens_by_cause.values()) if miss else 0,
@@ -72,24 +77,29 @@ class RecentRequests:
         found = found or [entry for entry in self._entries if request_id in entry.other_ids]
         return _decode(found[-1]) | {"requests_with_this_id": len(found)} if found else None
 
-    def conversation(self, conversation: str) -> Report | None:
-        if not (turns := [entry for entry in self._entries if entry.conversation == conversation]):
+    def conversation(self, wanted: str) -> Report | None:
+        """Return the conversation with this path, or else the newest with this id."""
+        paths = [e.conversation_path for e in self._entries if e.conversation == wanted]
+        if not paths or any(e.conversation_path == wanted for e in self._entries):
+            paths = [wanted]
+        if not (turns := [e for e in self._entries if e.conversation_path == paths[-1]]):
             return None
+        same_id = sorted({path for path in paths if path and path != paths[-1]})
         shown = sorted(map(_decode, turns[-MAX_TURNS_SHOWN:]), key=lambda turn: turn["time"])
-        return _totals(turns) | {"turns": shown}
+        return _totals(turns) | {"same_id": same_id, "turns": shown}
 
     def costliest_conversations(self, count: int) -> list[Report]:
         """A conversation's cost is the prompt tokens that workers had to compute for it."""
         costs: dict[str | None, int] = {}
         for entry in self._entries:
-            if entry.conversation and entry.prompt_tokens:
-                costs[entry.conversation] = costs.get(entry.conversation, 0) + entry.uncached_tokens
+            if (path := entry.conversation_path) and entry.prompt_tokens:
+                costs[path] = costs.get(path, 0) + entry.uncached_tokens
         turns: dict[str | None, list[_Entry]] = {
             conversation: [] for conversation, _ in Counter(costs).most_common(count)
         }
         for entry in self._entries:
-            if entry.conversation in turns:
-                turns[entry.conversation].append(entry)
+            if entry.conversation_path in turns:
+                turns[entry.conversation_path].append(entry)
         return list(map(_totals, turns.values()))
 
     def latest(self, count: int) -> Iterator[Report]:
@@ -115,12 +125,14 @@ def _report(outcome: RequestOutcome) -> Report:
     return {
         "request_id": outcome.request_id,
         "conversation": outcome.conversation,
+        "conversation_path": _conversation_path(outcome),
         "trace_id": outcome.trace_id,
         "response_id": result.response_id and result.response_id[:_MAX_RESPONSE_ID_CHARACTERS],
         "time": datetime.fromtimestamp(time.time() - time.monotonic() + started_at, UTC),
         "route": outcome.route,
         "model": outcome.model,
         "tenant": outcome.tenant.label or None,
+        "key": outcome.tenant.key_name or None,
         "status": outcome.status,
         "error_code": outcome.error_code,
         "error_details": outcome.error_details or None,
@@ -150,6 +162,15 @@ def _report(outcome: RequestOutcome) -> Report:
     }
 
 
+def _conversation_path(outcome: RequestOutcome) -> str | None:
+    """Return `tenant/id`, since two tenants may use one id. Unlisted names are only hashed."""
+    tenant = outcome.tenant
+    if not (tenant.name and outcome.conversation):
+        return outcome.conversation
+    suffix = "" if tenant.name == tenant.label else f"{zlib.crc32(ascii(tenant.name).encode()):08x}"
+    return f"{tenant.label}{suffix}/{outcome.conversation}"
+
+
 def _attempt(attempt: RelayResult) -> Report:
     return {
         "worker": attempt.worker,
@@ -174,6 +195,8 @@ def _totals(turns: list[_Entry]) -> Report:
     served = any(turn.miss_cause for turn in turns)
     return {
         "conversation": turns[0].conversation,
+        "tenant": turns[0].tenant,
+        "conversation_path": turns[0].conversation_path,
         "requests": len(turns),
         "prompt_tokens": sum(turn.prompt_tokens for turn in turns),
         "uncached_tokens": sum(turn.uncached_tokens for turn in turns),

@@ -3,6 +3,7 @@
 from typing import Any
 
 from gateway.base.log import log
+from gateway.request.charge import charge_of
 from gateway.request.outcome import RequestOutcome
 
 
@@ -27,8 +28,9 @@ def log_request(outcome: RequestOutcome) -> None:
         fields |= {"prefill_worker": prefill.worker, "split": result.is_split}
     if outcome.miss:
         fields["miss_cause"] = outcome.miss.main_cause
-    if outcome.tenant.name:
-        fields["tenant"] = outcome.tenant.label
+    fields |= outcome.tenant.log_fields()
+    if charge := charge_of(outcome):
+        fields["charge"] = charge.figures()
     if result.first_token_at is not None:
         fields["first_token_seconds"] = round(result.first_token_at - outcome.started_at, 4)
     if count := outcome.count:

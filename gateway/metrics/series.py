@@ -12,8 +12,7 @@ from prometheus_client import (
 )
 
 from budget import Pool, PoolUse
-from gateway.config import Prices
-from gateway.request.outcome import RelayResult, RequestOutcome
+from gateway.request.outcome import RequestOutcome
 from gateway.request.prepared import Count
 from router import Usage
 
@@ -21,7 +20,6 @@ UTILIZATION_BUCKETS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 
 SECONDS_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0)
 DRIFT_BUCKETS = (0, 1, 4, 16, 64, 256, 1024)
 TOKENS_BUCKETS = (0, 64, 128, *(factor << power for power in range(7, 20) for factor in (2, 3)))
-_MILLION = 1e6
 
 
 class Metrics:
@@ -62,8 +60,6 @@ class Metrics:
         self._recalled = counter("recalled_tokens", "Prompt tokens that recall added.")
         self._deep = counter("trimmed_on_miss", "Requests that trim_on_miss cut deeper.", "cut")
         self._full = counter("pool_at_quota", "Requests that came with a pool at quota.", "pool")
-        self._cost = counter("cost", "What tokens cost at the configured prices.", "kind")
-        self._savings = counter("savings", "Cost that was avoided.", "source")
         self._input = histogram("input_tokens", "A forwarded prompt's tokens.", TOKENS_BUCKETS)
         self._pool_tokens = histogram(
             "pool_tokens", "A pool's forwarded tokens.", TOKENS_BUCKETS, "pool"
@@ -122,8 +118,6 @@ class Metrics:
             self._at_limit(model, "lowered" if is_lowered else "unchanged").inc()
         if usage:
             self._observe_usage(model, count, usage)
-        if outcome.prices and outcome.prices.model_fields_set:
-            self._observe_cost(model, outcome.prices, count, result)
 
     def _observe_budget(self, model: str, count: Count, pools: dict[Pool, PoolUse]) -> None:
         self._original(model).inc(count.original_tokens)
@@ -151,20 +145,6 @@ class Metrics:
             self._reported(model).inc(usage.prompt_tokens)
             self._cached(model).inc(usage.cached_tokens)
             self._lookups(model, "confirmed", "hit" if usage.cached_tokens else "miss").inc()
-
-    def _observe_cost(self, model: str, prices: Prices, count: Count, result: RelayResult) -> None:
-        usage = result.usage or Usage(count.prompt_tokens, None, 0)
-        prompt, cached = usage.prompt_tokens, usage.cached_tokens or 0
-        computed_cost = max(0, prompt - cached) * prices.input / _MILLION
-        cached_cost = cached * prices.cached_input / _MILLION
-        self._cost(model, "input").inc(computed_cost)
-        self._cost(model, "cached_input").inc(cached_cost)
-        self._cost(model, "output").inc(result.output_tokens * prices.output / _MILLION)
-        discount = max(0, prices.input - prices.cached_input)
-        self._savings(model, "cache").inc(cached * discount / _MILLION)
-        # Cut tokens get this prompt's mean price, since many would have been cached.
-        cut = max(0, count.original_tokens - count.prompt_tokens)
-        self._savings(model, "cuts").inc(cut * (computed_cost + cached_cost) / max(1, prompt))
 
     # `labels` costs more than the update that follows it. These caches hold one entry a series.
     def _cached_counter(self, name: str, text: str, *labels: str) -> Callable[..., Counter]:

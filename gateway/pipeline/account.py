@@ -9,6 +9,7 @@ from gateway.base.errors import ApiError
 from gateway.base.log import log
 from gateway.metrics.tracing import RequestTrace
 from gateway.pipeline.parse import ParsedRequest
+from gateway.request.charge import charge_of
 from gateway.request.ids import read_trace_id
 from gateway.request.outcome import (
     CLIENT_LEFT,
@@ -62,8 +63,7 @@ class OutcomeBuilder:
         return self.attempts[self.earlier_attempts :]
 
     def change_model(self, parsed: ParsedRequest) -> None:
-        if self.prepared:
-            self.tenant.spend(-self.prepared.charged_tokens, time.monotonic())
+        parsed.advance.resize(0, time.monotonic())
         self.parsed, self.prepared, self.status = parsed, None, None
         self.earlier_attempts = len(self.attempts)
 
@@ -109,6 +109,9 @@ class OutcomeBuilder:
 
 def account(builder: OutcomeBuilder, diagnose: Diagnose, subscribers: Sequence[Subscriber]) -> None:
     outcome = builder.build()
+    if builder.parsed:
+        charge = charge_of(outcome)
+        builder.parsed.advance.settle(charge.tokens if charge else 0, outcome.ended_at)
     try:
         if miss := diagnose(outcome):
             outcome = replace(outcome, miss=miss)

@@ -60,9 +60,8 @@ class BackgroundResponses:
         # Else a tenant could start any number of these before the first is charged.
         limit = prepared.fields.get(RESPONSES.output_limit)
         reserve_tokens = prepared.count.reserve_tokens if prepared.count else 0
-        advance = limit if isinstance(limit, int) and limit > 0 else reserve_tokens
-        parsed.tenant.spend(advance, time.monotonic())
-        held.callback(lambda: outcome.tenant.spend(-advance, time.monotonic()))
+        output_tokens = limit if isinstance(limit, int) and limit > 0 else reserve_tokens
+        parsed.advance.resize(parsed.advance.tokens + output_tokens, time.monotonic())
 
     def follow(
         self, outcome: OutcomeBuilder, held: AsyncExitStack, account: Callable[[], Awaitable[None]]

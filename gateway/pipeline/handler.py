@@ -1,5 +1,6 @@
 """The handler takes a request through its five phases: parse, prepare, schedule, relay, account."""
 
+import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
@@ -167,7 +168,11 @@ class Handler:
     async def _account(self, outcome: OutcomeBuilder) -> None:
         end = partial(account, outcome, self.diagnose, self.subscribers)
         if outcome.prepared and outcome.prepared.packed_bytes:  # unpacking it takes a while
-            await self.executor.on_loop(outcome.tenant.name, end)
+            try:
+                await self.executor.on_loop(outcome.tenant.name, end)
+            except asyncio.CancelledError:  # the client left before the tenant's turn came
+                end()
+                raise
         else:
             end()
 
@@ -178,7 +183,7 @@ class Handler:
         outcome: OutcomeBuilder,
         opened: AsyncExitStack,
     ) -> ParsedRequest:
-        outcome.tenant.check_rate(time.monotonic())
+        outcome.tenant.check_limits(time.monotonic())
         outcome.parsed = await self.parser.parse(protocol, request, outcome.tenant, opened)
         return outcome.parsed
 

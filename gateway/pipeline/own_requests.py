@@ -8,15 +8,24 @@ import msgspec
 
 from gateway.models.registry import Registry
 from gateway.models.sides import heaviest_side
+from gateway.protocols.chat import CHAT
 from gateway.request.prepared import NO_PREFIX
+from gateway.tenants.tenant import Tenant
+from gateway.usage.billing import Billing
 from gateway.workers.connections import Connections
 from gateway.workers.version import SALTS_GENERATION
 
 TIMEOUT_SECONDS = 600
 
 
-async def complete(registry: Registry, connections: Connections, body: Mapping[str, Any]) -> bytes:
-    """Ask the least loaded worker.
+async def complete(
+    registry: Registry,
+    connections: Connections,
+    billing: Billing,
+    tenant: Tenant,
+    body: Mapping[str, Any],
+) -> bytes:
+    """Ask the least loaded worker, at the tenant's cost.
 
     This raises ApiError, NoWorkerError, aiohttp.ClientError or TimeoutError.
     """
@@ -28,6 +37,9 @@ async def complete(registry: Registry, connections: Connections, body: Mapping[s
     lease = model.pool.router.route(NO_PREFIX, time.monotonic(), exclude)
     try:
         raw = msgspec.json.encode({**body, "model": name})
-        return await connections.post(f"{lease.worker}/v1/chat/completions", raw, TIMEOUT_SECONDS)
+        reply = await connections.post(f"{lease.worker}/v1/chat/completions", raw, TIMEOUT_SECONDS)
     finally:
         lease.release(time.monotonic())
+    if usage := CHAT.parse_event(reply).usage:
+        billing.charge_own_request(tenant, model.name, model.config.prices, usage)
+    return reply

@@ -15,6 +15,7 @@ from gateway.protocols.transfer import refuse_client_transfer
 from gateway.request.body import Body, most_values, parse_body, parsed_memory_bytes
 from gateway.request.choice import ModelChoice
 from gateway.request.encoding import content_encoding, decompress
+from gateway.tenants.advance import Advance
 from gateway.tenants.cpu import FairExecutor
 from gateway.tenants.memory import MEMORY_PER_BODY_BYTE, BodyMemory, Reservation
 from gateway.tenants.tenant import Tenant
@@ -31,6 +32,7 @@ class ParsedRequest:
     model: Model
     choice: ModelChoice
     memory: Reservation
+    advance: Advance
 
     @property
     def model_name(self) -> str:
@@ -78,7 +80,7 @@ class Parser:
         refuse_client_transfer(body)
         choice = await self.chooser.first(protocol, request.headers, body, tenant)
         model = self.registry.model(choice.name)
-        return ParsedRequest(request.headers, body, tenant, model, choice, memory)
+        return ParsedRequest(request.headers, body, tenant, model, choice, memory, Advance(tenant))
 
     async def parse_again(self, parsed: ParsedRequest, choice: ModelChoice) -> ParsedRequest:
         """Return the request for another model. Preparing may have edited or packed its fields."""

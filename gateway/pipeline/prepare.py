@@ -74,11 +74,11 @@ class Preparer:
                 prepared = await self._fit_by_any_estimate(parsed, protocol, context)
             except QuestionForUser as asked:
                 return protocol.local_reply(asked.text, {**body.fields, "model": parsed.model_name})
-        if tenant.bucket and not prepared.count and protocol.runs_model:
+        if tenant.name and not prepared.count and protocol.runs_model:
             prepared = replace(prepared, estimated_tokens=await self._estimate(parsed))
         prepared = _keeping_salt(prepared, parsed, protocol)
-        tenant.check_rate(time.monotonic())  # again: other requests were charged during counting
-        tenant.spend(prepared.charged_tokens, time.monotonic())
+        tenant.check_limits(time.monotonic())  # again: others were charged during counting
+        parsed.advance.resize(prepared.charged_tokens, time.monotonic())
         return prepared
 
     async def pack(
@@ -124,7 +124,7 @@ class Preparer:
         tenant, context = parsed.tenant, self._context(parsed, dry_run=True)
         if tenant.bucket:
             tokens = await self._estimate(parsed)
-            tenant.check_rate(time.monotonic())
+            tenant.check_limits(time.monotonic())
             tenant.spend(min(tokens, context.fitter.budget), time.monotonic())
         return await self._run(report, parsed.body, context)
 

@@ -94,6 +94,8 @@ class ApiProtocol(ABC):
         reply = json_reply(self.error_body(error), error.status)
         if error.retry_after_seconds:
             reply.headers["Retry-After"] = str(error.retry_after_seconds)
+        if error.forbids_retry:  # OpenAI's and Anthropic's SDKs obey this
+            reply.headers["x-should-retry"] = "false"
         return reply
 
     def error_event(self, error: ApiError) -> bytes:

@@ -1,4 +1,4 @@
-"""The admin port: probes, metrics, status, recent requests, and taking a worker out of service."""
+"""The admin port: probes, metrics, status, usage, recent requests and cordons."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from gateway.config import LiveConfig
 from gateway.dashboard.health import health
 from gateway.dashboard.live import Dashboard
 from gateway.dashboard.status import status
+from gateway.dashboard.usage import UsageView
 from gateway.metrics.series import Metrics
 from gateway.models.registry import Registry
 from gateway.request.body import parse_body
@@ -24,6 +25,8 @@ from gateway.server.incoming import read_body
 from gateway.server.replies import errors_as_json, json_response
 from gateway.summaries.breaker import CircuitBreaker
 from gateway.tenants.auth import Authenticator, unauthorized
+from gateway.usage.report import Days
+from gateway.usage.store import StoreError
 
 MAX_BODY_BYTES = 4096
 OPEN_PATHS = ("/healthz", "/readyz", "/metrics")
@@ -40,6 +43,7 @@ class AdminApi:
     registry: Registry
     metrics: Metrics
     dashboard: Dashboard
+    usage: UsageView
     store: CircuitBreaker
     drain: Drain
     public_url: Callable[[], str]
@@ -59,6 +63,7 @@ class AdminApi:
         app.router.add_get("/metrics", self._scrape)
         app.router.add_get("/status", self._status)
         app.router.add_get("/status/view", self._view)
+        app.router.add_get("/usage", self._usage)
         recent = self.dashboard.requests
         app.router.add_get("/requests/{id:.+}", partial(self._recent, "request", recent.request))
         app.router.add_get(
@@ -85,6 +90,17 @@ class AdminApi:
     async def _status(self, request: web.Request) -> web.Response:
         return json_response(self._report())
 
+    async def _usage(self, request: web.Request) -> web.Response:
+        try:
+            days = Days.parse(request.query.get("from"), request.query.get("to"))
+        except ValueError as error:
+            raise invalid(f"{error}.") from None
+        try:
+            return json_response(await self.usage.ledger.report(days))
+        except StoreError as error:
+            message = f"The usage store failed: {error}"
+            raise ApiError(503, "store_down", message, retry_after_seconds=1) from None
+
     async def _page(self, _: web.Request) -> web.Response:
         return web.Response(text=self.dashboard.page(), content_type="text/html")
 
@@ -95,8 +111,11 @@ class AdminApi:
         return web.Response(text=view, content_type="text/html")
 
     def _report(self) -> dict[str, Any]:
-        verdict = health(self.registry, self.dashboard, self.store, draining=self.drain.begun)
-        return verdict | status(self.registry, self.metrics, self.dashboard)
+        verdict = health(
+            self.registry, self.dashboard, self.usage, self.store, draining=self.drain.begun
+        )
+        usage = {"usage": self.usage.status()}
+        return verdict | status(self.registry, self.metrics, self.dashboard) | usage
 
     async def _recent(
         self, kind: str, find: Callable[[str], object], request: web.Request

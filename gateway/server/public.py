@@ -1,10 +1,12 @@
 """The public port. Only the routes listed here exist: nothing else reaches a worker."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from aiohttp import web
 
+from gateway.base.errors import ApiError
 from gateway.models.sides import heaviest_side, usable_sides
 from gateway.pipeline.handler import Handler
 from gateway.pipeline.stored import StoredCall
@@ -19,8 +21,10 @@ from gateway.protocols.responses.protocol import RESPONSES
 from gateway.request.body import Body
 from gateway.request.context import RequestContext
 from gateway.request.ids import REQUEST_ID_HEADER, choose_request_id
+from gateway.server.cors import Cors
 from gateway.server.drain import Drain
 from gateway.server.incoming import HttpRequest
+from gateway.server.limit_headers import limit_headers
 from gateway.server.replies import errors_as_json, json_response, response
 from gateway.server.sink import HttpSink
 from gateway.tenants.tenant import Tenant
@@ -37,7 +41,9 @@ class PublicApi:
         self._drain = drain
 
     def app(self) -> web.Application:
-        app = web.Application(middlewares=[errors_as_json])
+        cors = Cors(self._handler.config)
+        app = web.Application(middlewares=[errors_as_json, cors.check_origin])
+        app.on_response_prepare.extend((cors.add_headers, self._send_limits))
         app.on_response_prepare.extend((self._drain.close_connection, _send_request_id))
         for protocol in PROTOCOLS:
             app.router.add_post(protocol.path, partial(self._generate, protocol))
@@ -47,6 +53,7 @@ class PublicApi:
         for route, report in DRY_RUNS.items():
             app.router.add_post(route, partial(self._dry_run, route, report))
         app.router.add_get("/v1/models", self._models)
+        app.router.add_get("/v1/models/{id:.+}", self._model)
         return app
 
     async def _generate(self, protocol: ApiProtocol, request: web.Request) -> web.StreamResponse:
@@ -78,6 +85,20 @@ class PublicApi:
     async def _models(self, request: web.Request) -> web.Response:
         with self._handler.answering(request.path, _id(request), request.headers) as outcome:
             return json_response({"object": "list", "data": self._cards(outcome.tenant)})
+
+    async def _model(self, request: web.Request) -> web.Response:
+        with self._handler.answering("/v1/models/{id}", _id(request), request.headers) as outcome:
+            name = request.match_info["id"]
+            if card := next((c for c in self._cards(outcome.tenant) if c["id"] == name), None):
+                return json_response(card)
+            message = f"The model {name[:200]!r} does not exist."
+            raise ApiError(404, "model_not_found", message, param="model")
+
+    async def _send_limits(self, request: web.Request, response: web.StreamResponse) -> None:
+        with suppress(ApiError):  # the caller is unknown
+            tenant = self._handler.tenants.identify(request.headers)
+            for_anthropic = request.path.startswith(MESSAGES.path)
+            response.headers.update(limit_headers(tenant, for_anthropic=for_anthropic))
 
     def _cards(self, tenant: Tenant) -> list[dict[str, object]]:
         models, config = self._handler.registry.names, self._handler.config.current

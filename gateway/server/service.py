@@ -16,8 +16,8 @@ from gateway.config.edits import check_edit
 from gateway.config.tls import Listener, server_context
 from gateway.dashboard.gauges import StateGauges
 from gateway.dashboard.live import Dashboard
+from gateway.dashboard.usage import UsageView
 from gateway.metrics.access_log import log_request
-from gateway.metrics.billing import Billing
 from gateway.metrics.series import Metrics
 from gateway.metrics.tracing import tracer_from_environment
 from gateway.metrics.warnings import BudgetWarnings
@@ -43,6 +43,8 @@ from gateway.summaries.service import Summaries
 from gateway.tenants.auth import Authenticator
 from gateway.tenants.cpu import FairExecutor
 from gateway.tenants.memory import BodyMemory
+from gateway.usage.billing import Billing
+from gateway.usage.ledger import Ledger
 from gateway.workers.connections import Access, Connections
 
 SHUTDOWN_SECONDS = 2  # for the error events of the requests that a stop cuts short
@@ -60,14 +62,19 @@ class Gateway:
         self._tasks, self._metrics, self._drain = Tasks(), Metrics(), Drain()
         self._tenants = Authenticator(config)
         self._ports = Ports(live, self._tls.context if self._tls else None, self._tasks)
+        self._ledger = Ledger(live, self._tenants)
+        stack.push_async_callback(self._ledger.close)  # after all that can end a request
         stack.push_async_callback(connections.close)
         stack.push_async_callback(self._tasks.close)
         self._registry = registry = Registry(live, self._tasks, tokenizers, connections)
         self._reconciler = Reconciler(registry)
         self._dashboard = stack.enter_context(closing(Dashboard(registry, self._metrics)))
         self._metrics.registry.register(StateGauges(registry))
+        self._usage = UsageView(self._ledger, self._tenants)
+        self._metrics.registry.register(self._usage)
 
-        write = partial(complete, registry, connections)
+        billing = Billing(self._metrics, self._ledger.add)
+        write = partial(complete, registry, connections, billing)
         summaries = Summaries(config.store_of_summaries, write, self._metrics, self._tasks)
         self._store = stack.enter_context(closing(summaries.store))
         stored = StoredResponses(live, registry, connections)
@@ -77,7 +84,7 @@ class Gateway:
             BudgetWarnings().observe,
             self._dashboard.observe,
             self._metrics.observe,
-            Billing(self._metrics).observe,
+            billing.observe,
             log_request,
         )
         if tracer := tracer_from_environment():
@@ -103,9 +110,10 @@ class Gateway:
 
     async def start(self, source: ConfigSource | None) -> None:
         config, drain = self._config.current, self._drain
-        watched = self._registry, self._metrics, self._dashboard, self._store
+        watched = self._registry, self._metrics, self._dashboard, self._usage, self._store
         admin = AdminApi(self._config, self._tenants, *watched, drain, lambda: self.url)
         public = PublicApi(self._handler, drain)
+        await self._ledger.start()
         self.admin_url, _ = await self._listen(admin.app(), config.admin_port)
         self.url, self._public = await self._listen(public.app(), config.port)
         self._stack.callback(expire, drain.open)

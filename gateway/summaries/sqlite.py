@@ -1,13 +1,12 @@
 """The summary store of one machine is a SQLite table that evicts the least recently used."""
 
-import os
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from threading import RLock
 
+from gateway.base.state_folder import state_folder
 from gateway.config.summary_store import StoreConfig
 from gateway.summaries.store import FORMAT_VERSION, TIMEOUT_SECONDS, StoreError
 
@@ -76,8 +75,7 @@ class SqliteStore:
             self._lock.release()
 
     def _connect(self, timeout_seconds: float) -> sqlite3.Connection:
-        state = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state")
-        path = (self._config.path or state / "warmgate" / "summaries.sqlite").expanduser()
+        path = (self._config.path or state_folder() / "summaries.sqlite").expanduser()
         path.parent.mkdir(parents=True, exist_ok=True)
         if not path.exists():
             path.touch(0o600)  # it holds what users have said

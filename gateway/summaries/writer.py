@@ -20,8 +20,8 @@ from gateway.summaries.breaker import CircuitBreaker
 from gateway.tenants.tenant import Tenant
 from router import NoWorkerError
 
-Complete = Callable[[Mapping[str, Any]], Awaitable[bytes]]
-"""`Complete` runs a chat completion on the model that the request names."""
+Complete = Callable[[Tenant, Mapping[str, Any]], Awaitable[bytes]]
+"""`Complete` runs a chat completion on the model that the request names, and bills it."""
 _NOT_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _FAILURES = (ApiError, NoWorkerError, aiohttp.ClientError, TimeoutError)
 
@@ -105,7 +105,7 @@ class Writer:
         salt = {"cache_salt": scope.salt} if scope.salt else {}
         try:
             request = {"model": scope.summariser, **await asyncio.to_thread(job.build_request)}
-            reply = msgspec.json.decode(await self._complete(request | salt))
+            reply = msgspec.json.decode(await self._complete(scope.tenant, request | salt))
         except aiohttp.ClientResponseError as error:
             return "failed", f"the worker answered {error.status}"
         except _NOT_JSON:
@@ -117,7 +117,6 @@ class Writer:
             case {"usage": {"prompt_tokens": int(prompt), "completion_tokens": int(output)}}:
                 self._tokens.labels(model, "prompt").inc(prompt)
                 self._tokens.labels(model, "output").inc(output)
-                scope.tenant.spend(prompt + output, time.monotonic())
         match reply:
             case {"choices": [{"finish_reason": "stop", "message": {"content": str(text)}}]}:
                 return await asyncio.to_thread(self._save, job, scope, text)

@@ -1,13 +1,16 @@
 """A caller is known by its key, or by the header in which a trusted proxy names its tenant."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from hashlib import sha256
 
 from gateway.base.errors import ApiError
 from gateway.base.log import log
-from gateway.config import Config
+from gateway.config import Config, TenantConfig
 from gateway.config.keys import Grant, grants, unreadable_keys
+from gateway.tenants.quota import Meter, Quota
 from gateway.tenants.tenant import ANONYMOUS, UNLISTED, Tenant, TokenBucket
 
 
@@ -27,6 +30,7 @@ def unauthorized(message: str) -> ApiError:
 
 class Authenticator:
     def __init__(self, config: Config) -> None:
+        self.meters: dict[str, Meter] = defaultdict(Meter)
         self._by_name: dict[str, Tenant] = {}
         self._warned: list[tuple[str, str]] = []
         self.configure(config)
@@ -44,9 +48,18 @@ class Authenticator:
                 frozenset(config.plain_aliases.get(m, m) for m in own.models)
                 if own.models
                 else None,
+                tuple(_quotas(own, self.meters[name])),
+                self.meters[name],
             )
             for name, own in config.tenants.items()
         }
+        self._callers = {
+            Grant(f"tenants.{name}", key.value): replace(tenant, key_name=key.name or "")
+            for name, tenant in self._by_name.items()
+            for key in config.tenants[name].keys
+        }
+        if config.worker_key:
+            self._callers[Grant("worker_key", config.worker_key.value)] = ANONYMOUS
         self._configured = grants(config)
         self._accept(self._configured)
         warned, self._warned = self._warned, list(_warnings(config))
@@ -69,14 +82,17 @@ class Authenticator:
             return tenant
         raise unauthorized("The API key is missing or unknown.")
 
+    def listed(self) -> Iterable[Tenant]:
+        return self._by_name.values()
+
     def is_admin(self, headers: Mapping[str, str]) -> bool:
         return fingerprint(given_key(headers)) in self._admin_keys
 
     def _accept(self, accepted: set[Grant]) -> None:
-        holders = {f"tenants.{name}": tenant for name, tenant in self._by_name.items()}
-        holders["worker_key"] = ANONYMOUS
         self._accepted = accepted
-        self._by_key = {fingerprint(key): holders[s] for s, key in accepted if s in holders}
+        self._by_key = {
+            fingerprint(g.key): self._callers[g] for g in self._callers.keys() & accepted
+        }
         self._admin_keys = {fingerprint(key) for s, key in accepted if s == "admin_key"}
 
     def _bucket(self, name: str, tokens_per_minute: int | None) -> TokenBucket | None:
@@ -86,6 +102,13 @@ class Authenticator:
         bucket = self._by_name.get(name, ANONYMOUS).bucket or TokenBucket(tokens_per_minute)
         bucket.set_limit(tokens_per_minute, time.monotonic())
         return bucket
+
+
+def _quotas(config: TenantConfig, meter: Meter) -> Iterator[Quota]:
+    if config.tokens_per_month:
+        yield Quota("month", config.tokens_per_month, meter)
+    if config.tokens_per_day:
+        yield Quota("day", config.tokens_per_day, meter)
 
 
 def _warnings(config: Config) -> Iterator[tuple[str, str]]:

@@ -1,11 +1,13 @@
-"""A tenant and its token rate limit."""
+"""A tenant and its limits on tokens."""
 
 import hmac
 import math
 import secrets
 from dataclasses import dataclass, field
+from typing import Any
 
 from gateway.base.errors import ApiError
+from gateway.tenants.quota import Meter, Quota
 
 UNLISTED = "(unlisted)"
 _SIGNATURE_CHARACTERS = 32
@@ -26,6 +28,12 @@ class TokenBucket:
         """Return the time until the bucket is out of debt, or 0."""
         return math.ceil(max(0, self._full_at - now - 60))
 
+    def remaining_tokens(self, now: float) -> int:
+        return max(0, round(self.tokens_per_minute * (1 - max(0, self._full_at - now) / 60)))
+
+    def full_in_seconds(self, now: float) -> int:
+        return math.ceil(max(0, self._full_at - now))
+
     def set_limit(self, tokens_per_minute: int, now: float) -> None:
         """Keep the tokens that are left, or the debt, and refill at the new rate."""
         left = self.tokens_per_minute * (1 - max(0, self._full_at - now) / 60)
@@ -39,7 +47,7 @@ class TokenBucket:
 
 @dataclass(frozen=True, slots=True)
 class Tenant:
-    """A tenant is a sender of requests, with its own cache salt, priority and rate limit."""
+    """A tenant is a sender of requests, with its own cache salt, priority and limits."""
 
     name: str = ""
     """The name is empty if the gateway has no tenants."""
@@ -50,6 +58,15 @@ class Tenant:
     secret: bytes = field(default=b"", repr=False)
     models: frozenset[str] | None = None
     """It may use only the models that the workers know by these names, or with None any."""
+    quotas: tuple[Quota, ...] = ()
+    """The longest period is first, so that a refusal names the time when the tenant can go on."""
+    meter: Meter = field(default_factory=Meter, compare=False)
+    key_name: str = ""
+    """This is the name of the key that the request showed, if that has one."""
+
+    def log_fields(self) -> dict[str, Any]:
+        named = {"tenant": self.label, "key": self.key_name}
+        return {field_name: name for field_name, name in named.items() if name}
 
     def salt(self, client_salt: str) -> str:
         """Derive a cache salt. A client's salt can split its tenant's cache, but not leave it."""
@@ -60,7 +77,9 @@ class Tenant:
     def may_use(self, model_name: str) -> bool:
         return self.models is None or model_name in self.models
 
-    def check_rate(self, now: float) -> None:
+    def check_limits(self, now: float) -> None:
+        for quota in self.quotas:
+            quota.check()
         if self.bucket and (seconds := self.bucket.wait_seconds(now)):
             limit = self.bucket.tokens_per_minute
             message = f"This tenant has used its limit of {limit} tokens a minute."

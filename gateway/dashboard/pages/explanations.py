@@ -37,6 +37,7 @@ ERRORS = {
     "worker_failed": "The worker broke off or timed out",
     "overloaded": "The gateway's queue was full or too slow",
     "rate_limit_exceeded": "The tenant was over its token rate",
+    "insufficient_quota": "The tenant had used its quota",
     "context_length_exceeded": "The prompt could not be made to fit",
     "invalid_request": "A field was malformed or refused",
     "invalid_api_key": "The API key was wrong",

@@ -110,3 +110,17 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: Over 1% of the token counts for {{ $labels.model }} differ from the workers'.
+    - name: warmgate-usage
+      rules:
+        - alert: WarmgateQuotaNearlyUsed
+          # Every replica reports the whole service's share.
+          expr: max by (namespace, tenant, period) (warmgate_quota_utilization) >= 0.8
+          labels: {severity: warning}
+          annotations:
+            summary: '{{ $labels.tenant }} has used 80% of its quota for the {{ $labels.period }}.'
+        - alert: WarmgateUsageNotStored
+          expr: min by (namespace) (warmgate_usage_store_up) == 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: Usage cannot be stored, and is lost if a gateway goes with its disk.

@@ -5,11 +5,11 @@ import pytest
 from budget import Cut
 from budget.pools import Pool, PoolUse
 from gateway.config import Prices
-from gateway.metrics.billing import Billing
 from gateway.metrics.series import Metrics
 from gateway.request.body import Body
 from gateway.request.outcome import RelayResult, RequestOutcome
 from gateway.request.prepared import Count, PreparedRequest
+from gateway.usage.billing import Billing
 from router import Usage
 from tests.support.rig import ask
 from tests.support.stub_worker import USAGE
@@ -25,7 +25,7 @@ def recorded(count, pools=(), usage=None, prices=None):
     )
     metrics = Metrics()
     metrics.observe(outcome)
-    Billing(metrics).observe(outcome)
+    Billing(metrics, lambda *_: None).observe(outcome)
     return lambda name, **labels: metrics.registry.get_sample_value(
         f"warmgate_{name}", {"model": "m", **labels}
     )

@@ -171,3 +171,25 @@ tests:
           - exp_labels: {severity: warning, model: m}
             exp_annotations: {summary: Requests for m are going to a fallback.}
       - {alertname: WarmgateFallingBack, eval_time: 15m}
+
+  - interval: 1m
+    input_series:
+      - {series: 'warmgate_quota_utilization{tenant="red", period="day", pod="1"}', values: 0.5x4 0.85x10}
+      - {series: 'warmgate_quota_utilization{tenant="red", period="day", pod="2"}', values: 0.5x4 0.85x10}
+      - {series: 'warmgate_quota_utilization{tenant="red", period="month", pod="1"}', values: 0.79x15}
+      - {series: 'warmgate_usage_store_up{pod="1"}', values: 1x2 0x12}
+      - {series: 'warmgate_usage_store_up{pod="2"}', values: 1x15}
+    alert_rule_test:
+      - {alertname: WarmgateQuotaNearlyUsed, eval_time: 4m}
+      - alertname: WarmgateQuotaNearlyUsed
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, tenant: red, period: day}
+            exp_annotations: {summary: red has used 80% of its quota for the day.}
+      - {alertname: WarmgateUsageNotStored, eval_time: 6m}
+      - alertname: WarmgateUsageNotStored
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Usage cannot be stored, and is lost if a gateway goes with its disk.

@@ -1,0 +1,1 @@
+"""What each tenant used: billing, the ledger that keeps it, and its stores."""
