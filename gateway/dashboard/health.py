@@ -8,7 +8,9 @@ from typing import Any
 from gateway.base.version import VERSION
 from gateway.dashboard.live import Dashboard
 from gateway.dashboard.usage import UsageView
-from gateway.diagnostics.wording import duration
+from gateway.dashboard.window import HEADLINE_SECONDS
+from gateway.models.fallback_names import unknown_fallbacks
+from gateway.models.odd_workers import differences
 from gateway.models.registry import Registry
 from gateway.summaries.breaker import CircuitBreaker
 
@@ -21,12 +23,13 @@ class State(IntEnum):
     DOWN = 4
 
 
-# For each count of recent requests: what happened, and the shares that are degraded and failing.
+# For each count of the last minute: what happened, and the shares that are degraded and failing.
 _SHARES = {
     "failed": ("failed", 0.001, 0.05),
     "refused": ("were refused", 0.01, 0.25),
     "abandoned": ("lost their client before the reply began", 0.1, 0.5),
     "retried": ("needed a second attempt", 0.01, float("inf")),
+    "fell_back": ("went to a fallback", 0, float("inf")),
 }
 _Problem = tuple[State, str]
 
@@ -41,7 +44,13 @@ def health(
 ) -> dict[str, Any]:
     """Return the part of `/status` that is about the gateway as a whole."""
     recent = dashboard.window.summary(time.monotonic())
-    problems = [*_readiness(registry), *_traffic(recent), *_queues(registry)]
+    last_minute = dashboard.window.summary(time.monotonic(), HEADLINE_SECONDS)
+    problems = [
+        *_readiness(registry),
+        *_traffic(last_minute),
+        *_queues(registry),
+        *_setup(registry),
+    ]
     if draining:
         problems.append((State.STOPPING, "The gateway is stopping, and lets open requests finish."))
     if refusal := dashboard.config_problem:
@@ -70,7 +79,13 @@ def _readiness(registry: Registry) -> Iterator[_Problem]:
             unserved[name] = "every worker is down, asleep or cordoned"
     is_down = len(unserved) == len(registry.models)
     for name, why in unserved.items():
-        yield State.DOWN if is_down else State.FAILING, f"{name} cannot be served: {why}."
+        text = f"{name} cannot be served: {why}."
+        if fallback := next(
+            filter(registry.is_live, registry.config.current.fallbacks(name)), None
+        ):
+            yield State.DEGRADED, f"{text} Its requests go to {fallback}."
+        else:
+            yield State.DOWN if is_down else State.FAILING, text
     if not registry.models:
         yield State.DOWN, "No worker has answered yet." if workers else "No worker is known yet."
     elif down := sum(not worker.healthy for worker in workers):
@@ -79,11 +94,20 @@ def _readiness(registry: Registry) -> Iterator[_Problem]:
 
 
 def _traffic(recent: dict[str, Any]) -> Iterator[_Problem]:
-    requests, window = recent["requests"], duration(recent["seconds"])
+    requests = recent["requests"]
     for key, (what, degraded, failing) in _SHARES.items():
         if recent[key] and (share := recent[key] / requests) >= degraded:
-            text = f"{recent[key]:,} of {requests:,} requests {what} in the last {window}."
+            text = f"{recent[key]:,} of {requests:,} requests {what} in the last minute."
             yield State.FAILING if share >= failing else State.DEGRADED, text
+
+
+def _setup(registry: Registry) -> Iterator[_Problem]:
+    for name, model in registry.models.items():
+        for url, how in differences(model.workers.values()).items():
+            yield State.DEGRADED, f"{url} differs from the other workers of {name}: it has {how}."
+    if registry.models:
+        for problem in unknown_fallbacks(registry.config.current, registry.names):
+            yield State.DEGRADED, problem
 
 
 def _queues(registry: Registry) -> Iterator[_Problem]:

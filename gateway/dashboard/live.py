@@ -86,7 +86,9 @@ class Dashboard:
             return None
         worker = model.pool.workers.get(outcome.result.worker)
         block_tokens = (worker.scrape.capacity if worker else Capacity()).block_tokens
-        return self._observers[model.name].observe(outcome, outcome.ended_at, block_tokens)
+        return self._observers[model.name].observe(
+            outcome, outcome.ended_at, block_tokens, self._registry.was_lost
+        )
 
     async def sample_workers(self) -> None:
         while True:

@@ -131,6 +131,7 @@ def _report(outcome: RequestOutcome) -> Report:
         "time": datetime.fromtimestamp(time.time() - time.monotonic() + started_at, UTC),
         "route": outcome.route,
         "model": outcome.model,
+        **outcome.choice.report(),
         "tenant": outcome.tenant.label or None,
         "key": outcome.tenant.key_name or None,
         "status": outcome.status,

@@ -14,6 +14,7 @@ def log_request(outcome: RequestOutcome) -> None:
         "conversation": outcome.conversation,
         "route": outcome.route,
         "model": outcome.model,
+        **outcome.choice.report(),
         "status": outcome.status,
         "error_code": outcome.error_code,
         "worker": result.worker or None,

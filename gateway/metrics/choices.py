@@ -2,9 +2,8 @@
 
 from gateway.config import Config
 from gateway.metrics.series import SECONDS_BUCKETS, Metrics
+from gateway.request.charge import charge_of
 from gateway.request.outcome import RequestOutcome
-
-_MILLION = 1e6
 
 
 class ChoiceMetrics:
@@ -61,7 +60,5 @@ class ChoiceMetrics:
             )
             self._tokens.labels(*side, "prompt").inc(count.prompt_tokens)
             self._tokens.labels(*side, "cached").inc(count.prompt_tokens - uncached)
-            if prices := outcome.prices:
-                cost = uncached * prices.input + result.output_tokens * prices.output
-                cost += (count.prompt_tokens - uncached) * prices.cached_input
-                self._cost.labels(*side).inc(cost / _MILLION)
+            if charge := charge_of(outcome):
+                self._cost.labels(*side).inc(charge.cost)

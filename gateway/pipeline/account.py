@@ -10,6 +10,7 @@ from gateway.base.log import log
 from gateway.metrics.tracing import RequestTrace
 from gateway.pipeline.parse import ParsedRequest
 from gateway.request.charge import charge_of
+from gateway.request.choice import NO_CHOICE
 from gateway.request.ids import read_trace_id
 from gateway.request.outcome import (
     CLIENT_LEFT,
@@ -88,6 +89,7 @@ class OutcomeBuilder:
             status=self.status or relayed_status or CLIENT_LEFT,
             error_code=self.error_code,
             model=model.name if model else "",
+            choice=self.parsed.choice if self.parsed else NO_CHOICE,
             tenant=self.tenant,
             prices=model.config.prices if model else None,
             prepared=self.prepared and unpack_chat(self.prepared),

@@ -18,9 +18,11 @@ from gateway.dashboard.gauges import StateGauges
 from gateway.dashboard.live import Dashboard
 from gateway.dashboard.usage import UsageView
 from gateway.metrics.access_log import log_request
+from gateway.metrics.choices import ChoiceMetrics
 from gateway.metrics.series import Metrics
 from gateway.metrics.tracing import tracer_from_environment
 from gateway.metrics.warnings import BudgetWarnings
+from gateway.models.odd_workers import compare_templates
 from gateway.models.reconciler import Reconciler
 from gateway.models.registry import Registry
 from gateway.models.tokenizers import Tokenizers
@@ -79,11 +81,14 @@ class Gateway:
         self._store = stack.enter_context(closing(summaries.store))
         stored = StoredResponses(live, registry, connections)
         executor = stack.enter_context(closing(FairExecutor()))
+        self._choices = ChoiceMetrics(self._metrics)
+        self._choices.configure(config)
         subscribers = (
             registry.check_count,
             BudgetWarnings().observe,
             self._dashboard.observe,
             self._metrics.observe,
+            self._choices.observe,
             billing.observe,
             log_request,
         )
@@ -121,6 +126,7 @@ class Gateway:
         self._dashboard.configure(config)
         self._reconciler.reconcile()
         self._tasks.start(self._dashboard.sample_workers())
+        self._tasks.start(compare_templates(self._registry))
         if source:
             series, note = self._metrics.registry, self._dashboard.note_config_problem
             keep_only = self._tenants.keep_only
@@ -147,6 +153,7 @@ class Gateway:
         self._tenants.configure(config)
         self._config.current = config
         self._registry.configure(config)
+        self._choices.configure(config)
         self._reconciler.reconcile()
 
     async def drain(self) -> None:
