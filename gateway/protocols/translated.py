@@ -61,7 +61,7 @@ def fit_translation(translation: Translation, context: RequestContext) -> Chat:
 
 def _recounted(fitted: Fitted, sent: ChatRequest, context: RequestContext) -> Fitted:
     """An API cannot express all that a chat request can, so the count follows what was sent."""
-    if _without_origins(sent) == _without_origins(fitted.request):
+    if _are_alike(sent, fitted.request):
         return fitted
     prompt, fitter = context.counter.prompt(sent), context.fitter
     if context.enforces_budget and prompt.tokens > max(fitter.budget, fitted.prompt.tokens):
@@ -70,5 +70,11 @@ def _recounted(fitted: Fitted, sent: ChatRequest, context: RequestContext) -> Fi
     return replace(fitted, prompt=prompt)
 
 
-def _without_origins(request: ChatRequest) -> ChatRequest:
-    return {**request, "messages": [{**message, ORIGIN_KEY: 0} for message in request["messages"]]}
+def _are_alike(sent: ChatRequest, fitted: ChatRequest) -> bool:
+    """Whether two requests differ only in their origins, which `sent` takes over from `fitted`."""
+    for own, other in zip(sent["messages"], fitted["messages"], strict=False):
+        if ORIGIN_KEY in other:
+            own[ORIGIN_KEY] = other[ORIGIN_KEY]
+        else:
+            del own[ORIGIN_KEY]
+    return sent == fitted

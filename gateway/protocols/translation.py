@@ -14,7 +14,7 @@ TOP_LEVEL = -1
 """A system prompt that is outside the list of messages has this index."""
 STRUCTURED_OUTPUT = {"type": "json_object"}
 """Any output format is written this way. It tells the fitter not to answer the client in prose."""
-as_json = json.JSONEncoder(ensure_ascii=False).encode
+as_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 
 @dataclass(slots=True)
@@ -64,14 +64,15 @@ class Translation:
 
     def add(self, message: Json, index: int, parts: list[Json] | None = None) -> MessageSource:
         message[ORIGIN_KEY] = len(self.sources)
-        source = MessageSource(message, index, parts or [])
+        parts = parts or []
+        source = MessageSource(message, index, parts, [])
         if isinstance(content := message.get("content"), list):
-            message["content"] = content = list(map(_marked_like, content, source.parts))
-            self._parts.update(zip(map(id, content), source.parts, strict=True))
-        elif len(source.parts) == 1 and POOL_MARK in source.parts[0]:
-            message[POOL_MARK] = source.parts[0][POOL_MARK]
-        if _loses_pin(content, source.parts):
-            message[POOL_MARK] = Pool.USER_CONSTRAINTS
+            message["content"] = content = list(map(_marked_like, content, parts))
+            self._parts.update(zip(map(id, content), parts, strict=True))
+        for part in parts:
+            if POOL_MARK in part:
+                _take_marks(message, parts)
+                break
         self.sources.append(source)
         self.request["messages"].append(message)
         return source
@@ -82,8 +83,9 @@ class Translation:
 
     def copy_pool_mark(self, entry: Json, first_source: int) -> None:
         """Copy an entry's budget pool mark to the messages from `first_source` on."""
-        for source in self.sources[first_source:] if POOL_MARK in entry else ():
-            source.message.setdefault(POOL_MARK, entry[POOL_MARK])
+        if POOL_MARK in entry:
+            for source in self.sources[first_source:]:
+                source.message.setdefault(POOL_MARK, entry[POOL_MARK])
 
     def set(self, **fields: Any) -> None:
         self.request |= {name: value for name, value in fields.items() if value is not None}
@@ -131,6 +133,15 @@ class Translation:
         changed = {name: after.get(name) for name in before if after.get(name) != before[name]}
         moved = list(after) != [name for name in before if name in after]
         return ToolEdits(changed, {name: i for i, name in enumerate(after)} if moved else {})
+
+
+def _take_marks(message: Json, parts: list[Json]) -> None:
+    """Mark a message whose content cannot carry the marks of the client's parts."""
+    content = message.get("content")
+    if _loses_pin(content, parts):
+        message[POOL_MARK] = Pool.USER_CONSTRAINTS
+    elif len(parts) == 1 and not isinstance(content, list):
+        message[POOL_MARK] = parts[0][POOL_MARK]
 
 
 def _loses_pin(content: object, given: list[Json]) -> bool:

@@ -36,8 +36,14 @@ def document_blocks(item: object) -> list[Json]:
 
 
 def _result_items(fields: Fields) -> list[object]:
-    blocks = (block for message in _listed(fields, "messages") for block in _listed(message))
-    return [item for block in blocks if _is_result(block) for item in _listed(block)]
+    return [
+        item
+        for message in _listed(fields, "messages")
+        if type(message) is dict and type(message.get("content")) is list
+        for block in message["content"]
+        if type(block) is dict and type(block.get("content")) is list and _is_result(block)
+        for item in block["content"]
+    ]
 
 
 def _message(message: Json) -> Json:

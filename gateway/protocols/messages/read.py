@@ -118,6 +118,8 @@ class _Reader:
 class _Blocks:
     """A message's tool results become messages of their own, placed first."""
 
+    __slots__ = ("_content", "_index", "_message", "_others", "_out", "_parts", "_role")
+
     def __init__(self, out: Translation, index: int, role: str) -> None:
         self._out, self._index, self._role = out, index, role
         self._message: Json = {"role": role}
@@ -136,26 +138,42 @@ class _Blocks:
             self._out.add(self._message, self._index, self._parts).others = self._others
 
     def _block(self, _: int, block: Json) -> None:
-        kind, message = required(block.get("type"), str, ".type"), self._message
+        kind, message = block.get("type"), self._message
         replying = self._role == "assistant"
         if kind == "tool_result" and not replying:
             self._result(block)
-        elif part := _part(kind, block):
-            self._content.append(part)
-            self._parts.append(block)
-        else:
+        elif kind == "tool_use" and replying:
             self._others.append(block)
-        if replying and kind == "tool_use":
             name = optional(block, "name", str, ".") or ""
             arguments = as_json(optional(block, "input", dict, ".") or {})
             call = chat_call(optional(block, "id", str, "."), name, arguments)
             message.setdefault("tool_calls", []).append(call)
-        elif replying and kind == "thinking" and block.get("thinking") is not None:
-            thought = required(block["thinking"], str, ".thinking")
-            message["reasoning"] = message.get("reasoning", "") + thought
+        elif part := _part(required(kind, str, ".type"), block):
+            self._content.append(part)
+            self._parts.append(block)
+        else:
+            self._others.append(block)
+            if replying and kind == "thinking" and block.get("thinking") is not None:
+                thought = required(block["thinking"], str, ".thinking")
+                message["reasoning"] = message.get("reasoning", "") + thought
 
     def _result(self, block: Json) -> None:
         content = block.get("content") or ""
+        parts: list[Json] = []
+        images: list[Json] = []
+        if not isinstance(content, str):
+            content, parts, images = self._result_items(content)
+        call_id = optional(block, "tool_use_id", str, ".") or ""
+        result = {"role": "tool", "tool_call_id": call_id, "content": content}
+        self._out.add(result, self._index, parts).others = [block]
+        self._out.copy_pool_mark(block, -1)
+        if images:
+            shown = [_image(image.get("source") or {}) for image in images]
+            self._out.add({"role": "user", "content": shown}, self._index, images)
+            self._out.copy_pool_mark(block, -1)
+
+    def _result_items(self, items: object) -> tuple[str | list[Json], list[Json], list[Json]]:
+        """Return a result's chat content, the client's parts for it, and its images."""
         found: dict[str, list[Json]] = {"text": [], "image": [], "tool_reference": []}
 
         def sort(_: int, item: Json) -> None:
@@ -167,23 +185,14 @@ class _Blocks:
                 self._out.exact = False  # a later vLLM may render it
                 self._out.warn(DROPPED)
 
-        if not isinstance(content, str):
-            read_each(content, ".content", sort)
-            content = "\n".join([item.get("text") or "" for item in found["text"]])
-        parts = found["text"]
-        if references := [item for item in found["tool_reference"] if _referred(item)]:
-            self._out.exact = False
-            texts = [{"type": "text", "text": content}] if content else []
-            content = [{"type": "tool_reference", "name": _referred(r)} for r in references] + texts
-            parts = references + texts
-        call_id = optional(block, "tool_use_id", str, ".") or ""
-        result = {"role": "tool", "tool_call_id": call_id, "content": content}
-        self._out.add(result, self._index, parts).others = [block]
-        self._out.copy_pool_mark(block, -1)
-        if images := found["image"]:
-            shown = [_image(image.get("source") or {}) for image in images]
-            self._out.add({"role": "user", "content": shown}, self._index, images)
-            self._out.copy_pool_mark(block, -1)
+        read_each(items, ".content", sort)
+        text = "\n".join([item.get("text") or "" for item in found["text"]])
+        if not (references := [item for item in found["tool_reference"] if _referred(item)]):
+            return text, found["text"], found["image"]
+        self._out.exact = False
+        texts = [{"type": "text", "text": text}] if text else []
+        content = [{"type": "tool_reference", "name": _referred(r)} for r in references] + texts
+        return content, references + texts, found["image"]
 
 
 def _part(kind: str, block: Json) -> Json | None:
