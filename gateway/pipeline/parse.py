@@ -20,7 +20,7 @@ from gateway.tenants.cpu import FairExecutor
 from gateway.tenants.memory import MEMORY_PER_BODY_BYTE, BodyMemory, Reservation
 from gateway.tenants.tenant import Tenant
 
-INLINE_BYTES = 2**19
+INLINE_BYTES = 2**21
 """The JSON parser holds the GIL, so only a larger body is worth a thread."""
 
 
@@ -71,7 +71,7 @@ class Parser:
     ) -> ParsedRequest:
         raw, memory = await self.read(request, tenant, opened)
         memory.grow(parsed_memory_bytes(raw))
-        run = self.executor.in_thread if len(raw) > INLINE_BYTES else self.executor.on_loop
+        run = self.executor.in_thread if len(raw) > INLINE_BYTES else self.executor.quickly
         if self.memory.is_scarce:  # a refusal must not cost a parse
             values = await run(tenant.name, partial(most_values, raw))
             memory.grow(parsed_memory_bytes(raw, values))
@@ -86,7 +86,7 @@ class Parser:
         """Return the request for another model. Preparing may have edited or packed its fields."""
         raw, model = parsed.body.raw, self.registry.model(choice.name)
         parsed.memory.grow(parsed_memory_bytes(raw))
-        run = self.executor.in_thread if len(raw) > INLINE_BYTES else self.executor.on_loop
+        run = self.executor.in_thread if len(raw) > INLINE_BYTES else self.executor.quickly
         body = await run(parsed.tenant.name, partial(parse_body, raw))
         parsed.memory.grow(body.memory_bytes)
         return replace(parsed, body=body, model=model, choice=choice)

@@ -74,6 +74,12 @@ class FairExecutor:
             spent = time.monotonic() - start
             share.loop_paid_at = max(share.loop_paid_at, start) + spent / LOOP_SHARE
 
+    async def quickly(self, tenant: str, call: Callable[[], T]) -> T:
+        """Make a call on the event loop, and again in a thread if it turns out to be slow."""
+        with suppress(TooSlowForLoop):
+            return await self.on_loop(tenant, call, QUICK_SECONDS)
+        return await self.in_thread(tenant, call)
+
     async def in_thread(self, tenant: str, call: Callable[[], T], *, may_block: bool = False) -> T:
         """If this is cancelled, the call stops at its next checkpoint."""
         share, loop = self._share(tenant), asyncio.get_running_loop()

@@ -14,7 +14,9 @@ MEMORY_PER_BODY_BYTE = 3
 """`limits.max_open_body_bytes` allows this many times its value in memory."""
 SHARE_OF_FREE = 2
 """A tenant may hold this many times what stays free, so there is always room for another."""
-LARGE_BYTES = 4 * 2**20
+LARGE_BYTES = 16 * 2**20
+"""A request that takes less is an agent's usual turn: 2.5 MB of text, or 100,000 JSON values."""
+_LARGE_FAILED_BYTES = 4 * 2**20
 _COLLECT_AFTER_BYTES = 64 * 2**20
 
 
@@ -33,6 +35,10 @@ class BodyMemory:
         reservation = Reservation(self, tenant)
         try:
             yield reservation
+        except BaseException:
+            if _LARGE_FAILED_BYTES < reservation.size_bytes <= LARGE_BYTES:
+                self._collect_after(reservation.size_bytes)
+            raise
         finally:
             reservation.resize(0)
 
@@ -51,13 +57,16 @@ class BodyMemory:
         self._held[tenant] += more_bytes
         if not self._held[tenant]:
             del self._held[tenant]
+        if -more_bytes > LARGE_BYTES:
+            self._collect_after(-more_bytes)
+
+    def _collect_after(self, released_bytes: int) -> None:
         # An exception's frames form a cycle that holds the body, and Python collects cycles by the
         # number of new objects, whatever their size.
-        if -more_bytes > LARGE_BYTES:
-            self._released_bytes -= more_bytes
-            if self._released_bytes > _COLLECT_AFTER_BYTES:
-                self._released_bytes = 0
-                asyncio.get_running_loop().call_soon(gc.collect)
+        self._released_bytes += released_bytes
+        if self._released_bytes > _COLLECT_AFTER_BYTES:
+            self._released_bytes = 0
+            asyncio.get_running_loop().call_soon(gc.collect)
 
     @property
     def _limit_bytes(self) -> int:
