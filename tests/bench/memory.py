@@ -11,6 +11,7 @@ import psutil
 
 from gateway.simulator.conversations import conversations
 from tests.support.models import SMOLLM3, model_folder
+from tests.support.process import WITH_SMALL_MEMO
 from tests.support.rig import Rig
 
 LIMIT_MB = 400
@@ -40,7 +41,9 @@ async def main(count=100_000):
     async with Rig(None) as rig:
         root = model_folder(tokenizer=SMOLLM3)
         workers = [await rig.stub(window=32_768, root=root) for _ in range(WORKERS)]
-        served, gateway = await rig.process(*(w for s in workers for w in ("--worker", s.url)))
+        served, gateway = await rig.process(
+            *(w for s in workers for w in ("--worker", s.url)), command=WITH_SMALL_MEMO
+        )
         process, requests = psutil.Process(served.process.pid), enumerate(prompts(count), 1)
         sizes = []
 

@@ -21,6 +21,7 @@ import psutil
 
 from gateway.simulator.conversations import conversations
 from tests.support.models import SMOLLM3, model_folder
+from tests.support.process import WITH_SMALL_MEMO
 from tests.support.rig import Rig
 from tests.support.stub_worker import StubWorker, answer, delta, drop, hang, open_stream, refuse
 from tests.support.tenants import sent_by, tenancy
@@ -132,7 +133,8 @@ async def main(minutes, rate, checkout):
         fleet = Fleet(Path(rig.enter_context(tempfile.TemporaryDirectory())))
         await fleet.start()
         rig.push_async_callback(fleet.stop)
-        served, gateway = await rig.process("--config", fleet.config, cwd=checkout)
+        options = {"cwd": checkout} if checkout else {"command": WITH_SMALL_MEMO}
+        served, gateway = await rig.process("--config", fleet.config, **options)
         process, outcomes = psutil.Process(served.process.pid), Counter()
         async with asyncio.TaskGroup() as group:
             clients = (talk(gateway, n, CLIENTS / rate, outcomes) for n in range(CLIENTS))
