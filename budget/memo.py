@@ -2,7 +2,8 @@
 
 import secrets
 import sys
-from collections import OrderedDict
+import time
+from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Sequence
 from copy import copy
 from dataclasses import fields, is_dataclass
@@ -15,9 +16,10 @@ from budget.history import History, serialize
 
 T = TypeVar("T")
 MAX_BYTES = 384 << 20
-_ENTRY_BYTES = (
-    220  # a place in the table, the size, and what the allocator adds to a key and a value
-)
+IDLE_BYTES, IDLE_SECONDS = 96 << 20, 300
+"""Past this size the memo evicts what has been unused this long: most conversations have ended."""
+_MARK_SECONDS = 5
+_ENTRY_BYTES = 220  # a place in the table, the size, and what the allocator adds to key and value
 
 
 class Memo:
@@ -27,8 +29,10 @@ class Memo:
     `__sizeof__` counts all that it holds. It is never None, and is not changed once it is cached.
     """
 
-    def __init__(self, max_bytes: int = MAX_BYTES) -> None:
-        entries = _Entries(max_bytes)
+    def __init__(
+        self, max_bytes: int = MAX_BYTES, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        entries = _Entries(max_bytes, clock)
         self.find, self.find_all, self.put = entries.find, entries.find_all, entries.put
         """These take keys as they are, which all views share."""
         self._seed = secrets.randbits(64)  # secret, so that nobody can prepare a hash collision
@@ -87,10 +91,12 @@ class Memo:
 
 
 class _Entries:
-    """The entries are an LRU cache, in which a hit takes no lock."""
+    """The entries are an LRU cache, in which a hit takes no lock and reads no clock."""
 
-    def __init__(self, max_bytes: int) -> None:
-        self._max_bytes = max_bytes
+    def __init__(self, max_bytes: int, clock: Callable[[], float]) -> None:
+        self._max_bytes, self._clock = max_bytes, clock
+        self._marks: deque[float] = deque()
+        """A mark is a time that is also an entry's key. All entries before it are unused since."""
         self._sized: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
         self._bytes = 0
         self._lock = Lock()
@@ -117,11 +123,27 @@ class _Entries:
         if size > self._max_bytes // 2:
             return
         with self._lock:
-            self._bytes += size - self._sized.pop(key, (None, 0))[1]
-            self._sized[key] = value, size
+            now, marks = self._clock(), self._marks
+            if not marks or now - marks[-1] > _MARK_SECONDS:
+                marks.append(now)
+                self._add(now, None, _ENTRY_BYTES)
+            # Idle entries go a few at a time, so that no call has to free them all.
+            idle_limit = max(IDLE_BYTES, self._bytes - size)
+            self._add(key, value, size)
+            while self._bytes > idle_limit and now - marks[0] > IDLE_SECONDS:
+                self._evict()
             while self._bytes > self._max_bytes:
-                _, (_, evicted_bytes) = self._sized.popitem(last=False)
-                self._bytes -= evicted_bytes
+                self._evict()
+
+    def _add(self, key: Hashable, value: object, size: int) -> None:
+        self._bytes += size - self._sized.pop(key, (None, 0))[1]
+        self._sized[key] = value, size
+
+    def _evict(self) -> None:
+        key, (_, size) = self._sized.popitem(last=False)
+        self._bytes -= size
+        if self._marks and key is self._marks[0]:
+            self._marks.popleft()
 
 
 def _bytes_of(value: object) -> int:

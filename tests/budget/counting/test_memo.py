@@ -1,6 +1,6 @@
 import weakref
 
-from budget.memo import Memo
+from budget.memo import IDLE_SECONDS, Memo
 from budget.usage import PoolWeights
 
 
@@ -19,6 +19,41 @@ def test_what_is_in_use_stays_and_the_rest_is_bounded():
         assert memo.find("hot") == b"kept"
     assert memo.find(999) is not None
     assert not any(memo.find(key) for key in range(900))
+
+
+def talk(memo, clock, conversations, turns):
+    """Each turn takes a second, and adds 1 MiB to each conversation. Returns the new keys."""
+    ids, keys = bytes(1 << 20), []
+    for turn in range(turns):
+        clock[0] += 1
+        memo.find_all(keys)
+        for conversation in conversations:
+            keys.append((conversation, turn))
+            memo.put(keys[-1], ids)
+    return keys
+
+
+def test_conversations_that_have_ended_do_not_fill_the_memo():
+    clock = [0.0]
+    memo = Memo(clock=lambda: clock[0])
+    ended = talk(memo, clock, range(30), turns=10)
+    clock[0] += IDLE_SECONDS
+    for number in range(30, 70):
+        clock[0] += 60
+        ended += talk(memo, clock, [number], turns=10)
+    kept = [key for key in ended if memo.find(key)]
+    assert 90 < len(kept) <= 96
+    assert kept == ended[-len(kept) :]
+
+
+def test_conversations_in_use_may_fill_the_memo_however_old_they_are():
+    clock = [0.0]
+    memo = Memo(clock=lambda: clock[0])
+    keys = talk(memo, clock, range(30), turns=10)
+    for number in range(30, 40):
+        clock[0] += IDLE_SECONDS - 10
+        talk(memo, clock, [number], turns=1)
+        assert len(memo.find_all(keys)) == 300
 
 
 def test_a_value_larger_than_the_bound_is_not_kept():
