@@ -135,9 +135,7 @@ def _by_tokenizers(backend: Any) -> Batch:
 def _by_fastokens(definition: str, reference: Batch) -> Batch:
     """Returns fastokens' encoder, with `reference` for texts whose bytes the vocabulary lacks."""
     tokenizer = fastokens.Tokenizer.from_json_str(definition)
-
-    def encode(text: str) -> bytes:
-        return bytes(in_encoding_thread(partial(tokenizer.encode_batch_flat, [text]))[0])
+    encode = partial(in_encoding_thread, lambda text: bytes(tokenizer.encode_batch_flat([text])[0]))
 
     def ids(text: str) -> bytes:
         try:

@@ -14,8 +14,14 @@ from typing import Any, TypeVar
 from weakref import finalize
 
 T = TypeVar("T")
-DIRECT_THREADS, SHARED_THREADS = 8, 4
+DIRECT_THREADS, SHARED_THREADS = 8, 3
 """Besides the main thread, this many encode their own texts. Any others use the shared threads."""
+PASSED_CHARACTERS = 1 << 17
+"""A pool's call passes this much text to one common thread, before its own thread takes a cache.
+
+That is all the new text of a usual turn, and passing it on takes less time than making a cache.
+"""
+_LEAST_CHARACTERS = 512  # passing a text on takes about as long as encoding this many
 THREAD_CPU_SECONDS = 0.1
 
 
@@ -40,6 +46,7 @@ def _pass_on(own: threading.local, call: Callable[[], T]) -> T:
 
     def run() -> T:
         nonlocal is_due
+        _this_thread.characters_left = PASSED_CHARACTERS
         try:
             return call()
         finally:
@@ -61,14 +68,20 @@ class _Permit:
 _this_thread = threading.local()
 _permits = threading.Semaphore(DIRECT_THREADS)
 _shared_threads = RenewedThreads(SHARED_THREADS)
+_common_thread = RenewedThreads(1)
 
 
-def in_encoding_thread(call: Callable[[], T]) -> T:
-    """Returns `call()`, made in this thread if it may have a cache, and else in a shared one."""
+def in_encoding_thread(encode: Callable[[str], T], text: str) -> T:
+    """Returns `encode(text)`, from this thread if it should have a cache, or from a shared one."""
     if threading.current_thread() is threading.main_thread() or hasattr(_this_thread, "permit"):
-        return call()
+        return encode(text)
+    characters = max(len(text), _LEAST_CHARACTERS)
+    characters_left: int = getattr(_this_thread, "characters_left", 0)
+    if characters <= characters_left:
+        _this_thread.characters_left -= characters
+        return _common_thread.submit(encode, text).result()
     if not _permits.acquire(blocking=False):
-        return _shared_threads.submit(call).result()
+        return _shared_threads.submit(encode, text).result()
     _this_thread.permit = _Permit()
     finalize(_this_thread.permit, _permits.release)
-    return call()
+    return encode(text)

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
@@ -66,9 +67,10 @@ class Tokenizers:
         key = tokenizer_key(source, config)
         async with self._one_at_a_time:
             if (tokenizer := self._loaded.get(key)) is None:
-                tokenizer = await asyncio.to_thread(
-                    load_tokenizer, source, config, hub_seconds, self.memo
-                )
+                thread = ThreadPoolExecutor(1)
+                loading = thread.submit(load_tokenizer, source, config, hub_seconds, self.memo)
+                thread.shutdown(wait=False)  # only its end frees the encoder's cache of words
+                tokenizer = await asyncio.wrap_future(loading)
                 self._loaded[key] = tokenizer
                 self._latest.append(tokenizer)
         return tokenizer

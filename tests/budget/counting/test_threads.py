@@ -1,17 +1,23 @@
 """fastokens keeps a large cache in each thread that calls it, so those are few and short-lived."""
 
+import asyncio
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import fastokens
+import pytest
 
 from budget.counting import ChatTokenizer
+from gateway.config import ModelConfig
+from gateway.models.tokenizers import Tokenizers
 from gateway.tenants.cpu import FairExecutor
 from tests.support.models import model_folder
 
 
-def test_few_threads_encode_however_many_count(monkeypatch):
+@pytest.fixture
+def encoding(monkeypatch):
+    """The threads that have encoded a text."""
     encoding, real = set(), fastokens.Tokenizer
 
     class Watched:
@@ -24,6 +30,10 @@ def test_few_threads_encode_however_many_count(monkeypatch):
 
     Watched.from_json_str = Watched
     monkeypatch.setattr(fastokens, "Tokenizer", Watched)
+    return encoding
+
+
+def test_few_threads_encode_however_many_count(encoding):
     tokenizer, together = ChatTokenizer.load(model_folder()), threading.Barrier(40)
 
     def count(words):
@@ -35,6 +45,48 @@ def test_few_threads_encode_however_many_count(monkeypatch):
     with ThreadPoolExecutor(40) as threads:
         assert list(threads.map(count, range(40))) == list(range(40))
     assert 1 < len(encoding) <= 13
+
+
+async def test_turns_that_are_counted_at_once_share_one_cache(encoding):
+    tokenizer, executor = ChatTokenizer.load(model_folder()), FairExecutor()
+    together = threading.Barrier(8)
+    encoding.clear()
+
+    def count(words):
+        together.wait()
+        return tokenizer.count(" word" * words)
+
+    try:
+        calls = [executor.in_thread(str(n), lambda n=n: count(n)) for n in range(1, 9)]
+        assert await asyncio.gather(*calls) == list(range(1, 9))
+        assert encoding
+        assert sum(thread.is_alive() for thread in encoding) <= 1
+    finally:
+        executor.close()
+
+
+@pytest.mark.parametrize("words", [[100_000], range(300)], ids=["long", "many"])
+async def test_a_call_with_much_new_text_leaves_the_common_thread_to_others(encoding, words):
+    tokenizer, executor = ChatTokenizer.load(model_folder()), FairExecutor()
+
+    def count():
+        tokenizer.count("first")
+        shared = set(encoding)
+        assert [tokenizer.count(" word" * n) for n in words] == list(words)
+        return encoding - shared
+
+    try:
+        assert await executor.in_thread("red", count)
+    finally:
+        executor.close()
+
+
+async def test_loading_a_tokenizer_leaves_no_cache(encoding):
+    await Tokenizers().load(str(model_folder()), ModelConfig())
+    assert encoding
+    for thread in encoding:
+        thread.join(30)
+        assert not thread.is_alive()
 
 
 async def test_a_thread_that_has_worked_long_ends():
