@@ -13,6 +13,7 @@ from tests.gateway.usage import stores
 from tests.real.billed_traffic import bill_through_faults, valkey_server
 from tests.real.browser import check_layouts
 from tests.support.rig import CHAT, ask, until
+from tests.support.stub_worker import refuse
 from tests.support.tenants import secret, sent_by, tenancy
 
 STREAM_A_CHAT = """async ([url, body]) => {
@@ -75,6 +76,7 @@ async def test_the_page_says_if_valkey_may_evict_the_usage(rig, tmp_path):
 
 async def test_a_page_streams_a_chat_only_from_a_listed_origin(rig, tmp_path, page):
     listed, other = await rig.stub(), await rig.stub()  # any server will do as a site
+    listed.reply = other.reply = refuse(404)
     settings = tenancy(tmp_path, red={"tokens_per_day": 5000})
     gateway = await rig.gateway(*await rig.simulated(1), cors_origins=[listed.url], **settings)
     call = [gateway.url + CHAT, ask(stream=True, max_tokens=20)]
@@ -96,7 +98,10 @@ async def test_a_page_streams_a_chat_only_from_a_listed_origin(rig, tmp_path, pa
 
 async def test_the_page_shows_the_month_and_keeps_tenants_apart(rig, tmp_path, page):
     keys = [{"name": "<b>laptop", **secret(tmp_path, "red-key")}]
-    tenants = {"red": {"keys": keys, "tokens_per_month": 2_000_000}, "blue": {"tokens_per_day": 9}}
+    tenants = {
+        "red": {"keys": keys, "tokens_per_month": 2_000_000},
+        "blue": {"tokens_per_day": 900},
+    }
     prices = {"input": 400, "cached_input": 40, "output": 1600}
     workers = await rig.simulated(1, window=4096)
     gateway = await rig.gateway(*workers, prices=prices, **tenancy(tmp_path, **tenants, green={}))
