@@ -7,6 +7,7 @@ from prometheus_client.registry import Collector
 
 from gateway.base.log_writer import dropped_log_lines
 from gateway.dashboard.roles import role_gauges
+from gateway.dashboard.service_view import Peers
 from gateway.dashboard.status import worker_status
 from gateway.models.model import Model
 from gateway.models.registry import Registry
@@ -16,6 +17,7 @@ WORKER_GAUGES = {
     "healthy": "1 if the worker answers and makes progress.",
     "cordoned": "1 if the worker has been taken out of service.",
     "in_flight": "Requests that this gateway has open on the worker.",
+    "prefill_tokens": "Uncached tokens that this gateway is waiting for it to compute.",
     "running": "Requests that the worker says it is running.",
     "waiting": "Requests that the worker says are queued.",
     "kv_utilization": "The share of the KV cache that running requests hold.",
@@ -48,13 +50,18 @@ MODEL_GAUGES: dict[str, tuple[str, Callable[[Model], int | None]]] = {
 
 
 class StateGauges(Collector):
-    def __init__(self, registry: Registry) -> None:
-        self._registry = registry
+    def __init__(self, registry: Registry, peers: Peers | None) -> None:
+        self._registry, self._peers = registry, peers
 
     def collect(self) -> Iterator[Metric]:
         text = "Log lines that stderr did not take."
         yield CounterMetricFamily("warmgate_dropped_log_lines", text, dropped_log_lines())
         yield GaugeMetricFamily("warmgate_ready", "1 if any model is served.", self._registry.ready)
+        is_down = bool(self._peers and self._peers.problem)
+        text = "1 while the store of shared state cannot be reached."
+        yield GaugeMetricFamily("warmgate_shared_state_down", text, is_down)
+        replicas = 1 + len(self._peers.peer_names if self._peers else ())
+        yield GaugeMetricFamily("warmgate_replicas", "Replicas that this one knows of.", replicas)
         for name, (text, read) in MODEL_GAUGES.items():
             family = GaugeMetricFamily(f"warmgate_{name}", text, labels=["model"])
             for model in self._registry.models.values():

@@ -1,14 +1,12 @@
 """The verdict on the gateway's health, with each problem that led to it, the worst first."""
 
-import time
 from collections.abc import Iterator
 from enum import IntEnum
 from typing import Any
 
-from gateway.base.version import VERSION
 from gateway.dashboard.live import Dashboard
+from gateway.dashboard.totals import Totals
 from gateway.dashboard.usage import UsageView
-from gateway.dashboard.window import HEADLINE_SECONDS
 from gateway.models.fallback_names import unknown_fallbacks
 from gateway.models.odd_workers import differences
 from gateway.models.registry import Registry
@@ -35,39 +33,31 @@ _Problem = tuple[State, str]
 
 
 def health(
-    registry: Registry,
-    dashboard: Dashboard,
-    usage: UsageView,
-    store: CircuitBreaker,
-    *,
-    draining: bool,
+    registry: Registry, totals: Totals, minute: dict[str, Any], others: list[str], *, draining: bool
 ) -> dict[str, Any]:
-    """Return the part of `/status` that is about the gateway as a whole."""
-    recent = dashboard.window.summary(time.monotonic())
-    last_minute = dashboard.window.summary(time.monotonic(), HEADLINE_SECONDS)
+    """Return the verdict of `/status`. The `others` are problems that degrade the gateway."""
     problems = [
         *_readiness(registry),
-        *_traffic(last_minute),
-        *_queues(registry),
+        *_traffic(minute),
+        *_queues(registry, totals),
         *_setup(registry),
     ]
     if draining:
         problems.append((State.STOPPING, "The gateway is stopping, and lets open requests finish."))
-    if refusal := dashboard.config_problem:
-        text = f"An edit of the config was refused, so the old one holds: {refusal}"
-        problems.append((State.DEGRADED, text))
-    if store.problem:
-        text = f"The latest call to the summary store failed: {store.problem}"
-        problems.append((State.DEGRADED, text))
-    problems += [(State.DEGRADED, text) for text in usage.problems()]
+    problems += [(State.DEGRADED, text) for text in others]
     problems.sort(key=lambda problem: -problem[0])
     state = problems[0][0] if problems else State.HEALTHY
-    return {
-        "health": {"state": state.name.lower(), "problems": [text for _, text in problems]},
-        "version": VERSION,
-        "config": {"hash": dashboard.config_hash, "problem": refusal},
-        "recent": recent,
-    }
+    return {"state": state.name.lower(), "problems": [text for _, text in problems]}
+
+
+def own_problems(dashboard: Dashboard, usage: UsageView, store: CircuitBreaker) -> list[str]:
+    """Return the problems that one replica can have alone."""
+    problems = []
+    if refusal := dashboard.config_problem:
+        problems.append(f"An edit of the config was refused, so the old one holds: {refusal}")
+    if store.problem:
+        problems.append(f"The latest call to the summary store failed: {store.problem}")
+    return [*problems, *usage.problems()]
 
 
 def _readiness(registry: Registry) -> Iterator[_Problem]:
@@ -110,8 +100,8 @@ def _setup(registry: Registry) -> Iterator[_Problem]:
             yield State.DEGRADED, problem
 
 
-def _queues(registry: Registry) -> Iterator[_Problem]:
-    for name, model in registry.models.items():
-        if queued := model.pool.admission.queued:
+def _queues(registry: Registry, totals: Totals) -> Iterator[_Problem]:
+    for name in registry.models:
+        if queued := int(totals.sum(name, "queued_requests")):
             waiting = "1 request waits" if queued == 1 else f"{queued:,} requests wait"
             yield State.DEGRADED, f"{waiting} in the gateway's own queue for {name}."

@@ -1,8 +1,10 @@
-"""The dashboard runs the diagnostics and the recording on live traffic, and renders the page."""
+"""The dashboard runs the diagnostics and the recording on live traffic."""
 
 import asyncio
 import time
-from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from hashlib import sha256
 from typing import Any
 
 from prometheus_client import Gauge
@@ -10,9 +12,10 @@ from prometheus_client import Gauge
 from gateway.base.version import VERSION
 from gateway.config import Config
 from gateway.config.changes import config_hash
-from gateway.dashboard.pages.render import charts, render
 from gateway.dashboard.window import HEADLINE_SECONDS, WINDOW_SECONDS, Window
 from gateway.diagnostics.advice import Overrides
+from gateway.diagnostics.causes.diagnosis import Diagnoser
+from gateway.diagnostics.causes.records import PromptRecord
 from gateway.diagnostics.findings import Findings
 from gateway.diagnostics.observer import Observer, uncached_counter
 from gateway.diagnostics.recent_requests import RecentRequests
@@ -25,14 +28,15 @@ from router import Capacity
 
 _ADVICE_REQUESTS = 10_000
 _SAMPLE_SECONDS = 1
-_LISTED_ROWS = 8
-_BUCKET_SECONDS, _BUCKETS, _POINTS = 2, 900, 150
+_BUCKET_SECONDS, _BUCKETS = 2, 900
 
 
 class Dashboard:
     def __init__(self, registry: Registry, metrics: Metrics) -> None:
         self.requests = RecentRequests()
         self.window = Window()
+        self.publish: Callable[[str, PromptRecord], None] | None = None
+        """This gets the record of each model's prompts, for the replicas to `learn`."""
         self.config_hash = ""
         self.config_problem: str | None = None
         self._info = Gauge(
@@ -44,12 +48,8 @@ class Dashboard:
         self._registry = registry
         self._config = Config()
         self._recorder: Recorder | None = None
-        uncached = uncached_counter(metrics)
-        self._observers: dict[str, Observer] = defaultdict(
-            lambda: Observer(
-                uncached, Findings(_ADVICE_REQUESTS), Timeline(_BUCKET_SECONDS, _BUCKETS)
-            )
-        )
+        self._uncached = uncached_counter(metrics)
+        self._observers = _Observers(self._observer)
 
     def configure(self, config: Config) -> None:
         """Raise UsageError, and change nothing, if the recording cannot be opened."""
@@ -98,37 +98,45 @@ class Dashboard:
                 self._observers[name].observe_workers(time.monotonic(), usages)
             await asyncio.sleep(_SAMPLE_SECONDS)
 
-    def status(self, model: str) -> dict[str, Any]:
-        now, config = time.monotonic(), self._config
+    def learn(self, model: str, record: PromptRecord, now: float) -> None:
+        if model in self._registry.models:
+            self._observers[model].diagnoser.learn(record, now)
+
+    def timeline(self, model: str) -> Timeline:
+        return self._observers[model].timeline
+
+    def advice(self, model: str) -> dict[str, Any]:
+        config = self._config
         tenants = {name for name, tenant in config.tenants.items() if tenant.context_budget}
         overrides = Overrides(model if model in config.models else None, tenants)
+        return self._observers[model].summary(self._registry.models[model].config, overrides)
+
+    def status(self, model: str, window: Window, advice: dict[str, Any]) -> dict[str, Any]:
+        """`advice` is by model, and takes the place of this replica's own."""
+        now = time.monotonic()
         return {
-            **self._observers[model].summary(self._registry.models[model].config, overrides),
-            "last_minute": self.window.model_summary(model, now, HEADLINE_SECONDS),
-            "recent": self.window.model_summary(model, now, WINDOW_SECONDS),
+            **(advice.get(model) or self.advice(model)),
+            "last_minute": window.model_summary(model, now, HEADLINE_SECONDS),
+            "recent": window.model_summary(model, now, WINDOW_SECONDS),
         }
 
-    def page(self) -> str:
-        """The page holds no data: its script fetches the view."""
-        return render("status.html")
+    def _observer(self, model: str) -> Observer:
+        secret, publish = None, None
+        if self.publish and (server := self._registry.config.current.shared_state):
+            password = server.password.value if server.password else ""
+            secret = int.from_bytes(sha256(password.encode()).digest()[:8])
+            publish = partial(self.publish, model)
+        return Observer(
+            self._uncached,
+            Findings(_ADVICE_REQUESTS),
+            Timeline(_BUCKET_SECONDS, _BUCKETS),
+            Diagnoser(secret, publish, sees_all_traffic=False),
+        )
 
-    def view(self, status: dict[str, Any], find: str, client_url: str) -> str:
-        """Render the overview, or else the request or conversation that has the id `find`."""
-        shown = self._found(find) if find else self._overview(status) | {"client_url": client_url}
-        return render("view.html", status=status, find=find, remembered=len(self.requests), **shown)
 
-    def _found(self, find: str) -> dict[str, Any]:
-        request = self.requests.request(find)
-        conversation = request["conversation_path"] if request else find
-        return {
-            "request": request,
-            "conversation": conversation and self.requests.conversation(conversation),
-        }
+class _Observers(dict[str, Observer]):
+    def __init__(self, new: Callable[[str], Observer]) -> None:
+        self._new = new
 
-    def _overview(self, status: dict[str, Any]) -> dict[str, Any]:
-        timelines = {name: self._observers[name].timeline for name in status["models"]}
-        return {
-            "plots": {name: charts(timeline.plot(_POINTS)) for name, timeline in timelines.items()},
-            "costliest": self.requests.costliest_conversations(_LISTED_ROWS),
-            "latest": list(self.requests.latest(_LISTED_ROWS)),
-        }
+    def __missing__(self, model: str) -> Observer:
+        return self.setdefault(model, self._new(model))

@@ -1,20 +1,28 @@
 """The JSON of `/status`: hit rate beside the use of each budget pool and each worker."""
 
 import time
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
-from gateway.dashboard.live import Dashboard
 from gateway.dashboard.roles import split_status
 from gateway.dashboard.sides import alias_status
 from gateway.dashboard.totals import Totals
-from gateway.metrics.series import Metrics
 from gateway.models.odd_workers import differences
 from gateway.models.registry import Registry
 
+_OWN_TO_EACH_REPLICA = {
+    "in_flight": "worker_in_flight",
+    "prefill_tokens": "worker_prefill_tokens",
+    "moves": "worker_moves_total",
+    "waits": "worker_waits_total",
+    "wait_seconds": "worker_wait_seconds_total",
+}
 
-def status(registry: Registry, metrics: Metrics, dashboard: Dashboard) -> dict[str, Any]:
-    totals = Totals(metrics)
+
+def status(
+    registry: Registry, totals: Totals, recent: Callable[[str], dict[str, Any]]
+) -> dict[str, Any]:
     models = {
         name: {
             "ready": model.ready,
@@ -22,19 +30,24 @@ def status(registry: Registry, metrics: Metrics, dashboard: Dashboard) -> dict[s
             "counting": model.prompts.counting.status(),
             "window": model.prompts.fitter and model.prompts.fitter.window,
             "budget": model.prompts.fitter and model.prompts.fitter.budget,
-            "queued_requests": model.pool.admission.queued,
+            "queued_requests": int(totals.sum(name, "queued_requests")),
             "policy": model.config.routing.policy,
             "split": split_status(model, totals),
             **totals.summary(name),
-            **dashboard.status(name),
+            **recent(name),
         }
         for name, model in registry.models.items()
     }
+    workers = worker_status(registry)
+    for key, metric in _OWN_TO_EACH_REPLICA.items():
+        sums = totals.of_each(metric, "worker")
+        for row in (row for row in workers if key in row):
+            row[key] = type(row[key])(sums[row["url"]])
     return {
         "ready": registry.ready,
         "models": models,
         "weighted_aliases": alias_status(registry.config.current, totals),
-        "workers": worker_status(registry),
+        "workers": workers,
     }
 
 

@@ -3,7 +3,7 @@
 import time
 import zlib
 from collections import Counter, OrderedDict, deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, NamedTuple
@@ -25,7 +25,7 @@ _LAST_STEPS = 8
 Report = dict[str, Any]
 
 
-class _Entry(NamedTuple):
+class Entry(NamedTuple):
     request_id: str
     conversation: str | None
     tenant: str | None
@@ -34,6 +34,8 @@ class _Entry(NamedTuple):
     prompt_tokens: int
     uncached_tokens: int
     miss_cause: str | None
+    ended_at: float
+    """This is wall-clock time, which orders the entries of several replicas."""
     json: bytes
 
 
@@ -43,8 +45,11 @@ class RecentRequests:
     Requests come far more often than look-ups, so there is no index, and a look-up scans.
     """
 
-    def __init__(self) -> None:
-        self._entries: deque[_Entry] = deque()
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+        """`entries` are those that replicas have selected for a look-up."""
+        self.open: dict[int, Callable[[], RequestOutcome]] = {}
+        """The handler lists each request here until it has been accounted for."""
+        self._entries = deque(sorted(entries, key=lambda entry: entry.ended_at))
         self._bytes = 0
         self._cut_lists: OrderedDict[Hashable, msgspec.Raw] = OrderedDict()
 
@@ -52,30 +57,39 @@ class RecentRequests:
         return len(self._entries)
 
     def add(self, outcome: RequestOutcome) -> None:
-        report, count, miss = _report(outcome), outcome.count, outcome.miss
-        report["cut_messages"] = self._cut_messages(outcome)
-        entry = _Entry(
-            outcome.request_id,
-            outcome.conversation,
-            report["tenant"],
-            report["conversation_path"],
-            (outcome.trace_id, report["response_id"]),
-            count.prompt_tokens if count and miss else 0,
-            sum(miss.tokens_by_cause.values()) if miss else 0,
-            report["miss_cause"],
-            # The encoder's own buffer can be half as large again as its content.
-            bytes(memoryview(msgspec.json.encode(report))),
-        )
+        entry = _entry(outcome, cut_messages=self._cut_messages(outcome))
         self._entries.append(entry)
         self._bytes += len(entry.json)
         while len(self._entries) > MAX_REQUESTS or self._bytes > MAX_BYTES:
             self._bytes -= len(self._entries.popleft().json)
 
+    def related(self, wanted: str) -> list[Entry]:
+        """Select the requests, open or ended, that have this id or whose conversation has."""
+        entries = [
+            entry
+            for entry in self._entries
+            if wanted in (entry.request_id, entry.conversation, entry.conversation_path)
+            or wanted in entry.other_ids
+        ]
+        for outcome in (so_far() for so_far in self.open.values()):
+            ids = outcome.request_id, outcome.trace_id, _response_id(outcome.result)
+            if wanted in (*ids, outcome.conversation, _conversation_path(outcome)):
+                entries.append(_entry(outcome, status=None, cut_messages=None))
+        return [*map(_without_json, entries[:-MAX_TURNS_SHOWN]), *entries[-MAX_TURNS_SHOWN:]]
+
+    def turns_of(self, *paths: str) -> list[Entry]:
+        return [_without_json(entry) for entry in self._entries if entry.conversation_path in paths]
+
+    def newest(self, count: int) -> list[Entry]:
+        return list(islice(reversed(self._entries), count))
+
     def request(self, request_id: str) -> Report | None:
         """Return the newest request with this id, or else with this trace id or response id."""
         found = [entry for entry in self._entries if entry.request_id == request_id]
         found = found or [entry for entry in self._entries if request_id in entry.other_ids]
-        return _decode(found[-1]) | {"requests_with_this_id": len(found)} if found else None
+        if not (found and found[-1].json):
+            return None
+        return _decode(found[-1]) | {"requests_with_this_id": len(found)}
 
     def conversation(self, wanted: str) -> Report | None:
         """Return the conversation with this path, or else the newest with this id."""
@@ -85,25 +99,27 @@ class RecentRequests:
         if not (turns := [e for e in self._entries if e.conversation_path == paths[-1]]):
             return None
         same_id = sorted({path for path in paths if path and path != paths[-1]})
-        shown = sorted(map(_decode, turns[-MAX_TURNS_SHOWN:]), key=lambda turn: turn["time"])
+        last = (turn for turn in turns[-MAX_TURNS_SHOWN:] if turn.json)
+        shown = sorted(map(_decode, last), key=lambda turn: turn["time"])
         return _totals(turns) | {"same_id": same_id, "turns": shown}
 
-    def costliest_conversations(self, count: int) -> list[Report]:
-        """A conversation's cost is the prompt tokens that workers had to compute for it."""
-        costs: dict[str | None, int] = {}
+    def costs(self, count: int) -> dict[str, int]:
+        """Return the conversations for which workers had to compute the most prompt tokens."""
+        costs: dict[str, int] = {}
         for entry in self._entries:
             if (path := entry.conversation_path) and entry.prompt_tokens:
                 costs[path] = costs.get(path, 0) + entry.uncached_tokens
-        turns: dict[str | None, list[_Entry]] = {
-            conversation: [] for conversation, _ in Counter(costs).most_common(count)
-        }
+        return dict(Counter(costs).most_common(count))
+
+    def costliest_conversations(self, count: int) -> list[Report]:
+        turns: dict[str | None, list[Entry]] = {path: [] for path in self.costs(count)}
         for entry in self._entries:
             if entry.conversation_path in turns:
                 turns[entry.conversation_path].append(entry)
         return list(map(_totals, turns.values()))
 
     def latest(self, count: int) -> Iterator[Report]:
-        return map(_decode, islice(reversed(self._entries), count))
+        return map(_decode, self.newest(count))
 
     def _cut_messages(self, outcome: RequestOutcome) -> msgspec.Raw | None:
         """A cut stays the same from one step to the next, so its list is made once."""
@@ -119,6 +135,23 @@ class RecentRequests:
         return listed
 
 
+def _entry(outcome: RequestOutcome, **more: Any) -> Entry:
+    report, count, miss = _report(outcome) | more, outcome.count, outcome.miss
+    return Entry(
+        outcome.request_id,
+        outcome.conversation,
+        report["tenant"],
+        report["conversation_path"],
+        (outcome.trace_id, report["response_id"]),
+        count.prompt_tokens if count and miss else 0,
+        sum(miss.tokens_by_cause.values()) if miss else 0,
+        report["miss_cause"],
+        time.time(),
+        # The encoder's own buffer can be half as large again as its content.
+        bytes(memoryview(msgspec.json.encode(report))),
+    )
+
+
 def _report(outcome: RequestOutcome) -> Report:
     count, chat, miss, result = outcome.count, outcome.chat, outcome.miss, outcome.result
     usage, started_at = result.usage, outcome.started_at
@@ -127,7 +160,7 @@ def _report(outcome: RequestOutcome) -> Report:
         "conversation": outcome.conversation,
         "conversation_path": _conversation_path(outcome),
         "trace_id": outcome.trace_id,
-        "response_id": result.response_id and result.response_id[:_MAX_RESPONSE_ID_CHARACTERS],
+        "response_id": _response_id(result),
         "time": datetime.fromtimestamp(time.time() - time.monotonic() + started_at, UTC),
         "route": outcome.route,
         "model": outcome.model,
@@ -172,6 +205,15 @@ def _conversation_path(outcome: RequestOutcome) -> str | None:
     return f"{tenant.label}{suffix}/{outcome.conversation}"
 
 
+def _response_id(result: RelayResult) -> str | None:
+    found = result.response_id or result.reply_id
+    return found and found[:_MAX_RESPONSE_ID_CHARACTERS]
+
+
+def _without_json(entry: Entry) -> Entry:
+    return entry._replace(json=b"")
+
+
 def _attempt(attempt: RelayResult) -> Report:
     return {
         "worker": attempt.worker,
@@ -184,11 +226,11 @@ def _attempt(attempt: RelayResult) -> Report:
     }
 
 
-def _decode(entry: _Entry) -> Report:
+def _decode(entry: Entry) -> Report:
     return msgspec.json.decode(entry.json, type=Report)
 
 
-def _totals(turns: list[_Entry]) -> Report:
+def _totals(turns: list[Entry]) -> Report:
     causes: Counter[str | None] = Counter()
     for turn in turns:
         if turn.miss_cause != "new_text":

@@ -1,13 +1,13 @@
 """The registry of all workers, grouped by the model that they serve."""
 
 import time
-from collections import deque
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from gateway.base.errors import ApiError, invalid, unavailable
 from gateway.base.log import log
 from gateway.base.tasks import Tasks, expire
 from gateway.config import Config, LiveConfig
+from gateway.models.cordons import Cordons, CordonTable
 from gateway.models.fallback_names import check_fallback_names
 from gateway.models.model import Model
 from gateway.models.pool import WorkerPool
@@ -23,7 +23,6 @@ from gateway.workers.version import Version
 from gateway.workers.worker import BUSY_STATUSES, Role, Worker
 
 RETIRE_SECONDS = 600
-_KEPT_CORDONS = 1024
 _NOT_ANSWERED = "No worker of this model has answered yet."
 
 
@@ -37,7 +36,8 @@ class Registry:
         """A model outlasts its workers for a while, so that its clients get a 503 and not a 404."""
         self.names: dict[str, Model] = {}
         """A client may ask for any of these names, LoRA adapters included."""
-        self._removed_while_cordoned: deque[str] = deque(maxlen=_KEPT_CORDONS)
+        self.cordons = Cordons()
+        self.on_new_model: Callable[[Model], None] = lambda model: None
         self.resources = Resources(tokenizers, connections, tasks)
 
     @property
@@ -103,9 +103,7 @@ class Registry:
         return not worker or not worker.available or worker.lost_at > since
 
     def add(self, url: str, role: Role) -> Worker:
-        if cordoned := url in self._removed_while_cordoned:
-            self._removed_while_cordoned.remove(url)
-        self.workers[url] = Worker(url, role, cordoned=cordoned)
+        self.workers[url] = Worker(url, role, cordoned=url in self.cordons)
         return self.workers[url]
 
     def remove(self, url: str) -> None:
@@ -114,8 +112,6 @@ class Registry:
         if model := self._model_of(worker):
             model.remove(worker)
         del self.workers[url]
-        if worker.cordoned:  # discovery may drop a sick worker for a moment
-            self._removed_while_cordoned.append(url)
         self._index_names()
         log("worker_removed", worker=url)
 
@@ -132,6 +128,7 @@ class Registry:
         worker.fault, worker.card, worker.version, worker.scrape = None, card, version, scrape
         if card.name not in self.models:
             self.models[card.name] = Model(card, self.config.current, self.resources)
+            self.on_new_model(self.models[card.name])
         model = self.models[card.name]
         if before and before is not model:
             before.remove(worker)
@@ -172,9 +169,15 @@ class Registry:
             self._update_availability(worker)
 
     def cordon(self, worker: Worker, cordoned: bool) -> None:
-        worker.cordoned = cordoned
-        log("worker_cordoned" if cordoned else "worker_uncordoned", worker=worker.url)
-        self._update_availability(worker)
+        self.merge_cordons(self.cordons.change(worker.url, cordoned))
+
+    def merge_cordons(self, table: CordonTable) -> None:
+        self.cordons.merge(table)
+        for url, worker in self.workers.items():
+            if worker.cordoned != (url in self.cordons):
+                worker.cordoned = not worker.cordoned
+                log("worker_cordoned" if worker.cordoned else "worker_uncordoned", worker=url)
+                self._update_availability(worker)
 
     def _note_sleep(self, worker: Worker, pool: WorkerPool) -> None:
         log("worker_asleep" if worker.scrape.asleep else "worker_awake", worker=worker.url)

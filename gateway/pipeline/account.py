@@ -47,6 +47,7 @@ class OutcomeBuilder:
     prepared: PreparedRequest | None = None
     phases: list[Phase] = field(default_factory=list)
     attempts: list[RelayResult] = field(default_factory=list)
+    open_attempt: Callable[[], RelayResult] | None = None
     earlier_attempts: int = 0
     """This many of the attempts were on models that the request has left."""
     held: AsyncExitStack | None = None
@@ -79,7 +80,17 @@ class OutcomeBuilder:
     def refuse(self, error: ApiError) -> None:
         self.status, self.error_code, self.error_details = error.status, error.code, error.details
 
+    def so_far(self) -> RequestOutcome:
+        """Describe a request that is still open. Its conversation may be packed."""
+        attempts = (*self.attempts, self.open_attempt()) if self.open_attempt else self.attempts
+        return self._outcome(self.prepared, attempts)
+
     def build(self) -> RequestOutcome:
+        return self._outcome(self.prepared and unpack_chat(self.prepared), self.attempts)
+
+    def _outcome(
+        self, prepared: PreparedRequest | None, attempts: Sequence[RelayResult]
+    ) -> RequestOutcome:
         model = self.parsed.model if self.parsed else None
         relayed_status = self.attempts[-1].status if self.model_attempts else None
         return RequestOutcome(
@@ -92,9 +103,9 @@ class OutcomeBuilder:
             choice=self.parsed.choice if self.parsed else NO_CHOICE,
             tenant=self.tenant,
             prices=model.config.prices if model else None,
-            prepared=self.prepared and unpack_chat(self.prepared),
+            prepared=prepared,
             phases=tuple(self.phases),
-            attempts=tuple(self.attempts),
+            attempts=tuple(attempts),
             request_id=self.request_id,
             conversation=self._conversation(),
             trace_id=self.trace.trace_id if self.trace else read_trace_id(self.headers),

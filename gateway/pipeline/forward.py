@@ -63,12 +63,14 @@ class Forwarder:
                 relay = SplitRelay(prefill, placement, new_relay, self.registry)
             else:
                 relay = new_relay(placement)
+            outcome.open_attempt = relay.result
             try:
                 with outcome.phase("relay"):
                     if outcome.trace:
                         headers |= outcome.trace.start_attempt()
                     await relay.run(self.connections, headers)
             finally:
+                outcome.open_attempt = None
                 outcome.attempts.append(result := relay.result())
                 placement.finish(result)
             if result.failure is None:

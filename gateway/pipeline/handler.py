@@ -26,7 +26,7 @@ from gateway.protocols.errors import as_api_error
 from gateway.protocols.protocol import ApiProtocol, json_reply
 from gateway.request.body import Body
 from gateway.request.context import RequestContext
-from gateway.request.outcome import HttpReply
+from gateway.request.outcome import HttpReply, RequestOutcome
 from gateway.request.prepared import LocalReply, PreparedRequest
 from gateway.tenants.auth import Authenticator
 from gateway.tenants.cpu import FairExecutor
@@ -46,6 +46,7 @@ class Handler:
     background: BackgroundResponses
     diagnose: Diagnose
     subscribers: Sequence[Subscriber]
+    open_requests: dict[int, Callable[[], RequestOutcome]]
     tracer: Tracer | None
 
     async def generate(
@@ -153,6 +154,7 @@ class Handler:
     async def _accounted(self, outcome: OutcomeBuilder, sink: ResponseSink) -> AsyncIterator[None]:
         if self.tracer:
             outcome.trace = self.tracer.start(outcome.route, outcome.headers)
+        self.open_requests[id(outcome)] = outcome.so_far
         try:
             yield
         except Exception as cause:  # noqa: BLE001 (the edge of a request)
@@ -166,7 +168,10 @@ class Handler:
                 await self._account(outcome)
 
     async def _account(self, outcome: OutcomeBuilder) -> None:
-        end = partial(account, outcome, self.diagnose, self.subscribers)
+        def end() -> None:
+            self.open_requests.pop(id(outcome), None)
+            account(outcome, self.diagnose, self.subscribers)
+
         if outcome.prepared and outcome.prepared.packed_bytes:  # unpacking it takes a while
             try:
                 await self.executor.on_loop(outcome.tenant.name, end)

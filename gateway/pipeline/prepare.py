@@ -57,7 +57,7 @@ class Preparer:
         self._stored = stored
         self._summaries = summaries
         self._executor = executor
-        self._deep_cuts = DeepCuts()
+        self.deep_cuts = DeepCuts()
 
     async def prepare(
         self, parsed: ParsedRequest, protocol: ApiProtocol
@@ -154,11 +154,11 @@ class Preparer:
         if not (context.fitter.config.trim_on_miss and context.mode is Mode.TRIM):
             return await run(context)
         scope = cache_scope(context.model_name, context.salt)
-        last = await run(replace(context, deep_cut_picker=DeepCutPicker(scope, self._deep_cuts)))
+        last = await run(replace(context, deep_cut_picker=DeepCutPicker(scope, self.deep_cuts)))
         if not last.chat or context.previous_response:
             return last
         again = partial(self._prepare_again, parsed, protocol, context.media_estimate)
-        return await choose_cut(last, again, scope, self._deep_cuts, parsed.model.pool.router)
+        return await choose_cut(last, again, scope, self.deep_cuts, parsed.model.pool.router)
 
     async def _prepare_again(
         self,

@@ -1,9 +1,8 @@
 """The admin port: probes, metrics, status, usage, recent requests and cordons."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -13,9 +12,8 @@ from yarl import URL
 from gateway.base.errors import ApiError, invalid
 from gateway.base.log import log
 from gateway.config import LiveConfig
-from gateway.dashboard.health import health
-from gateway.dashboard.live import Dashboard
-from gateway.dashboard.status import status
+from gateway.dashboard.pages.render import render
+from gateway.dashboard.service_view import ServiceView
 from gateway.dashboard.usage import UsageView
 from gateway.metrics.series import Metrics
 from gateway.models.registry import Registry
@@ -23,7 +21,6 @@ from gateway.request.body import parse_body
 from gateway.server.drain import Drain
 from gateway.server.incoming import read_body
 from gateway.server.replies import errors_as_json, json_response
-from gateway.summaries.breaker import CircuitBreaker
 from gateway.tenants.auth import Authenticator, unauthorized
 from gateway.usage.report import Days
 from gateway.usage.store import StoreError
@@ -42,11 +39,11 @@ class AdminApi:
     keys: Authenticator
     registry: Registry
     metrics: Metrics
-    dashboard: Dashboard
+    view: ServiceView
     usage: UsageView
-    store: CircuitBreaker
     drain: Drain
     public_url: Callable[[], str]
+    share_cordons: Callable[[], Awaitable[bool]] | None
 
     def app(self) -> web.Application:
         @web.middleware
@@ -64,7 +61,7 @@ class AdminApi:
         app.router.add_get("/status", self._status)
         app.router.add_get("/status/view", self._view)
         app.router.add_get("/usage", self._usage)
-        recent = self.dashboard.requests
+        recent = self.view
         app.router.add_get("/requests/{id:.+}", partial(self._recent, "request", recent.request))
         app.router.add_get(
             "/conversations/{id:.+}", partial(self._recent, "conversation", recent.conversation)
@@ -88,7 +85,7 @@ class AdminApi:
         return web.Response(body=page, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def _status(self, request: web.Request) -> web.Response:
-        return json_response(self._report())
+        return json_response(await self.view.status())
 
     async def _usage(self, request: web.Request) -> web.Response:
         try:
@@ -102,27 +99,21 @@ class AdminApi:
             raise ApiError(503, "store_down", message, retry_after_seconds=1) from None
 
     async def _page(self, _: web.Request) -> web.Response:
-        return web.Response(text=self.dashboard.page(), content_type="text/html")
+        """The page holds no data: its script fetches the view."""
+        return web.Response(text=render("status.html"), content_type="text/html")
 
     async def _view(self, request: web.Request) -> web.Response:
         # The address that the gateway listens on, such as 0.0.0.0, may be of no use to a client.
         client_url = URL(self.public_url()).with_host(request.url.host or "localhost")
-        view = self.dashboard.view(self._report(), request.query.get("find", ""), str(client_url))
+        view = await self.view.html(request.query.get("find", ""), str(client_url))
         return web.Response(text=view, content_type="text/html")
 
-    def _report(self) -> dict[str, Any]:
-        verdict = health(
-            self.registry, self.dashboard, self.usage, self.store, draining=self.drain.begun
-        )
-        usage = {"usage": self.usage.status()}
-        return verdict | status(self.registry, self.metrics, self.dashboard) | usage
-
     async def _recent(
-        self, kind: str, find: Callable[[str], object], request: web.Request
+        self, kind: str, find: Callable[[str], Awaitable[object]], request: web.Request
     ) -> web.Response:
-        if found := find(request.match_info["id"]):
+        if found := await find(request.match_info["id"]):
             return json_response(found)
-        message = f"This replica's last {len(self.dashboard.requests):,} requests lack this id."
+        message = "No open or recent request has this id."
         raise ApiError(404, f"{kind}_not_found", message)
 
     async def _cordon(self, cordoned: bool, request: web.Request) -> web.Response:
@@ -134,7 +125,11 @@ class AdminApi:
         if (worker := self.registry.workers.get(url.rstrip("/"))) is None:
             raise ApiError(404, "worker_not_found", "No worker has this url.", param="url")
         self.registry.cordon(worker, cordoned)
-        state = {"url": worker.url, "cordoned": cordoned, "in_flight": len(worker.attempts)}
+        state: dict[str, object] = {"url": worker.url, "cordoned": cordoned}
+        if self.share_cordons:
+            state["shared"] = await self.share_cordons()
+        rows = (await self.view.status())["workers"]
+        state["in_flight"] = sum(r.get("in_flight", 0) for r in rows if r["url"] == worker.url)
         return json_response(state)
 
     def _refusal(self, request: web.Request) -> ApiError | None:

@@ -2,20 +2,24 @@
 
 import asyncio
 import os
+import socket
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from aiohttp import web
 from yarl import URL
 
 from gateway.base.errors import UsageError
+from gateway.base.shared_map import SharedMap
 from gateway.base.tasks import Tasks, expire
 from gateway.config import Config, LiveConfig
 from gateway.config.edits import check_edit
 from gateway.config.tls import Listener, server_context
 from gateway.dashboard.gauges import StateGauges
 from gateway.dashboard.live import Dashboard
+from gateway.dashboard.service_view import ServiceView
 from gateway.dashboard.usage import UsageView
 from gateway.metrics.access_log import log_request
 from gateway.metrics.choices import ChoiceMetrics
@@ -49,6 +53,9 @@ from gateway.usage.billing import Billing
 from gateway.usage.ledger import Ledger
 from gateway.workers.connections import Access, Connections
 
+if TYPE_CHECKING:
+    from gateway.sharing.service import Sharing
+
 SHUTDOWN_SECONDS = 2  # for the error events of the requests that a stop cuts short
 
 
@@ -71,7 +78,6 @@ class Gateway:
         self._registry = registry = Registry(live, self._tasks, tokenizers, connections)
         self._reconciler = Reconciler(registry)
         self._dashboard = stack.enter_context(closing(Dashboard(registry, self._metrics)))
-        self._metrics.registry.register(StateGauges(registry))
         self._usage = UsageView(self._ledger, self._tenants)
         self._metrics.registry.register(self._usage)
 
@@ -96,27 +102,50 @@ class Gateway:
             stack.push_async_callback(tracer.close)
         background = BackgroundResponses(live, registry, connections)
         stack.push_async_callback(background.close)
-        chooser = ModelChooser(registry, stored.holder, ToolLoops())
+        tool_loops, preparer = ToolLoops(), Preparer(live, stored, summaries, executor)
+        chooser = ModelChooser(registry, stored.holder, tool_loops)
+        self._sharing: Sharing | None = None
+        if server := config.shared_state:
+            from gateway.sharing import service  # a lone gateway loads no Valkey client
+
+            maps: dict[str, SharedMap[Any]] = {
+                "deep_cuts": preparer.deep_cuts,
+                "tool_loops": tool_loops,
+            }
+            self._sharing = service.Sharing(server, self._tenants, registry, self._dashboard, maps)
+        self._metrics.registry.register(StateGauges(registry, self._sharing))
         self._handler = Handler(
             config=live,
             tenants=self._tenants,
             registry=registry,
             chooser=chooser,
             parser=Parser(registry, chooser, BodyMemory(live), executor),
-            preparer=Preparer(live, stored, summaries, executor),
+            preparer=preparer,
             executor=executor,
             forwarder=Forwarder(live, registry, connections, stored),
             stored=stored,
             background=background,
             diagnose=self._dashboard.diagnose,
             subscribers=subscribers,
+            open_requests=self._dashboard.requests.open,
             tracer=tracer,
         )
 
     async def start(self, source: ConfigSource | None) -> None:
-        config, drain = self._config.current, self._drain
+        config, drain, sharing = self._config.current, self._drain, self._sharing
         watched = self._registry, self._metrics, self._dashboard, self._usage, self._store
-        admin = AdminApi(self._config, self._tenants, *watched, drain, lambda: self.url)
+        view = ServiceView(*watched, lambda: drain.begun, self._name, sharing)
+        admin = AdminApi(
+            config=self._config,
+            keys=self._tenants,
+            registry=self._registry,
+            metrics=self._metrics,
+            view=view,
+            usage=self._usage,
+            drain=drain,
+            public_url=lambda: self.url,
+            share_cordons=sharing.share_cordons if sharing else None,
+        )
         public = PublicApi(self._handler, drain)
         await self._ledger.start()
         self.admin_url, _ = await self._listen(admin.app(), config.admin_port)
@@ -124,6 +153,8 @@ class Gateway:
         self._stack.callback(expire, drain.open)
         await self._registry.check(config)
         self._dashboard.configure(config)
+        if sharing:
+            await sharing.start(self._name(), view.answer, self._tasks)
         self._reconciler.reconcile()
         self._tasks.start(self._dashboard.sample_workers())
         self._tasks.start(compare_templates(self._registry))
@@ -164,6 +195,9 @@ class Gateway:
         self._public.close()
         with suppress(TimeoutError):
             await asyncio.wait_for(drain.wait(), config.timeouts.drain_seconds)
+
+    def _name(self) -> str:
+        return f"{socket.gethostname()}:{URL(self.admin_url).port}"
 
     async def _listen(self, app: web.Application, port: int) -> tuple[str, asyncio.Server]:
         runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=SHUTDOWN_SECONDS)

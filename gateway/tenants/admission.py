@@ -89,8 +89,8 @@ class Admission:
             self._take_slot(tenant)
             return
         waiter: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-        self._queues.setdefault(tenant.name, {})[waiter] = tenant
-        self._moved_at.setdefault(tenant.name, time.time())
+        self._queues.setdefault(_key(tenant), {})[waiter] = tenant
+        self._moved_at.setdefault(_key(tenant), time.time())
         self.advance()
         if self.queued > self._limits.max_queued_requests:
             self._shed(tenant)
@@ -102,16 +102,16 @@ class Admission:
             raise
         finally:
             if not waiter.done():
-                self._dequeue(tenant.name, waiter, admitted=False)
+                self._dequeue(_key(tenant), waiter, admitted=False)
         if not waiter.result():
             message = "The workers are busy, and the gateway's queue is full or too slow."
             raise ApiError(429, "overloaded", message, retry_after_seconds=1)
 
     def _release(self, tenant: Tenant) -> None:
         self._admitted -= 1
-        self._slots_held[tenant.name] -= 1
-        if not self._slots_held[tenant.name]:
-            del self._slots_held[tenant.name]
+        self._slots_held[_key(tenant)] -= 1
+        if not self._slots_held[_key(tenant)]:
+            del self._slots_held[_key(tenant)]
         self.on_change()
         self.advance()
 
@@ -135,7 +135,7 @@ class Admission:
             if first is own:
                 waiter, tenant = next(iter(self._queues[own.tenant].items()))
                 self._take_slot(tenant)
-                self._dequeue(tenant.name, waiter, admitted=True)
+                self._dequeue(_key(tenant), waiter, admitted=True)
                 continue
             left_to_others += 1
             elsewhere.remove(first)
@@ -148,7 +148,7 @@ class Admission:
 
     def _shed(self, arriving: Tenant) -> None:
         """Reject the longest queue's newest request, so one tenant cannot crowd out others."""
-        name = max(self._queues, key=lambda name: (len(self._queues[name]), name == arriving.name))
+        name = max(self._queues, key=lambda name: (len(self._queues[name]), name == _key(arriving)))
         self._dequeue(name, next(reversed(self._queues[name])), admitted=False)
 
     def _dequeue(self, name: str, waiter: asyncio.Future[bool], *, admitted: bool) -> None:
@@ -162,8 +162,13 @@ class Admission:
 
     def _take_slot(self, tenant: Tenant) -> None:
         self._admitted += 1
-        self._slots_held[tenant.name] += 1
+        self._slots_held[_key(tenant)] += 1
 
     def _has_free_slot(self, promised: int = 0) -> bool:
         taken, per_worker = (self._admitted + promised) * self.unseen_factor, self._per_worker
         return taken < per_worker or taken < per_worker * self._worker_count()
+
+
+def _key(tenant: Tenant) -> str:
+    """A name from a header can hold bytes that are no text, which a report could not carry."""
+    return ascii(tenant.name)

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from hashlib import sha256
 
@@ -31,6 +31,7 @@ def unauthorized(message: str) -> ApiError:
 class Authenticator:
     def __init__(self, config: Config) -> None:
         self.meters: dict[str, Meter] = defaultdict(Meter)
+        self.on_spend: Callable[[str, int], None] = lambda tenant, tokens: None
         self._by_name: dict[str, Tenant] = {}
         self._warned: list[tuple[str, str]] = []
         self.configure(config)
@@ -60,6 +61,7 @@ class Authenticator:
         }
         if config.worker_key:
             self._callers[Grant("worker_key", config.worker_key.value)] = ANONYMOUS
+        self.buckets = {name: t.bucket for name, t in self._by_name.items() if t.bucket}
         self._configured = grants(config)
         self._accept(self._configured)
         warned, self._warned = self._warned, list(_warnings(config))
@@ -101,6 +103,7 @@ class Authenticator:
             return None
         bucket = self._by_name.get(name, ANONYMOUS).bucket or TokenBucket(tokens_per_minute)
         bucket.set_limit(tokens_per_minute, time.monotonic())
+        bucket.on_spend = lambda tokens: self.on_spend(name, tokens)
         return bucket
 
 

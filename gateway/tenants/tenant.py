@@ -3,6 +3,7 @@
 import hmac
 import math
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +22,7 @@ class TokenBucket:
     """
 
     def __init__(self, tokens_per_minute: int) -> None:
+        self.on_spend: Callable[[int], None] | None = None
         self.tokens_per_minute = tokens_per_minute
         self._full_at = -math.inf
 
@@ -29,18 +31,27 @@ class TokenBucket:
         return math.ceil(max(0, self._full_at - now - 60))
 
     def remaining_tokens(self, now: float) -> int:
-        return max(0, round(self.tokens_per_minute * (1 - max(0, self._full_at - now) / 60)))
+        return max(0, round(self.tokens_per_minute - self.used_tokens(now)))
 
     def full_in_seconds(self, now: float) -> int:
         return math.ceil(max(0, self._full_at - now))
 
     def set_limit(self, tokens_per_minute: int, now: float) -> None:
         """Keep the tokens that are left, or the debt, and refill at the new rate."""
-        left = self.tokens_per_minute * (1 - max(0, self._full_at - now) / 60)
+        left = self.tokens_per_minute - self.used_tokens(now)
         self.tokens_per_minute = tokens_per_minute
         self._full_at = now + 60 * max(0, 1 - left / tokens_per_minute)
 
+    def used_tokens(self, now: float) -> float:
+        return self.tokens_per_minute * max(0, self._full_at - now) / 60
+
     def spend(self, tokens: int, now: float) -> None:
+        """Take tokens for a request of this replica."""
+        self.take(tokens, now)
+        if self.on_spend:
+            self.on_spend(tokens)
+
+    def take(self, tokens: float, now: float) -> None:
         """Take tokens from the bucket. A negative amount gives them back."""
         self._full_at = max(self._full_at, now) + 60 * tokens / self.tokens_per_minute
 

@@ -1,0 +1,1 @@
+"""Replicas act as one gateway by telling each other their changes. Start at `service`."""
