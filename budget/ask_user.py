@@ -10,13 +10,13 @@ from collections import Counter
 from budget.chat.blocks import split_blocks
 from budget.chat.text import own_text, placeholder_message
 from budget.context import FitContext
-from budget.cutting.spans import Kind
-from budget.cutting.wording import ASKING
 from budget.errors import ContextOverflowError, QuestionForUser
 from budget.fitted import Fitted
 from budget.messages import Message, text_of
 from budget.prompt import ChatRequest
+from budget.records.wording import ASKING
 from budget.rules import output_limit
+from budget.spans import Kind
 from budget.trim import Trimmer
 
 _WITHDRAWN = "[The user withdrew this message.]"

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -15,8 +16,20 @@ _K1, _B = 1.2, 0.75
 _BREAKS = ("\n\n", "\n\r\n", "\\n", "\n", "。", ". ", "! ", "? ", "！", "？", "；", "，", " ")
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 # Scripts that do not separate words give every pair of neighbours, or a character that is alone.
-_WORD = re.compile(rf"[^\W_{_UNSPACED}]+")
+_INDIC = "\u0900-\u0963\u0966-\u0dff"  # their vowel signs are no letters to `\w`
+_WORD = re.compile(rf"[{_INDIC}]+|[^\W_{_UNSPACED}{_INDIC}]+")
 _PAIR = re.compile(rf"(?=([{_UNSPACED}]{{2}}|(?<![{_UNSPACED}])[{_UNSPACED}]))")
+_ARABIC_VOWELS = re.compile("[\u064b-\u0652]")
+_ACCENTS = re.compile("[\u0300-\u036f]")
+# A word's script chooses its stemmer. What a stemmer leaves of other languages' endings goes when
+# the stem is cut to the script's length.
+_STEMMING = {
+    "CYRILLIC": ("russian", 6),
+    "ARABIC": ("arabic", 6),
+    "DEVANAGARI": ("hindi", 6),
+    "BENGALI": ("english", 4),
+}
+_OTHER_STEMMING = ("english", 6)
 _MAX_QUESTION_CHARS = 4096
 _HANDFUL = 3
 
@@ -84,11 +97,29 @@ def scores(segments: Sequence[Segment], question: str, rare_share: float) -> NDA
 
 def _words(text: str) -> list[str]:
     text = unicodedata.normalize("NFKC", text).casefold()
-    return _WORD.findall(text) + ([] if text.isascii() else _PAIR.findall(text))
+    if text.isascii():
+        return _WORD.findall(text)
+    return _WORD.findall(_ARABIC_VOWELS.sub("", text)) + _PAIR.findall(text)
 
 
 def _terms(words: set[str]) -> dict[str, int]:
     """Maps each word that carries meaning to the hash of its stem."""
-    meant = [word for word in words - STOPWORDS if STOP_CHARACTERS.isdisjoint(word)]
-    stems = Stemmer("english", 0).stemWords(meant)  # threads cannot share a stemmer
-    return {word: xxh32_intdigest(stem.encode()) for word, stem in zip(meant, stems, strict=True)}
+    by_stemming = defaultdict(list)
+    for word in words - STOPWORDS:
+        if STOP_CHARACTERS.isdisjoint(word):
+            script = unicodedata.name(word[0], "").partition(" ")[0]
+            by_stemming[_STEMMING.get(script, _OTHER_STEMMING)].append(word)
+    terms = {}
+    for (language, letters), alike in by_stemming.items():
+        plain = map(_unaccented, alike) if language == "english" else alike
+        stems = Stemmer(language, 0).stemWords(plain)  # threads cannot share a stemmer
+        for word, stem in zip(alike, stems, strict=True):
+            is_name = any(map(str.isdigit, stem))
+            terms[word] = xxh32_intdigest((stem if is_name else stem[:letters]).encode())
+    return terms
+
+
+def _unaccented(word: str) -> str:
+    if word.isascii():
+        return word
+    return unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFD", word)))

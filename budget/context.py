@@ -4,19 +4,20 @@ from dataclasses import dataclass
 from functools import partial
 
 from budget.chat.costs import fixed_probe, measure_costs, measure_fixed, template_options
+from budget.chat.decisions import find_decisions
 from budget.chat.instructions import find_instructions
 from budget.chat.marks import without_marks
 from budget.chat.read import ChatParser
 from budget.chat.stored_reading import read_as_stored
 from budget.chat.text import with_suffix
 from budget.chat.user_text import Labels, classify_user_text
-from budget.cutting.spans import Conversation, Edits, Kind
 from budget.fitted import Fitted
 from budget.memo import Memo
 from budget.messages import SYSTEM_ROLES
 from budget.pools import MessageCost, Pool, PoolUse
 from budget.prompt import ChatRequest, TokenCounter
 from budget.rules import Rules
+from budget.spans import Conversation, Edits, Kind
 from budget.usage import NO_WEIGHTS, PoolWeights, add_turns, message_costs, uncut_pool_use
 
 _Weighed = tuple[PoolWeights, Labels]
@@ -52,6 +53,7 @@ class FitContext:
         find_instructions(
             conversation, self.rules.keep_tools, self.rules.budget, self.counter.count
         )
+        find_decisions(conversation.turns)
         return labels
 
     def _read(self, request: ChatRequest, for_cut: bool = False) -> Conversation:

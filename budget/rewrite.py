@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from budget.ask_user import apply_answers
 from budget.context import FitContext
-from budget.cutting.planner import exempt_turns
-from budget.cutting.spans import Conversation
+from budget.cutting.settings import exempt_turns
 from budget.fitted import Cut, Fitted
 from budget.pools import MessageCost, Pool, PoolUse
 from budget.prompt import ChatRequest
 from budget.rewrites.search import ALWAYS_SEARCHED_TOKENS, NEVER_SEARCHED_TOKENS, search_documents
 from budget.rewrites.tools import shorten_tools
+from budget.spans import Conversation
 from budget.summaries.constraints import ConstraintList
 from budget.summaries.store import SummaryStore
 

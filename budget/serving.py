@@ -8,7 +8,7 @@ The interface is internal: only `budget.__all__` is kept stable from release to 
 # mypy: implicit-reexport
 
 from budget.chat.marks import POOL_MARK
-from budget.chat.read import ORIGIN_KEY
+from budget.chat.read import ERROR_KEY, ORIGIN_KEY
 from budget.config import BudgetConfig, Mode
 from budget.counting import ChatTokenizer
 from budget.counting.checkpoints import Interrupted, checkpoint, on_checkpoint

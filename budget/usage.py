@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import TypeVar
 
-from budget.cutting.spans import POOLS, Conversation, Edits, Kind, Span, Turn
 from budget.pools import MessageCost, Pool, PoolUse
+from budget.spans import POOLS, Conversation, Edits, Kind, Span, Turn
 
 K = TypeVar("K")
 
@@ -62,7 +62,8 @@ def pool_use(
             saved[pool] += tokens + span.markup_tokens
     for fold in edits.folds:
         saved[Pool.HISTORY] -= count(fold.record + fold.bridge) + conversation.message_tokens
-    saved[Pool.RETRIEVAL] -= sum(map(count, edits.recalled.values()))
+    for span, prefix in edits.prefixes.items():
+        saved[Pool.TOOL_RESULTS if span.tool else Pool.RETRIEVAL] -= count(prefix)
 
     original, forwarded = totals
     after = apportion(forwarded, {pool: max(0, before[pool] - saved[pool]) for pool in Pool})

@@ -1,14 +1,13 @@
-"""Some tool calls load instructions or set the agent's plan, and must outlast other calls."""
+"""Some tool calls load instructions, and must outlast other calls."""
 
 import re
 from collections.abc import Callable, Collection
 
 from budget.chat.blocks import split_blocks
 from budget.chat.pieces import divide
-from budget.cutting.spans import KEPT, LONG_TOKENS, Conversation, Kind, Span, Turn
+from budget.spans import LASTING, LONG_TOKENS, Conversation, Kind, Span, Turn
 
 _FILE = re.compile(r"\b(?:AGENTS|CLAUDE|GEMINI|SKILL)(?:\.\w+)?\.md\b")
-_PLAN_TOOL = re.compile(r"(?=.*(?:write|update|set))(?:.*todo|(?:.*[\W_])?plan$)")
 _NAMING_CHARS = 400
 _MAX_FILE_TOKENS = 8000
 # Skills are pinned up to this share of the room, so that no number of them ends a conversation.
@@ -27,17 +26,15 @@ def find_instructions(
     budget: int,
     count: Callable[[str], int],
 ) -> None:
-    """Gives instructions their kind, and notes the turns that set a plan."""
+    """Gives instructions their kind, and pins skills."""
     loaded: set[str] = set()
     opening = sum(span.tokens for span in conversation.turns[0].spans if span.pinned)
     left = (budget - conversation.fixed_tokens - opening) * _PINNED_SHARE
     for turn in conversation.turns:
         skills = []
         for span in tuple(turn.spans):
-            if span.pinned and span.kind not in KEPT:
+            if span.pinned and span.kind not in LASTING:
                 span.kind = Kind.INSTRUCTIONS
-            elif span.kind is Kind.TOOL_CALL:
-                turn.sets_plan |= _sets_plan(span.tool)
             elif span.kind is not Kind.TOOL_RESULT or not span.tool:
                 continue
             elif span.tool.casefold() in keep_tools:
@@ -73,12 +70,7 @@ def _pin_skills(turn: Turn, skills: list[Span], loaded: set[str], left: float) -
 def _reads_instructions(result: Span) -> bool:
     if result.tokens > _MAX_FILE_TOKENS:
         return False
-    arguments = str(result.arguments)
-    return len(arguments) <= _NAMING_CHARS and names_instructions(arguments)
-
-
-def _sets_plan(tool: str) -> bool:
-    return len(tool) <= _NAMING_CHARS and bool(_PLAN_TOOL.match(tool.casefold()))
+    return len(result.arguments) <= _NAMING_CHARS and names_instructions(result.arguments)
 
 
 def _attached_at(result: Span) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 
-from budget.cutting.spans import Kind, Span, Turn
+from budget.spans import Kind, Span, Turn
 
 Range = tuple[Kind, int, int]
 
@@ -20,6 +20,7 @@ def divide(span: Span, ranges: Iterable[Range], count: Callable[[str], int]) -> 
         text, address = span.text[start:stop], (message, part, offset + start)
         pieces.append(piece := Span(kind, span.turn, address, text, count(text), tool=span.tool))
         piece.speaker, piece.joinable = span.speaker, span.joinable
+        piece.arguments, piece.is_error = span.arguments, span.is_error
     pieces[0].markup_tokens = span.markup_tokens
     return pieces
 

@@ -1,22 +1,25 @@
 """The chat parser splits a request into spans, by role and by part, and counts each."""
 
 import json
+from collections.abc import Mapping
 from itertools import groupby
 from typing import Any
 
 from budget.chat.costs import Lifetime, Rendering, TemplateCosts, arguments_tokens, text_tokens
 from budget.chat.marks import POOL_MARK
-from budget.chat.retrieved import RetrievalMarkers, is_tagged, rank_siblings, split_tagged
-from budget.cutting.spans import NO_TURN, Conversation, Kind, Span, Turn
+from budget.chat.retrieved import RetrievalMarkers, is_tagged, number_siblings, split_tagged
 from budget.memo import Memo
 from budget.messages import SYSTEM_ROLES, Message, PendingCalls, function_of, text_field, tool_name
 from budget.pools import Pool
 from budget.prompt import ChatRequest, TokenCounter
+from budget.spans import NO_TURN, Conversation, Kind, Span, Turn
 
 # A span's address is its message's index, then a part's index or one of these, then its offset.
 CONTENT, REASONING, CALLS = -1, -2, -3
 ORIGIN_KEY = "warmgate_origin"
 """A caller may tag a message with this key. It survives an edit, and changes no cut."""
+ERROR_KEY = "is_error"
+"""A tool message with this flag is a call's failure or refusal. No template sees it."""
 
 _PLAIN_KEYS = {"role", "content", ORIGIN_KEY}
 _MARKED_USER_TEXT = {
@@ -61,7 +64,7 @@ class ChatParser:
                 turn.spans += self._whole(index, message, kind)
         for turn in turns if self._has_passages else ():
             for _, siblings in groupby(turn.spans, lambda span: _sibling_key(span, messages)):
-                rank_siblings(list(siblings))
+                number_siblings(list(siblings))
         passages = self._passages(request.get("documents") or [])
         return Conversation(turns, passages, fixed_tokens, self._costs.message_tokens)
 
@@ -162,8 +165,7 @@ class ChatParser:
 
     def _call(self, index: int, function: dict[str, Any]) -> Span:
         costs, counter = self._costs, self._counter
-        name, arguments = function["name"], function.get("arguments")
-        text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+        name, text = function["name"], _arguments(function)
         tokens = 0
         if costs.arguments is not Rendering.OMITTED:
             tokens = self._memo.get(
@@ -189,8 +191,9 @@ class ChatParser:
             spans = self._content(index, whole, Kind.TOOL_RESULT, self._costs.results)
             spans[0].pinned = pinned
         spans[0].markup_tokens = self._costs.call_tokens
+        arguments, is_error = _arguments(function_of(call)), message.get(ERROR_KEY) is True
         for span in spans:
-            span.tool, span.arguments = tool, function_of(call).get("arguments")
+            span.tool, span.arguments, span.is_error = tool, arguments, is_error
         return spans
 
     def _passages(self, documents: list[dict[str, Any]]) -> list[Span]:
@@ -201,8 +204,13 @@ class ChatParser:
             text = " ".join(map(str, document.values()))
             tokens = text_tokens(text, self._costs.passages, self._counter)
             tokens += self._costs.passage_tokens
-            spans.append(Span(Kind.PASSAGE, NO_TURN, index, text, tokens, rank=index))
+            spans.append(Span(Kind.PASSAGE, NO_TURN, index, text, tokens, place=index))
         return spans
+
+
+def _arguments(function: Mapping[str, Any]) -> str:
+    arguments = function.get("arguments")
+    return arguments if isinstance(arguments, str) else json.dumps(arguments)
 
 
 def _sibling_key(span: Span, messages: list[Message]) -> object:

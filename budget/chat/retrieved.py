@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from budget.cutting.spans import Kind, Span
 from budget.scanning import skip
+from budget.spans import Kind, Span
 
 
 class RetrievalMarkers(NamedTuple):
@@ -47,12 +47,12 @@ def is_tagged(text: str, tags: tuple[str, ...]) -> bool:
     return any(text.startswith(f"<{tag}") and text.endswith(f"</{tag}>") for tag in tags)
 
 
-def rank_siblings(spans: list[Span]) -> None:
-    """Ranks adjacent passages by their order, since clients put the best first."""
+def number_siblings(spans: list[Span]) -> None:
+    """Numbers adjacent passages by their order, since clients put the best first."""
     passages = [span for span in spans if span.kind is Kind.PASSAGE]
     if len(passages) > 1:
-        for rank, span in enumerate(passages):
-            span.rank = rank
+        for place, span in enumerate(passages):
+            span.place = place
 
 
 def _blocks(text: str, tag: str) -> Iterator[tuple[int, int]]:

@@ -9,7 +9,7 @@ from itertools import groupby
 
 from budget.chat.blocks import split_blocks
 from budget.chat.pieces import Range, by_message, charge_markup, divide
-from budget.cutting.spans import Conversation, Kind, Span
+from budget.spans import Conversation, Kind, Span
 
 
 def read_as_stored(conversation: Conversation, count: Callable[[str], int]) -> Conversation:

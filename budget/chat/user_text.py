@@ -11,8 +11,8 @@ from dataclasses import dataclass, field, replace
 from budget.chat.blocks import FENCE, Piece, split_blocks
 from budget.chat.instructions import names_instructions
 from budget.chat.pieces import Range, by_message, charge_markup, divide, joined
-from budget.cutting.spans import KEPT, LONG_TOKENS, Kind, Span, Turn
 from budget.scanning import skip
+from budget.spans import LASTING, LONG_TOKENS, Kind, Span, Turn
 
 # An agent shows its label from the start. Late in a chat, a short run can be the user's habit.
 _LEAST_RUN_TURNS, _SURE_RUN_TURNS = 3, 8
@@ -93,7 +93,7 @@ def _pin_task(turn: Turn) -> bool:
     for span in turn.spans:
         if span.speaker == "user" and span.kind is not Kind.PASSAGE:
             span.kind, has_task = span.kind if span.mark else Kind.USER_TEXT, True
-        span.pinned |= span.kind in KEPT
+        span.pinned |= span.kind in LASTING
     return has_task
 
 
@@ -167,7 +167,7 @@ class _Message:
                 if is_suspect and not (is_output and _is_prose(piece)):
                     piece.speaker = ""
             spans += pieces
-        charge_markup(spans, KEPT)
+        charge_markup(spans, LASTING)
         return spans
 
     def _reads_as_output(self, command: str) -> bool:

@@ -6,16 +6,16 @@ from typing import Any
 
 from budget.chat.pieces import by_message
 from budget.chat.read import CALLS, CONTENT, REASONING
-from budget.cutting.spans import Conversation, Edits, Kind, Span, Turn
-from budget.cutting.wording import JOINER
 from budget.messages import Message, text_field
 from budget.prompt import ChatRequest
+from budget.records.wording import JOINER
+from budget.spans import Conversation, Edits, Kind, Span, Turn
 
 
 def apply_edits(request: ChatRequest, conversation: Conversation, edits: Edits) -> ChatRequest:
     turns, original = conversation.turns, request["messages"]
     texts = {**edits.texts, **dict.fromkeys(edits.dropped, "")}
-    texts |= {span: block + texts.get(span, span.text) for span, block in edits.recalled.items()}
+    texts |= {span: block + texts.get(span, span.text) for span, block in edits.prefixes.items()}
     messages: list[Message] = []
     done = 0
     for fold in edits.folds:
@@ -23,12 +23,12 @@ def apply_edits(request: ChatRequest, conversation: Conversation, edits: Edits) 
         messages.append({"role": "assistant", "content": fold.record})
         done = fold.turns.stop
         grouped = (spans for turn in turns[fold.turns.start : done] for spans in by_message(turn))
-        kept = [spans for spans in grouped if not edits.dropped.issuperset(spans)]
-        left = [_rewrite(original[spans[0].address[0]], spans, texts) for spans in kept]
+        lasting = [spans for spans in grouped if not edits.dropped.issuperset(spans)]
+        left = [_rewrite(original[spans[0].address[0]], spans, texts) for spans in lasting]
         if fold.bridge:
             messages.append({"role": "user", "content": fold.bridge})
         else:
-            is_joined = len(kept) > 1 and all(spans[0].joinable for spans in kept)
+            is_joined = len(lasting) > 1 and all(spans[0].joinable for spans in lasting)
             messages += [_join(left)] if is_joined else left
     messages += _whole(turns[done:], original, texts)
     fitted = {**request, "messages": messages}
@@ -50,7 +50,7 @@ def _whole(
 ) -> Iterator[Message]:
     for turn in turns:
         for spans in by_message(turn):
-            if not (spans[0].rank and all(s.rank and texts.get(s) == "" for s in spans)):
+            if not (spans[0].place and all(s.place and texts.get(s) == "" for s in spans)):
                 yield _rewrite(original[spans[0].address[0]], spans, texts)
 
 

@@ -1,153 +1,124 @@
-"""A cut is a `CutFunction`: it takes a plan and a target in tokens.
+"""A cut removes what a candidate names, or less if that frees `excess` tokens."""
 
-To add one, write it here and list it in a table below. If the config may order it, also name it in
-`CutName` and `DEFAULT_ORDER` in `budget/config.py`.
-"""
+from collections.abc import Callable, Sequence
 
-from collections.abc import Callable
-
-from budget.cutting.plan import CutFunction, Plan
-from budget.cutting.retrieval import KEEP_SOME, keep_best, latest_passages, shrink_retrieval
-from budget.cutting.spans import Kind, Span
-from budget.pools import Pool
-
-KEPT_SHARE = 0.6
-"""A step fills this share of the room that it may use, and leaves the rest for later turns."""
-RECENT_TURNS = 3
-"""This many turns stay unfolded when older ones are folded for a quota or a summary."""
-COOLDOWN_TURNS = 4
-"""After a step that could not reach its limit, the next waits this many turns."""
-
-_MIN_SHRUNK_TOKENS = 48
-_LARGE_CALL_TOKENS = 400
+from budget.cutting.encoded import without_base64
+from budget.cutting.rank import USER_TEXT, Candidate, Loss
+from budget.cutting.retrieval import KEEP_ANY, KEEP_SOME, keep_best
+from budget.cutting.state import CutState
+from budget.spans import LONG_TOKENS, Kind, Span
 
 
-def clear_tool_results(plan: Plan, target_tokens: int) -> None:
-    """Clears results, media and reasoning that the model has read, oldest first."""
-    _clear_oldest(plan, Kind.TOOL_RESULT, lambda: plan.tokens > target_tokens)
+def make_cut(state: CutState, candidate: Candidate, excess: int) -> str:
+    """Makes a cut, and returns the name under which its saving is reported."""
+    name, cut = _CUTS[candidate.loss]
+    spans = [span for span in candidate.spans if state.is_uncut(span)]
+    if spans or candidate.loss is Loss.NOTES:
+        cut(state, spans, excess)
+    elif not candidate.spans:
+        state.fold(candidate.turn)
+        return "compress_history"
+    return name
 
 
-def fold_large_calls(plan: Plan, target_tokens: int) -> None:
-    """Folds turns whose arguments are large, and leaves the turns between them.
-
-    A recent one goes only if clearing every result would not be enough.
-    """
-    queue = plan.queues[Kind.TOOL_CALL]
-    while queue and queue[0].turn < plan.turn:
-        is_recent = queue[0].turn > plan.turn - RECENT_TURNS
-        if (plan.total_with(Pool.TOOL_RESULTS, 0) if is_recent else plan.tokens) <= target_tokens:
-            break
-        if (call := queue.popleft()).tokens >= _LARGE_CALL_TOKENS:
-            plan.fold(call.turn)
+def _clear(state: CutState, spans: Sequence[Span], _: int) -> None:
+    state.clear(spans[0])
 
 
-def compress_history(plan: Plan, target_tokens: int, kept_turns: int = 1) -> None:
-    """Folds whole turns, oldest first, so that a call goes or stays with its results."""
-    while plan.tokens > target_tokens and plan.unfolded_turns > kept_turns:
-        plan.fold_oldest()
+def _clear_result(state: CutState, spans: Sequence[Span], excess: int) -> None:
+    (span,) = spans
+    left = state.size(span) - excess
+    if span.kind is Kind.TOOL_RESULT and left >= state.params.least_part_tokens:
+        state.shrink(span, left)
+    else:
+        state.clear(span)
 
 
-def shrink_records(plan: Plan, target_tokens: int) -> None:
-    """Drops the newest reasoning and identifiers in records, to make room for the newest turn."""
-    plan.folds.join(0)
-    for span in plan.newest:
-        if span.kind is Kind.REASONING and plan.size(span) and plan.tokens > target_tokens:
-            plan.clear(span)
-    excess = plan.tokens - target_tokens
-    if excess > plan.identifier_tokens:
-        excess -= _spare_tokens(plan)
-    plan.record_cap_tokens -= max(0, excess)
+def _remove_base64(state: CutState, spans: Sequence[Span], _: int) -> None:
+    state.replace_text(spans[0], state.texts.cached(without_base64, spans[0].text))
 
 
-def clear_pasted_text(plan: Plan, target_tokens: int) -> None:
-    """Clears blocks inside the user's prose, if shrinking the newest turn would not be enough."""
-    needed = target_tokens + _spare_tokens(plan)
-    _clear_oldest(plan, Kind.PASTED, lambda: plan.tokens > needed)
-    if plan.tokens > needed:
-        _shrink(plan, Kind.PASTED, target_tokens)
-    if plan.tokens > needed:
-        _shrink(plan, Kind.INSTRUCTIONS, target_tokens)
+def _archive(state: CutState, spans: Sequence[Span], excess: int) -> None:
+    """Shrinks a long text if enough of it can stay. The task never goes altogether."""
+    (span,) = spans
+    left = state.size(span) - excess
+    if span.pinned:
+        left = max(left, LONG_TOKENS)
+    if left < LONG_TOKENS or (span.kind in (Kind.SYSTEM, Kind.INSTRUCTIONS)):
+        state.clear(span)
+    elif left < state.size(span):
+        state.shrink(span, left)
 
 
-def shrink_last_reply(plan: Plan, target_tokens: int) -> None:
-    _shrink(plan, Kind.REPLY, target_tokens)
+def _drop_earlier_passages(state: CutState, spans: Sequence[Span], excess: int) -> None:
+    some_can_stay = sum(map(state.size, spans)) > excess
+    keep_best(state, spans, KEEP_ANY if some_can_stay else (0,), state.tokens - excess)
 
 
-def shrink_unread_results(plan: Plan, target_tokens: int) -> None:
-    """Shrinks the tool results of the newest turn, which the model has not read yet."""
-    _shrink(plan, Kind.TOOL_RESULT, target_tokens)
+def _drop_latest_passages(state: CutState, spans: Sequence[Span], excess: int) -> None:
+    keep_best(state, spans, KEEP_SOME, target := state.tokens - excess)
+    room = state.settings.tokens - state.lasting_tokens
+    left = state.cost(span for span in spans if state.is_uncut(span))
+    if spans[0].turn < state.turn and left > room * state.params.read_passages_share:
+        keep_best(state, spans, KEEP_ANY, target)
 
 
-def shrink_possible_output(plan: Plan, target_tokens: int) -> None:
-    """Shrinks a newest message that may be a command's output, which nobody could send shorter."""
-    if plan.tokens > target_tokens + _spare_tokens(plan):
-        _shrink(plan, Kind.USER_TEXT, target_tokens)
+def _drop_last_passages(state: CutState, spans: Sequence[Span], excess: int) -> None:
+    """An unread result keeps some text, or the agent would call again."""
+    keep_best(state, spans, (*KEEP_SOME, 1), target := state.tokens - excess)
+    keep_best(state, [s for s in spans if s.turn < state.turn or not s.tool], (0,), target)
+    unread = [span for span in spans if span.turn == state.turn and state.is_uncut(span)]
+    if state.tokens > target:
+        _shrink(state, unread, state.tokens - target)
 
 
-def drop_passages(plan: Plan, target_tokens: int) -> None:
-    """Drops the latest passages. An unread result keeps some, or the agent would call again."""
-    spans = latest_passages(plan)
-    keep_best(plan, spans, (*KEEP_SOME, 1), target_tokens)
-    droppable = [span for span in spans if span.turn < plan.turn or not span.tool]
-    keep_best(plan, droppable, (0,), target_tokens)
-    if plan.tokens > target_tokens:
-        _shrink(plan, Kind.PASSAGE, target_tokens)
+def _drop_notes(state: CutState, _: Sequence[Span], excess: int) -> None:
+    """Drops the newest reasoning and the records' notes, unless a shrink must follow anyway."""
+    target = state.tokens - excess
+    state.folds.join(0)
+    for span in state.newest:
+        if span.kind is Kind.REASONING and state.is_uncut(span) and state.tokens > target:
+            state.clear(span)
+    excess = state.tokens - target
+    if excess > state.note_tokens:
+        for kind in (Kind.REPLY, Kind.TOOL_RESULT):
+            tokens = sum(state.size(span) for span in state.newest if span.kind is kind)
+            excess -= max(0, tokens - _floor_tokens(state))
+    state.drop_notes(max(0, excess))
 
 
-ORDERED_CUTS: dict[str, CutFunction] = {
-    "shrink_retrieval": shrink_retrieval,
-    "clear_tool_results": clear_tool_results,
-    "compress_history": compress_history,
-}
-"""The config puts these cuts in order. Their target is well below the limit."""
-
-LAST_RESORT_CUTS: dict[str, CutFunction] = {
-    "shrink_retrieval": drop_passages,
-    "shrink_records": shrink_records,
-    "clear_pasted_text": clear_pasted_text,
-    "shrink_last_reply": shrink_last_reply,
-    "shrink_unread_results": shrink_unread_results,
-}
-"""The last resorts follow in this order, and only while the plan is over the limit itself."""
-
-
-def _clear_oldest(plan: Plan, kind: Kind, is_over: Callable[[], bool]) -> None:
-    queue = plan.queues[kind]
-    while queue and queue[0].turn < plan.turn and is_over():
-        if plan.is_worth_clearing(span := queue.popleft()):
-            plan.clear(span)
-
-
-def _floor_tokens(plan: Plan) -> int:
-    return max(_MIN_SHRUNK_TOKENS, (plan.limits.tokens - plan.kept_tokens) // 8)
-
-
-def _newest(plan: Plan, kind: Kind) -> list[Span]:
-    spans = (span for span in plan.newest if span.kind is kind and not span.pinned)
-    return sorted(
-        (s for s in spans if kind is not Kind.USER_TEXT or s.may_be_output), key=plan.size
-    )
-
-
-def _spare_tokens(plan: Plan) -> int:
-    """Returns the tokens that shrinking the newest reply and results is sure to free."""
-    spare = 0
-    for kind in (Kind.REPLY, Kind.TOOL_RESULT):
-        sizes = [plan.size(span) for span in _newest(plan, kind)]
-        least = max(_floor_tokens(plan), sum(min(size, _MIN_SHRUNK_TOKENS) for size in sizes))
-        spare += max(0, sum(sizes) - least)
-    return spare
-
-
-def _shrink(plan: Plan, kind: Kind, target_tokens: int) -> None:
-    """Shares the room evenly among the newest spans of a kind. Small ones stay whole."""
-    spans = _newest(plan, kind)
-    free = target_tokens - plan.tokens + sum(map(plan.size, spans))
-    room = max(int(free * KEPT_SHARE), _floor_tokens(plan))
-    if kind in (Kind.TOOL_RESULT, Kind.PASSAGE) and free > 0:
+def _shrink(state: CutState, spans: Sequence[Span], excess: int) -> None:
+    """Shares what is free evenly among spans of the newest turn. Small ones stay whole."""
+    params, spans = state.params, sorted(spans, key=state.size)
+    free = sum(map(state.size, spans)) - excess
+    room = max(int(free * params.shrunk_fill_share), _floor_tokens(state))
+    if free > 0 and spans and spans[0].tool:
         room = min(room, free)
-    for index, span in enumerate(spans):
-        share = max(_MIN_SHRUNK_TOKENS, room // (len(spans) - index))
-        if plan.size(span) > share:
-            plan.shrink(span, share)
-        room -= plan.size(span)
+    for done, span in enumerate(spans):
+        share = max(params.least_shrunk_tokens, room // (len(spans) - done))
+        if state.size(span) > share:
+            state.shrink(span, share)
+        room -= state.size(span)
+
+
+def _floor_tokens(state: CutState) -> int:
+    room, params = state.settings.tokens - state.lasting_tokens, state.params
+    return max(params.least_shrunk_tokens, int(room * params.least_shrunk_share))
+
+
+_CUTS: dict[Loss, tuple[str, Callable[[CutState, Sequence[Span], int], None]]] = {
+    Loss.BASE64: ("clear_tool_results", _remove_base64),
+    Loss.REPEATED_REMINDER: ("archive_user_text", _clear),
+    Loss.EARLIER_RETRIEVAL: ("shrink_retrieval", _drop_earlier_passages),
+    Loss.LATEST_RETRIEVAL: ("shrink_retrieval", _drop_latest_passages),
+    Loss.READ_RESULT: ("clear_tool_results", _clear_result),
+    Loss.OLD_TURN: ("compress_history", _clear),
+    Loss.LAST_PASSAGES: ("shrink_retrieval", _drop_last_passages),
+    Loss.NOTES: ("shrink_records", _drop_notes),
+    Loss.NEWEST_REPLY: ("shrink_last_reply", _shrink),
+    Loss.UNREAD_RESULT: ("shrink_unread_results", _shrink),
+    Loss.POSSIBLE_OUTPUT: ("shrink_unread_results", _shrink),
+    Loss.EARLIER_BLOCK: ("clear_pasted_text", _clear),
+    Loss.NEWEST_BLOCK: ("clear_pasted_text", _shrink),
+    **dict.fromkeys(USER_TEXT, ("archive_user_text", _archive)),
+}

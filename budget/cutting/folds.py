@@ -1,25 +1,27 @@
 """Folded turns form groups, each of which becomes one record and the messages that it keeps."""
 
 from bisect import bisect
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 
-from budget.cutting import wording
+from budget.records import wording
 
 
 @dataclass(slots=True)
 class FoldGroup:
     start: int
     stop: int
-    calls: dict[str, int]
-    kept_messages: int
+    calls: Counter[str]
+    errors: Counter[str]
+    lasting_messages: int
     unjoinable_messages: int
     removed_messages: int
-    """Kept text has left this many messages altogether."""
+    """Lasting text has left this many messages altogether."""
     record_tokens: int = 0
     joined_tokens: int = 0
-    """Joining the kept messages into one saves this much markup."""
+    """Joining the lasting messages into one saves this much markup."""
 
 
 class Folds:
@@ -33,14 +35,20 @@ class Folds:
         self._bridge_tokens = message_tokens + count(wording.BRIDGE)
         self._removed_tokens = count(wording.removed_line(999))
         self._join_tokens = message_tokens - count(wording.JOINER)
-        self._line_tokens: dict[str, int] = {}
+        self._line_tokens: dict[tuple[str, bool], int] = {}
         self._first_joinable = 0
 
-    def add(self, turn: int, tools: Iterable[str], joinable: Sequence[bool], removed: int) -> None:
+    def add(
+        self,
+        turn: int,
+        calls: Counter[str],
+        errors: Counter[str],
+        joinable: Sequence[bool],
+        removed: int,
+    ) -> None:
         """Adds a turn. `joinable` has an entry for each message that the turn keeps."""
-        group = FoldGroup(turn, turn + 1, {}, len(joinable), joinable.count(False), removed)
-        for tool in tools:
-            group.calls[tool] = group.calls.get(tool, 0) + 1
+        unjoinable = joinable.count(False)
+        group = FoldGroup(turn, turn + 1, calls, errors, len(joinable), unjoinable, removed)
         place = bisect(self.groups, turn, key=attrgetter("start"))
         self.groups.insert(place, group)
         self._settle(place)
@@ -48,7 +56,7 @@ class Folds:
     def remove_message(self, turn: int, joinable: bool) -> None:
         place = bisect(self.groups, turn, key=attrgetter("start")) - 1
         group = self.groups[place]
-        group.kept_messages -= 1
+        group.lasting_messages -= 1
         group.unjoinable_messages -= not joinable
         group.removed_messages += 1
         self._settle(place)
@@ -70,7 +78,7 @@ class Folds:
         """A group that keeps no message shares the next one's record."""
         self._recount(self.groups[place])
         for left in (place, place - 1):
-            if self._touches_next(left) and not self.groups[left].kept_messages:
+            if self._touches_next(left) and not self.groups[left].lasting_messages:
                 self._merge_next(left)
         self._first_joinable = max(0, min(self._first_joinable, place - 2))
 
@@ -81,9 +89,9 @@ class Folds:
     def _merge_next(self, place: int) -> None:
         group, later = self.groups[place], self.groups.pop(place + 1)
         group.stop = later.stop
-        for tool, times in later.calls.items():
-            group.calls[tool] = group.calls.get(tool, 0) + times
-        group.kept_messages += later.kept_messages
+        group.calls.update(later.calls)
+        group.errors.update(later.errors)
+        group.lasting_messages += later.lasting_messages
         group.unjoinable_messages += later.unjoinable_messages
         group.removed_messages += later.removed_messages
         group.record_tokens += later.record_tokens
@@ -92,12 +100,12 @@ class Folds:
 
     def _recount(self, group: FoldGroup) -> None:
         tokens = self._opening_tokens + self._removed_tokens * bool(group.removed_messages)
-        tokens += 0 if group.kept_messages else self._bridge_tokens
+        tokens += 0 if group.lasting_messages else self._bridge_tokens
         for tool in group.calls:
-            if tool not in self._line_tokens:
-                self._line_tokens[tool] = self._count(wording.call_line(tool, 99))
-            tokens += self._line_tokens[tool]
-        joins = 0 if group.unjoinable_messages else max(0, group.kept_messages - 1)
+            if (line := (tool, tool in group.errors)) not in self._line_tokens:
+                self._line_tokens[line] = self._count(wording.call_line(tool, 99, 99 * line[1]))
+            tokens += self._line_tokens[line]
+        joins = 0 if group.unjoinable_messages else max(0, group.lasting_messages - 1)
         self.record_tokens += tokens - group.record_tokens
         self.joined_tokens += joins * self._join_tokens - group.joined_tokens
         group.record_tokens, group.joined_tokens = tokens, joins * self._join_tokens

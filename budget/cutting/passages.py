@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from budget.cutting.wording import passages_notice
+from budget.records.wording import passages_notice
 from budget.scanning import skip
 
 _PUNCTUATION = re.compile(r"[\s,:]*")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from budget.cutting import wording
+from budget.records import wording
 
 _ATTEMPTS = 8
 _MAX_DEPTH = 16

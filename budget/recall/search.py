@@ -2,20 +2,20 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from budget.bm25 import Segment, passage_ranges, scores
-from budget.cutting import wording
-from budget.cutting.plan import Plan, RecallSlot
-from budget.cutting.spans import Span
-from budget.memo import Memo
-from budget.prompt import TokenCounter
+from budget.cutting.recall_rooms import RecallRoom
+from budget.cutting.state import CutState
 from budget.recall import quotes
+from budget.records import wording
+from budget.spans import Span
 
 _PASSAGE_TOKENS = 120
 _SEGMENT_CHARS = 1 << 16
@@ -24,12 +24,18 @@ _NEIGHBOUR_SHARE = 0.4
 _LEAST_SHARE_OF_BEST = 0.2
 _RARE_SHARE = 0.1
 _MAX_MISFITS = 8
+# A correction seldom repeats the words of what it corrects, and follows within a few turns.
+_FOLLOWED_MATCHES, _FOLLOWING_TURNS = 3, 8
 _REASONING_TAG = re.compile(
     r"[<\[◁](/?)(?:\w{1,16}:)?(?:think|thinking|thought|reasoning|scratchpad)[>\]▷]", re.IGNORECASE
 )
 
+_Rows = NDArray[np.int32]
+
 
 class Recalled(NamedTuple):
+    question: Span
+    """The block stands before this span."""
     block: str
     passages: int
     tokens: int
@@ -47,17 +53,21 @@ class _Passages:
         return self.ranges.nbytes + self.segment.bytes
 
 
-def recall(plan: Plan, slot: RecallSlot, counter: TokenCounter, indexes: Memo) -> Recalled | None:
+def recall(state: CutState, room: RecallRoom) -> Recalled | None:
     """Returns the block for one question, or None if nothing that was cut matches it."""
     # Nothing after the last step has been cut, so the indexes change only at steps.
-    end_turn = min(slot.turn, plan.last_step_turn + 1)
-    spans = plan.quotable[: bisect_left(plan.quotable, end_turn, key=lambda span: span.turn)]
+    last_message = room.question[-1].address[0]
+    asked = [
+        span for span in room.question if span.address[0] == last_message or _is_whole(state, span)
+    ]
+    end = min((asked[0].turn, asked[0].address[0]), (state.last_step_turn + 1, 0))
+    spans = state.quotable[: bisect_left(state.quotable, end, key=lambda s: (s.turn, s.address[0]))]
     texts = [span.text for span in spans]
     offsets, found = [], []
     for group in _segments(texts):
-        found.append(indexes.get(counter, "recall", texts[group], partial(_Passages, spans[group])))
+        found.append(state.texts.memoized("recall", texts[group], partial(_Passages, spans[group])))
         offsets.append(group.start)
-    question = " ".join(span.text for span in slot.question)
+    question = " ".join(span.text for span in asked)
     own = scores([passages.segment for passages in found], question, _RARE_SHARE)
     if not own.any():
         return None
@@ -68,13 +78,31 @@ def recall(plan: Plan, slot: RecallSlot, counter: TokenCounter, indexes: Memo) -
     ranges = np.concatenate(
         [np.add(p.ranges, (at, 0, 0)) for p, at in zip(found, offsets, strict=True)]
     )
-    rows = (row.tolist() for row in ranges[ranked])
-    candidates = ((spans[place], start, stop) for place, start, stop in rows)
-    chosen = _choose(plan, candidates, slot.tokens, counter)
-    if not chosen:
+    rows = chain(ranges[ranked], _following(spans, ranges, ranked[:_FOLLOWED_MATCHES]))
+    candidates = ((spans[row[0]], int(row[1]), int(row[2])) for row in rows)
+    if not (chosen := _choose(state, candidates, room.tokens)):
         return None
-    block = quotes.block(_in_order(chosen), counter.count)
-    return Recalled(block, len(chosen), counter.count(block))
+    block = quotes.block(_in_order(chosen), state.texts.count)
+    return Recalled(asked[0], block, len(chosen), state.texts.count(block))
+
+
+def _following(spans: list[Span], ranges: _Rows, best: Iterable[int]) -> Iterator[_Rows]:
+    """Yields the messages of one passage that followed the best matches, the shortest first."""
+    rows = {}
+    for match in best:
+        last_turn = spans[ranges[match][0]].turn + _FOLLOWING_TURNS
+        for row in ranges[match + 1 :]:
+            if spans[row[0]].turn > last_turn:
+                break
+            if spans[row[0]].tokens <= _PASSAGE_TOKENS:
+                rows[int(row[0])] = row
+    # It is the user who corrects a fact.
+    order = sorted(rows, key=lambda at: (spans[at].speaker != "user", spans[at].tokens, -at))
+    return (rows[at] for at in order)
+
+
+def _is_whole(state: CutState, span: Span) -> bool:
+    return not (state.is_gone(span) or span in state.shrunk)
 
 
 def _segments(texts: list[str]) -> Iterator[slice]:
@@ -82,7 +110,8 @@ def _segments(texts: list[str]) -> Iterator[slice]:
     chars_before, start = [0, *accumulate(map(len, texts))], 0
     while start < len(texts):
         stop = bisect_left(chars_before, chars_before[start] + _SEGMENT_CHARS)
-        yield slice(start, start := stop)
+        yield slice(start, stop)
+        start = stop
 
 
 def _ranges(span: Span) -> Iterator[tuple[int, int]]:
@@ -99,16 +128,17 @@ def _ranges(span: Span) -> Iterator[tuple[int, int]]:
 
 
 def _choose(
-    plan: Plan, ranked: Iterator[tuple[Span, int, int]], tokens: int, counter: TokenCounter
+    state: CutState, ranked: Iterator[tuple[Span, int, int]], tokens: int
 ) -> list[tuple[Span, int, int]]:
-    left = tokens - counter.count(quotes.OPENING + quotes.CLOSING)
-    line_tokens = counter.count(quotes.attribution("assistant", plan.last_step_turn))
+    count = state.texts.count
+    left = tokens - count(quotes.OPENING + quotes.CLOSING)
+    line_tokens = count(quotes.attribution("assistant", state.last_step_turn))
     chosen, misfits = {}, 0
     for span, start, stop in ranked:
-        if not plan.is_cut(span) or (text := span.text[start:stop]) in chosen:
+        if _is_whole(state, span) or (text := span.text[start:stop]) in chosen:
             continue
         is_whole = len(text) == len(span.text) and span.tokens
-        cost = line_tokens + (span.tokens if is_whole else counter.count(text))
+        cost = line_tokens + (span.tokens if is_whole else count(text))
         if cost <= left:
             left -= cost
             chosen[text] = (span, start, stop)

@@ -12,9 +12,9 @@ from hashlib import blake2b
 from budget.bm25 import Segment, passage_ranges, scores
 from budget.chat.write import apply_edits
 from budget.cutting.passages import inside_tags, items
-from budget.cutting.spans import Conversation, Edits, Kind, Span
 from budget.memo import Memo
 from budget.prompt import ChatRequest, TokenCounter
+from budget.spans import Conversation, Edits, Kind, Span
 
 EXCERPTS_TAG = "excerpts"
 """The tag encloses what is found, so that the cut knows it as retrieved text."""

@@ -7,9 +7,9 @@ from budget.chat.marks import POOL_MARK
 from budget.chat.text import placeholder_message
 from budget.chat.write import apply_edits
 from budget.context import FitContext
-from budget.cutting.spans import Conversation, Edits, Kind, Span
 from budget.pools import Pool
 from budget.prompt import ChatRequest
+from budget.spans import Conversation, Edits, Kind, Span
 from budget.summaries import prompts
 from budget.summaries.store import Summary, SummaryJob, SummarySeries, SummaryStore
 

@@ -1,11 +1,12 @@
 """A history summary is a model's summary of the folded turns, which follows their record."""
 
 from budget.context import FitContext
-from budget.cutting import wording
-from budget.cutting.plan import Plan
+from budget.cutting.cutter import Cutter
 from budget.cutting.shrink import shrink
-from budget.cutting.spans import Conversation, Kind, Span
+from budget.cutting.summary_schedule import folded_until
 from budget.prompt import ChatRequest
+from budget.records import wording
+from budget.spans import Conversation, Kind, Span
 from budget.summaries import prompts
 from budget.summaries.store import Summary, SummaryJob, SummarySeries, SummaryStore, is_summarised
 
@@ -28,15 +29,15 @@ class HistorySummaries:
         self._text_tokens = allowance_tokens - count(wording.summary_record(""))
         self._input_tokens = prompts.input_tokens(context.rules.budget)
 
-    def text_for(self, plan: Plan) -> str:
-        """Returns the summary for the plan's last step, and asks for the next step's."""
-        due = plan.summary_turns[-_CANDIDATES:]
-        unfolded = plan.first_unfolded_turn
-        step = (plan.last_step_turn, unfolded) if unfolded > 1 else None
-        may_enter = self._prefix_is_new or plan.last_step_turn == plan.turn
-        recent = range(plan.turn + 1)[-_SEARCHED_TURNS:] if due else ()
+    def text_for(self, cutter: Cutter) -> str:
+        """Returns the summary for the cut's last step, and asks for the next step's."""
+        state, due = cutter.state, cutter.summary_turns[-_CANDIDATES:]
+        unfolded = folded_until(state)
+        step = (state.last_step_turn, unfolded) if unfolded > 1 else None
+        may_enter = self._prefix_is_new or state.last_step_turn == state.turn
+        recent = range(state.turn + 1)[-_SEARCHED_TURNS:] if due else ()
         turns = sorted({*due, *recent})
-        used = self._series.choose(turns, step, range(plan.last_step_turn if may_enter else 0))
+        used = self._series.choose(turns, step, range(state.last_step_turn if may_enter else 0))
         if due and self._series.latest.turn < due[-1]:
             self._enqueue(self._series.latest, due[-1])
         return used.text

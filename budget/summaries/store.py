@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Literal, NamedTuple, Protocol
 
-from budget.cutting.spans import Conversation, Kind, Span
 from budget.prompt import ChatRequest
+from budget.spans import Conversation, Kind, Span
 
 SummaryKind = Literal["history", "constraints"]
 
@@ -17,6 +17,7 @@ KEY_LABELS: Mapping[Kind, str | None] = {
     Kind.INSTRUCTIONS: "RESULT",
     Kind.OPAQUE: "OPAQUE",
     Kind.TOOL_RESULT: "RESULT",
+    Kind.DECISION: "RESULT",
     Kind.MEDIA: "MEDIA",
     Kind.TOOL_REFERENCE: "REFERENCE",
     Kind.REPLY: "REPLY",

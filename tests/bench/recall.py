@@ -14,7 +14,7 @@ from statistics import median
 from unittest.mock import patch
 
 from budget import trim
-from budget.cutting import planner
+from budget.cutting.recall_rooms import RecallRooms
 from tests.budget.chats import counter, fitter, say
 
 BUDGET = 28_672
@@ -55,13 +55,13 @@ def turn_seconds(messages):
     """Each turn's time in all, in the search, and in holding room for it."""
     served, timer = fitter(BUDGET), timer_seconds()
     for end in range(len(messages) - 2 * TURNS, len(messages) + 1, 2):
-        whole, search, slots = [], [], []
+        whole, search, rooms = [], [], []
         with (
             patch.object(trim, "recall", timed(trim.recall, search)),
-            patch.object(planner, "open_slot", timed(planner.open_slot, slots)),
+            patch.object(RecallRooms, "open", timed(RecallRooms.open, rooms)),
         ):
             fitted = timed(served.fit, whole)({"messages": messages[:end]}, counter())
-        yield sum(whole), sum(search), sum(slots) - len(slots) * timer, fitted.recalled_passages
+        yield sum(whole), sum(search), sum(rooms) - len(rooms) * timer, fitted.recalled_passages
 
 
 def main():
@@ -71,10 +71,10 @@ def main():
     for tokens in HISTORY_TOKENS:
         messages = history(chats, tokens)
         (_, first_search, *_), *warm = turn_seconds(messages)
-        whole, search, slots, passages = map(median, zip(*warm, strict=True))
+        whole, search, rooms, passages = map(median, zip(*warm, strict=True))
         print(
             f"{tokens:,} tokens in {len(messages):,} messages: {search * 1e3:.1f} ms to find "
-            f"{passages} passages and {slots * 1e3:.1f} to hold room, of {whole * 1e3:.0f} in all. "
+            f"{passages} passages and {rooms * 1e3:.1f} to hold room, of {whole * 1e3:.0f} in all. "
             f"The first search: {first_search * 1e3:.0f} ms"
         )
 

@@ -42,7 +42,9 @@ def test_results_go_before_replies():
     fitted = fit(opening() + loop(8, lines=60), 4000)
     assert [cut.step for cut in fitted.cuts] == ["clear_tool_results"]
     assert len(calls(fitted.request)) == 8
-    assert fitted.request["messages"][3]["content"].startswith("[search ran;")
+    assert fitted.request["messages"][3]["content"].startswith(
+        "[The result from search was removed."
+    )
 
 
 def test_parallel_calls_go_or_stay_with_all_their_results():
@@ -60,7 +62,7 @@ def test_a_write_and_its_identifiers_outlive_their_turn():
     write = tool_round(900, receipt, name="refund", arguments='{"order": "W8812345"}')
     text = all_text(fit(opening() + write + loop(150), 3000).request)
     assert prose(200) not in text
-    for fact in ("refund ran once", "RF-20931", "W8812345"):
+    for fact in ("refund was called once", "RF-20931", "W8812345"):
         assert fact in text
 
 

@@ -57,7 +57,7 @@ def test_large_calls_beside_skills_do_not_end_the_conversation():
 def test_a_large_call_beside_the_plan_does_not_end_the_conversation():
     planning = in_parallel(tool_round(900, "ok", name="todo_write"), write(901, 2000))
     text = sound_text([*opening(), *planning, *loop(2), *write(902, 1200)])
-    assert "todo_write ran once" in text
+    assert "todo_write was called once" in text
 
 
 @pytest.mark.parametrize(

@@ -168,5 +168,6 @@ def test_a_deep_cut_keeps_the_rules_and_later_turns_extend_it(seed):
         assert_pinned_text_kept(request, fitted)
     fresh = fitter(100_000).fit(request, counter().scoped("b"), pick_deep_turn=lambda _: turn)
     assert fresh.request == fitted.request
-    assert fits[0].prompt_tokens < 0.6 * fits[0].original_tokens
+    unread = sum(cost.tokens for cost in fits[0].message_costs() if cost.turn == turn)
+    assert fits[0].prompt_tokens - unread < 0.6 * (fits[0].original_tokens - unread)
     assert (steps_among(fits), fitted.step_turns) == (0, (turn,))

@@ -45,7 +45,7 @@ def test_a_support_conversation_ends_inside_every_quota_with_its_facts():
     assert 27_500 < fitted.original_tokens <= 28_768
     assert all(use.tokens <= use.quota for use in pools.values())
     assert_sound(request, fitted, 28_768, counter())
-    for fact in (CONSTRAINT, "refund ran", REFUND_ID):
+    for fact in (CONSTRAINT, "refund was called", REFUND_ID):
         assert fact in all_text(fitted.request)
 
 
@@ -65,7 +65,9 @@ def test_the_two_newest_read_results_stay_whole():
     messages = opening() + loop(8)
     quota = {"pools": {"tool_results": 1750}}
     results = fit(messages, 9000, config=quota).messages[3::2]
-    assert [m["content"].startswith("[search ran;") for m in results] == [True] * 5 + [False] * 3
+    assert [m["content"].startswith("[The result from") for m in results] == [True] * 5 + [
+        False
+    ] * 3
 
 
 def test_an_unread_result_over_its_quota_stays_whole_and_is_reported():

@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from budget import ContextOverflowError
-from budget.cutting.spans import Kind
+from budget.spans import Kind
 from budget.summaries.store import KEY_LABELS
 from gateway.metrics.warnings import problems
 from tests.budget.chats import (

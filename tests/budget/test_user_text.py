@@ -121,7 +121,7 @@ def test_loaded_instructions_stay_with_their_call(loading, config):
     assert RULES in all_text(fitted.request)
     assert loading[0]["tool_calls"][0] in calls(fitted.request)
     assert log(90, "f") not in all_text(fitted.request)
-    assert "search ran 3 times" in fitted.messages[2]["content"]
+    assert "search was called 3 times" in fitted.messages[2]["content"]
 
 
 def test_a_skill_that_is_loaded_again_and_again_does_not_end_the_conversation():
@@ -139,10 +139,11 @@ def test_only_the_newest_plan_outlasts_its_turn():
     assert [plan in kept for plan in plans] == [False, False, True]
 
 
-def test_large_old_arguments_go_before_a_small_result():
+def test_a_small_result_outlasts_later_large_arguments_and_recent_ones_stay():
     messages = [*opening(), *tool_round(900, RULES, name="read"), *writes(20)]
     fits = every_turn(messages, 9000)
-    assert all(RULES in all_text(fitted.request) for fitted in fits[1:])
+    assert all(RULES in all_text(fitted.request) for fitted in fits[1:13])
+    assert calls(fits[-1].request)[-3:] == calls({"messages": messages})[-3:]
     assert "f3.py" in all_text(fits[-1].request)
     assert steps_among(fits) <= 7
 
@@ -276,7 +277,7 @@ def test_pools_do_not_depend_on_whether_earlier_turns_were_seen():
 def test_the_last_words_of_cut_prose_begin_with_a_sentence(stop):
     report = stop.join(f"It rained on day {day}" for day in range(300))
     messages = [*opening(), say("assistant", "Go on."), say("user", f"{report}{stop}Sum it up")]
-    fitted = fit([*messages, *chat(2)], 1500)
+    fitted = fit([*messages, *chat(2)], 500)
     assert f"[Text was removed.]{stop[1:]}Sum it up" in all_text(fitted.request)
 
 

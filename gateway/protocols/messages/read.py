@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from budget.serving import BILLING_HEADER, Json, must_be, optional, required
+from budget.serving import BILLING_HEADER, ERROR_KEY, Json, must_be, optional, required
 from gateway.protocols.messages.documents import DROPPED
 from gateway.protocols.translation import (
     STRUCTURED_OUTPUT,
@@ -164,7 +164,8 @@ class _Blocks:
         if not isinstance(content, str):
             content, parts, images = self._result_items(content)
         call_id = optional(block, "tool_use_id", str, ".") or ""
-        result = {"role": "tool", "tool_call_id": call_id, "content": content}
+        result: Json = {"role": "tool", "tool_call_id": call_id, "content": content}
+        result |= {ERROR_KEY: True} if block.get("is_error") is True else {}
         self._out.add(result, self._index, parts).others = [block]
         self._out.copy_pool_mark(block, -1)
         if images:

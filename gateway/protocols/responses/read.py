@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from itertools import groupby
 from typing import Any
 
-from budget.serving import POOL_MARK, Json, must_be, optional, required
+from budget.serving import ERROR_KEY, POOL_MARK, Json, must_be, optional, required
 from gateway.protocols.compaction import compaction_refused
 from gateway.protocols.responses.tools import SEARCH, ToolReader, full_name
 from gateway.protocols.translation import (
@@ -93,7 +93,8 @@ class _Reader:
             self._reply(index, item, "reasoning").message["reasoning"] = thought
         elif kind in _RESULTS:
             call_id = optional(item, "call_id", str, ".")
-            self._add({"role": "tool", "tool_call_id": call_id}, index, item, "output")
+            flag = {ERROR_KEY: True} if item.get("status") in ("incomplete", "failed") else {}
+            self._add({"role": "tool", "tool_call_id": call_id, **flag}, index, item, "output")
         elif kind == "tool_search_output":
             self._search_result(index, item)
         elif kind == "additional_tools":

@@ -98,5 +98,5 @@ async def test_a_deep_cut_keeps_the_task_and_whole_pairs_in_every_api(rig, path)
     assert HEADER in reply.headers
     forwarded = worker.received[-1].raw.decode()
     assert body["messages"][1]["content"] in forwarded
-    assert "its result was removed" in forwarded
+    assert "from search was removed" in forwarded
     assert body["messages"][-1]["content"].splitlines()[-1] in forwarded

@@ -2,13 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-import msgspec
-
-from budget.cutting.failures import without_envelope
+from budget.prose import is_prose, parsed, strings
+from budget.records.excerpts import without_envelope
 from budget.stopwords import STOPWORDS
 
 MAX_SCANNED_CHARS = 65_536
@@ -26,6 +25,8 @@ _NAME_LIKE = re.compile(
 _PROSE = re.compile(
     r"(?:19|20)\d\d(?:-(?:19|20)\d\d)?|\d\.\d|[\d.]+(?:m?s|st|nd|rd|th)|[a-z](?:\.[a-z])+"
 )
+_COMPOUND = re.compile(r"(?:[A-Z]?[a-z]+|\d{1,3})(?:(?:-[A-Z]?[a-z]+)+|/[A-Z]?[a-z]+)")
+_LINE_NUMBER = re.compile(r"(?<=\.[a-z]{2})-\d+(?:-.*)?")  # as grep prints it after a path
 _EMAIL = re.compile(r"[\w.+-]+@[\w-]+(?:\.[\w-]+)+", re.ASCII)
 _QUOTED = re.compile(r"[`「『《“【]([^\n`「『《“【」』》”】]{2,40})[`」』》”】]")
 _ERROR = re.compile(
@@ -42,14 +43,32 @@ _SINGLE_FIELD_FACTOR = 1.5
 
 def identifiers(text: str) -> dict[str, float]:
     """Returns the identifiers in order of appearance, each scored by how much it looks like one."""
+    return _best(_in_json(text) or _in_text(without_envelope(text)))
+
+
+def argument_identifiers(text: str) -> dict[str, float]:
+    """Returns a call's identifiers. Its phrases and small numbers are options, and name nothing."""
+    weighted = [(name, weight) for name, weight in _in_json(text) if weight >= 2 * _ID_WEIGHT]
+    for value in strings(parsed(text)):
+        weighted += _in_text(value) if " " in value else _in_value("", value)
+    return _best(weighted)
+
+
+def prose_identifiers(text: str) -> dict[str, float]:
+    """Returns the identifiers of what someone wrote, in which "follow-up" is only a word."""
+    return _best(_in_text(text, is_written=True))
+
+
+def _best(weighted: Iterable[tuple[str, float]]) -> dict[str, float]:
     found: dict[str, float] = {}
-    for name, weight in _in_json(text) or _in_text(without_envelope(text)):
+    for name, weight in weighted:
         if weight > found.get(name, 0):
             found[name] = weight
     return found
 
 
-def _in_text(text: str) -> Iterator[tuple[str, float]]:
+def _in_text(text: str, *, is_written: bool = False) -> Iterator[tuple[str, float]]:
+    is_written = is_written or is_prose(text)
     if len(text) > MAX_SCANNED_CHARS:
         text = f"{text[: MAX_SCANNED_CHARS // 2]}\n{text[-MAX_SCANNED_CHARS // 2 :]}"
     for line in islice(_error_lines(text), _MAX_ERROR_LINES):
@@ -57,8 +76,8 @@ def _in_text(text: str) -> Iterator[tuple[str, float]]:
         yield f"“{line.strip()}”", _ERROR_WEIGHT
     for word in dict.fromkeys(_WORD.findall(text)):
         for name in [word] if "://" in word else word.split(":"):
-            name = name.rstrip("./@:+-")
-            if 3 <= len(name) <= _MAX_NAME_CHARS and _NAME_LIKE.search(name) and _is_name(name):
+            name = _LINE_NUMBER.sub("", name.rstrip("./@:+-"))
+            if _is_name(name) and not (is_written and _COMPOUND.fullmatch(name)):
                 yield name, 2 * _ID_WEIGHT if _EMAIL.fullmatch(name) else _ID_WEIGHT
     for name in _QUOTED.findall(text):
         if " " not in name:
@@ -74,18 +93,17 @@ def _error_lines(text: str) -> Iterator[str]:
 
 
 def _is_name(word: str) -> bool:
+    if not (3 <= len(word) <= _MAX_NAME_CHARS and _NAME_LIKE.search(word)):
+        return False
     first, slash, second = word.lower().partition("/")
     is_choice = slash and first.isalpha() and second.isalpha() and STOPWORDS & {first, second}
     return not (is_choice or _PROSE.fullmatch(word))
 
 
 def _in_json(text: str) -> list[tuple[str, float]]:
-    if not text.lstrip().startswith(("{", "[")):
+    if (value := parsed(text)) is text:
         return []
-    try:
-        stack: list[tuple[str, Any]] = [("", msgspec.json.decode(text))]
-    except (ValueError, RecursionError):
-        return []
+    stack: list[tuple[str, Any]] = [("", value)]
     fields: list[tuple[str, Any]] = []
     for _ in range(_MAX_JSON_VALUES):
         if not stack:

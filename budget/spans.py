@@ -18,6 +18,7 @@ class Kind(IntEnum):
     OPAQUE = auto()  # an unknown role, or a reply that is to be continued
     PASSAGE = auto()
     TOOL_RESULT = auto()
+    DECISION = auto()  # a result that holds the user's answer, refusal or approval
     MEDIA = auto()
     TOOL_REFERENCE = auto()  # names a tool that a search found, and goes only with its turn
     REASONING = auto()
@@ -28,8 +29,8 @@ class Kind(IntEnum):
 NO_TURN = -1
 """A passage that stands outside the messages has no turn."""
 
-KEPT = frozenset({Kind.SYSTEM, Kind.USER_TEXT, Kind.PASTED, Kind.INSTRUCTIONS, Kind.OPAQUE})
-"""Spans of these kinds are kept text: they outlast the rest of their turn."""
+LASTING = frozenset({Kind.SYSTEM, Kind.USER_TEXT, Kind.PASTED, Kind.INSTRUCTIONS, Kind.OPAQUE})
+"""Spans of these kinds are lasting text: they stay when their turn is folded."""
 
 QUOTABLE = frozenset({Kind.REPLY, Kind.USER_TEXT, Kind.PASTED})
 """Recall may quote spans of these kinds, if they have a speaker."""
@@ -42,6 +43,7 @@ POOLS = {
     Kind.USER_TEXT: Pool.USER_CONSTRAINTS,
     Kind.PASTED: Pool.USER_CONSTRAINTS,
     Kind.INSTRUCTIONS: Pool.USER_CONSTRAINTS,
+    Kind.DECISION: Pool.USER_CONSTRAINTS,
     Kind.OPAQUE: Pool.HISTORY,
     Kind.PASSAGE: Pool.RETRIEVAL,
     Kind.TOOL_RESULT: Pool.TOOL_RESULTS,
@@ -69,19 +71,21 @@ class Span:
     tool: str = ""
     template_drops: bool = False
     """A template may stop rendering a span at the next user message."""
-    rank: int | None = None
-    """The rank is a passage's place in its list, best first. None means that it is a whole list."""
+    place: int | None = None
+    """A passage's place in its list, best first. None means that it is a whole list."""
     speaker: str = ""
     """The role, `user` or `assistant`, under which recall may quote the text."""
     mark: Pool | None = None
     """The client has assigned the text to this pool."""
     pinned: bool = False
-    """Pinned text is never cut."""
+    """Pinned text is never cut, except for a task that leaves no room to go on."""
     joinable: bool = False
     """The span's message can be joined with a neighbouring user message."""
     may_be_output: bool = False
-    arguments: object = None
-    """A result has the arguments of its call, as the client sent them."""
+    arguments: str = ""
+    """A result has the arguments of its call."""
+    is_error: bool = False
+    """The API, or the result's own JSON, has marked the result as an error."""
 
 
 @dataclass(slots=True)
@@ -92,8 +96,6 @@ class Turn:
     has_user_message: bool = False
     question: Sequence[Span] = ()
     """The question is what the user typed in this turn, unless that is the task."""
-    sets_plan: bool = False
-    """The reply writes the agent's plan or list of things to do."""
 
     @property
     def reply_tokens(self) -> int:
@@ -121,12 +123,12 @@ class Conversation:
 
 @dataclass(frozen=True, slots=True)
 class Fold:
-    """A fold replaces consecutive turns with one reply, the record, and then their kept text."""
+    """A fold replaces consecutive turns with one reply, the record, and then their lasting text."""
 
     turns: range
     record: str
     bridge: str
-    """If nothing is kept, a bridge from the user follows the record, so that roles alternate."""
+    """With no lasting text, a bridge from the user follows the record, so that roles alternate."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,5 +139,5 @@ class Edits:
     """The folds are in order. The turns between them stay."""
     dropped: frozenset[Span] = frozenset()
     """These spans of folded turns are gone, and so is a message that has no others."""
-    recalled: Mapping[Span, str] = field(default_factory=dict)
-    """Each of these spans has a recall block before its text."""
+    prefixes: Mapping[Span, str] = field(default_factory=dict)
+    """Each of these spans has recalled words or returned results before its text."""

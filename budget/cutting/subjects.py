@@ -1,0 +1,123 @@
+"""A subject is a file or an id that a call is about. Naming it again shows it is in use."""
+
+import re
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+
+from budget.prose import holds_prose, parsed, strings
+from budget.records.notes import SHORT_RESULT_TOKENS
+from budget.spans import Kind, Span
+from budget.texts import Texts
+
+_FILE = r"[\w.~@+-]*(?:[/\\][\w.~@+-]*)*\w\.[a-z][a-z\d]{0,4}"
+_ID = r"#?(?=[\w-]{5})(?:[A-Za-z_-]+\d|\d+[A-Za-z_]|\d{5})[\w-]*"
+_NAME = re.compile(rf"{_FILE}|{_ID}", re.ASCII)
+_WORD = re.compile(r"[\w.~@+/\\#-]{4,300}(\(?)", re.ASCII)
+_SCANNED_CHARS = 16_384
+_MAX_NAMES = 8
+_NOTE_PROSE_SHARE = 0.7
+
+
+class Subjects:
+    """An index of the calls and results so far, by subject."""
+
+    def __init__(self, texts: Texts) -> None:
+        self._texts = texts
+        self._keys: dict[Span, tuple[str, ...]] = {}
+        self._calls: dict[str, list[Span]] = defaultdict(list)
+        self._results: dict[str, list[Span]] = defaultdict(list)
+        self._named_at: dict[str, int] = {}
+        self._latest: dict[tuple[str, str], Span] = {}
+        self._newest_keys: list[str] = []
+        self.superseded: set[Span] = set()
+        """A later result of the same call has replaced each of these."""
+        self.referred_to: list[Span] = []
+        """The newest turn repeats these results' calls, and got a note such as "unchanged"."""
+
+    def add_turn(self, spans: Iterable[Span]) -> None:
+        self._newest_keys, self.referred_to = [], []
+        for span in spans:
+            if span.kind is Kind.TOOL_CALL:
+                self._name(span, names := self._texts.cached(call_subjects, span.text))
+                self._file(span, names, self._calls)
+            elif span.kind in (Kind.TOOL_RESULT, Kind.DECISION) and span.tool:
+                self._add_result(span)
+            elif span.kind in (Kind.REPLY, Kind.USER_TEXT) and span.text:
+                self._name(span, self._texts.cached(names_in, span.text))
+
+    def add_copy(self, result: Span, copy: Span) -> None:
+        self._keys[copy] = self._keys.get(result, ())
+
+    def has_one_subject(self, span: Span) -> bool:
+        return len(self._keys.get(span, ())) == 2  # a name is filed under two keys
+
+    def last_named(self, span: Span) -> int:
+        """Returns the latest turn that named the subject of a call or a result, or else its own."""
+        return max([span.turn, *(self._named_at.get(key, 0) for key in self._keys.get(span, ()))])
+
+    def named_results(self, most: int) -> list[Span]:
+        """Returns the latest results about each subject of the newest turn, newest first."""
+        found = {span for key in self._newest_keys for span in self._results.get(key, [])[-most:]}
+        return sorted(found - self.superseded, key=lambda span: span.address, reverse=True)
+
+    def later_calls(self, result: Span) -> Counter[str]:
+        """Returns how often each tool has had another call on a result's subject since."""
+        later: set[Span] = set()
+        for key in self._keys.get(result, ()):
+            calls = self._calls[key]
+            later.update(calls[bisect_left(calls, result.turn, key=lambda call: call.turn) :])
+        others = (c for c in later if (c.tool, c.text) != (result.tool, result.arguments))
+        return Counter(sorted(call.tool for call in others))
+
+    def _add_result(self, result: Span) -> None:
+        earlier = self._latest.get(call := (result.tool, result.arguments))
+        if result.tokens <= SHORT_RESULT_TOKENS:
+            if earlier and holds_prose(result.text, _NOTE_PROSE_SHARE):
+                self.referred_to.append(earlier)
+        elif result.kind is Kind.TOOL_RESULT:
+            self._latest[call] = result
+            self.superseded.update([earlier] if earlier else ())
+            self._file(result, self._texts.cached(call_subjects, result.arguments), self._results)
+
+    def _name(self, span: Span, names: Iterable[str]) -> None:
+        for name in names:
+            for key in _sought(name):
+                self._named_at[key] = span.turn
+                self._newest_keys.append(key)
+
+    def _file(self, span: Span, names: Iterable[str], index: dict[str, list[Span]]) -> None:
+        self._keys[span] = keys = tuple(key for name in names for key in _filed(name))
+        for key in keys:
+            index[key].append(span)
+
+
+def call_subjects(arguments: str) -> tuple[str, ...]:
+    """Returns the arguments that are a file or an id, or else the names inside the others."""
+    values = list(strings(parsed(arguments)))
+    whole = [value for value in values if _WORD.fullmatch(value) and _NAME.fullmatch(value)]
+    return tuple(whole[:_MAX_NAMES]) or names_in("\n".join(values))
+
+
+def names_in(text: str) -> tuple[str, ...]:
+    """Returns the files and ids in a text. Paths come first, since code has dotted words too."""
+    words = (found[0].rstrip(".") for found in _WORD.finditer(text, 0, _SCANNED_CHARS))
+    names = [word for word in dict.fromkeys(words) if _NAME.fullmatch(word)]
+    return tuple(sorted(names, key=lambda name: "/" not in name)[:_MAX_NAMES])
+
+
+# A path may be absolute or relative, so two paths match by their last two components, and a bare
+# name matches any path that ends in it.
+def _filed(name: str) -> Iterator[str]:
+    folder, base = _split(name)
+    yield from (base, f"{folder}/{base}")
+
+
+def _sought(name: str) -> Iterator[str]:
+    folder, base = _split(name)
+    yield from (f"{folder}/{base}", f"/{base}") if folder else (base,)
+
+
+def _split(name: str) -> tuple[str, str]:
+    *folders, base = name.lstrip("#").replace("\\", "/").split("/")
+    return folders[-1].strip(".") if folders else "", base
