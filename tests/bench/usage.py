@@ -4,24 +4,26 @@ python -m tests.bench.usage read|cpu|faults
 """
 
 import asyncio
-import os
 import sys
 import tempfile
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import date, timedelta
+from itertools import count
 from pathlib import Path
 
 import psutil
 import yaml
+from valkey import Valkey
 
 from gateway.config import Config, LiveConfig
 from gateway.config.valkey import ValkeyServer
-from gateway.request.charge import Charge
+from gateway.request.charge import Charge, total
 from gateway.tenants.auth import Authenticator
+from gateway.tenants.quota import next_month
 from gateway.usage.ledger import Ledger
 from gateway.usage.report import Days, open_store, report
-from gateway.usage.store import Batch, Row
+from gateway.usage.store import Batch, Row, StoreError
 from tests.real.billed_traffic import bill_through_faults, valkey_server
 from tests.support.rig import Rig, ask
 from tests.support.tenants import secret, sent_by, tenancy
@@ -34,24 +36,39 @@ YEARS = {
 }
 
 
+def fill(store):
+    """Every key uses every model on every day. A month that is read only whole gets one batch."""
+    day = date(2026, 1, 1)
+    for number in count(1):
+        end = day + timedelta(days=1) if day.month == 1 else next_month(day)
+        charge = total([CHARGE] * (end - day).days)
+        batch = Batch("bench", number, [((day, row), charge) for row in ROWS])
+        for _ in range(10):
+            with suppress(StoreError):  # on a busy machine
+                store.add(batch)
+                break
+        if (day := end) == date(2027, 2, 1):
+            return
+
+
 async def read(rig, folder):
-    """Every key uses every model on every day."""
-    _, shared_state = rig.enter_context(valkey_server(folder, "--save", ""))
+    valkey, shared_state = rig.enter_context(valkey_server(folder, "--save", ""))
+
+    def cpu_seconds():
+        return time.process_time() + sum(psutil.Process(valkey.pid).cpu_times()[:2])
+
     for name, server in (("SQLite", None), ("Valkey", ValkeyServer(**shared_state))):
         with closing(open_store(server)) as store:
-            for number in range(396):
-                day = date(2026, 1, 1) + timedelta(days=number)
-                store.add(Batch("bench", number + 1, [((day, row), CHARGE) for row in ROWS]))
+            fill(store)
             for label, days in YEARS.items():
-                began_at = time.perf_counter()
+                began_at, before = time.perf_counter(), cpu_seconds()
                 rows = report(store, days)["rows"]
-                seconds = time.perf_counter() - began_at
+                took = f"{time.perf_counter() - began_at:.2f} s, CPU {cpu_seconds() - before:.2f} s"
                 assert {row["requests"] for row in rows} == {(days.last - days.first).days + 1}
-                print(f"{name}, {label}: {len(rows)} rows in {seconds:.2f} s", flush=True)
-            if server:
-                print(f"Valkey: {store._client.info('memory')['used_memory'] / 1e6:.0f} MB")
-            else:
-                print(f"SQLite: {os.path.getsize(store.address) / 1e6:.0f} MB")  # noqa: ASYNC240, PTH202
+                print(f"{name}, {label}: {len(rows)} rows in {took}", flush=True)
+    with Valkey.from_url(shared_state["url"]) as client:
+        size = client.memory_usage("warmgate:usage:v1:2026-01-02", samples=0)
+        print(f"Valkey: {size / len(ROWS):.0f} bytes a row")
 
 
 async def cpu(rig, folder, requests=3000, seconds=10):
@@ -98,7 +115,6 @@ async def faults(rig, folder):
 
 async def main(name):
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["XDG_STATE_HOME"] = folder
         async with Rig(None) as rig:
             await {"read": read, "cpu": cpu, "faults": faults}[name](rig, Path(folder))
 
