@@ -71,7 +71,7 @@ class Gateway:
         self._tasks, self._metrics, self._drain = Tasks(), Metrics(), Drain()
         self._tenants = Authenticator(config)
         self._ports = Ports(live, self._tls.context if self._tls else None, self._tasks)
-        self._ledger = Ledger(live, self._tenants)
+        self._ledger = Ledger(live, self._tenants, self._count_replicas)
         stack.push_async_callback(self._ledger.close)  # after all that can end a request
         stack.push_async_callback(connections.close)
         stack.push_async_callback(self._tasks.close)
@@ -198,6 +198,9 @@ class Gateway:
 
     def _name(self) -> str:
         return f"{socket.gethostname()}:{URL(self.admin_url).port}"
+
+    def _count_replicas(self) -> int:
+        return 1 + len(self._sharing.peer_names) if self._sharing else 1
 
     async def _listen(self, app: web.Application, port: int) -> tuple[str, asyncio.Server]:
         runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=SHUTDOWN_SECONDS)

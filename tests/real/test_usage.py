@@ -1,5 +1,6 @@
 """Usage and quotas on a real Valkey, and in Chromium the page and calls from other origins."""
 
+import signal
 from contextlib import closing
 
 import pytest
@@ -60,6 +61,28 @@ async def test_a_quota_holds_across_replicas(rig, tmp_path, shared_state, state_
     await other.until_metric("quota_utilization", 1)
     assert (await other.post(ask(), headers=sent_by("red"))).error["code"] == "insufficient_quota"
     assert not (state_folder / "usage.sqlite").exists()
+
+
+async def test_while_valkey_is_frozen_a_replica_keeps_to_its_share_of_a_quota(rig, tmp_path):
+    valkey, shared_state = rig.enter_context(valkey_server(tmp_path))
+    worker, settings = await rig.stub(), tenancy(tmp_path, red={"tokens_per_month": 4 * 42})
+    one, _ = [await rig.gateway(worker, shared_state=shared_state, **settings) for _ in "ab"]
+
+    async def sees_both():
+        return len((await one.status())["replicas"]) == 2
+
+    async def has_left(tokens):
+        models = await one.request("GET", f"{one.url}/v1/models", headers=sent_by("red"))
+        return models.headers["x-ratelimit-remaining-tokens"] == str(tokens)
+
+    await until(sees_both)
+    valkey.send_signal(signal.SIGSTOP)
+    for _ in range(2):
+        assert (await one.post(ask(), headers=sent_by("red"))).status == 200
+    await until(lambda: has_left(0))
+    assert (await one.post(ask(), headers=sent_by("red"))).error["code"] == "rate_limit_exceeded"
+    valkey.send_signal(signal.SIGCONT)
+    await until(lambda: has_left(2 * 42))
 
 
 async def test_the_page_says_if_valkey_may_evict_the_usage(rig, tmp_path):

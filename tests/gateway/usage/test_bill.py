@@ -98,6 +98,18 @@ async def test_a_retried_request_is_charged_once(rig, tmp_path):
     assert [(row["requests"], row["prompt_tokens"]) for row in await rows(gateway)] == [(1, 40)]
 
 
+async def test_a_fallback_is_billed_as_the_model_that_served(rig, tmp_path):
+    busy, spare = await rig.stub(model="big"), await rig.stub(model="small")
+    busy.reply = refuse(429)
+    models = {"big": {"fallback": ["small"]}, "small": {"prices": PRICES}}
+    settings = tenancy(tmp_path, red={"tokens_per_month": 1000})
+    gateway = await rig.gateway(busy, spare, models=models, **settings)
+    assert (await gateway.post(ask(model="big"), headers=RED)).status == 200
+    assert [(row["model"], row["cost"]) for row in await rows(gateway)] == [("small", COST)]
+    listed = await gateway.request("GET", f"{gateway.url}/v1/models", headers=RED)
+    assert (len(busy.received), listed.headers["x-ratelimit-remaining-tokens"]) == (1, "958")
+
+
 async def test_summaries_and_cuts_are_on_the_bill(rig, tmp_path, caplog):
     worker = await rig.stub()
     Summariser(worker)
