@@ -178,7 +178,11 @@ class Handler:
             except asyncio.CancelledError:  # the client left before the tenant's turn came
                 end()
                 raise
-        else:
+            return
+        try:
+            if outcome.prepared:
+                await self.preparer.compute_pools(outcome.prepared, outcome.tenant.name)
+        finally:
             end()
 
     async def _parse(

@@ -38,8 +38,8 @@ from router import cache_scope
 
 MODE_HEADER = "x-warmgate-mode"
 GROUPS_HEADER = "x-warmgate-tool-groups"
-INLINE_BYTES = 128 * 1024
-"""For a body up to this size, a thread costs more than the work."""
+SMALL_BYTES = 128 * 1024
+"""To pack a body of this size, or to work out its pools, is quick even with nothing cached."""
 MIN_PACKED_BYTES = 16 * 1024
 
 T = TypeVar("T")
@@ -89,10 +89,15 @@ class Preparer:
         worthwhile = MIN_PACKED_BYTES if memory.pool.is_scarce else LARGE_BYTES
         if memory.size_bytes < worthwhile or len(body.fields) > MAX_FIELDS:
             return parsed, prepared
-        run = self._executor.in_thread if len(body.raw) > INLINE_BYTES else self._executor.on_loop
+        run = self._executor.in_thread if len(body.raw) > SMALL_BYTES else self._executor.on_loop
         packed = await run(parsed.tenant.name, partial(pack, prepared))
         memory.resize(packed.packed_bytes + (0 if packed.body.raw is body.raw else len(body.raw)))
         return replace(parsed, body=Body(body.raw, packed.body.fields)), packed
+
+    async def compute_pools(self, prepared: PreparedRequest, tenant: str) -> None:
+        """Work out a request's pools for the account phase, in a thread if that is slow."""
+        if len(prepared.body.raw) > SMALL_BYTES and not prepared.packed_bytes:
+            await self._executor.quickly(tenant, prepared.pools)
 
     async def refit(
         self, parsed: ParsedRequest, protocol: ApiProtocol, sent: PreparedRequest, reply: HttpReply
@@ -185,7 +190,7 @@ class Preparer:
     ) -> T:
         """Work on the event loop while that is quick, and otherwise in a thread."""
         tenant, call = context.tenant, partial(work, body, context)
-        if not context.may_block and len(body.raw) <= INLINE_BYTES:
+        if not context.may_block and body.memory_bytes <= LARGE_BYTES:
             with suppress(TooSlowForLoop):
                 return await self._executor.on_loop(tenant.name, call, QUICK_SECONDS)
             call = partial(work, parse_body(body.raw), context)  # the fields may be half edited

@@ -11,7 +11,6 @@ import psutil
 
 from gateway.simulator.conversations import conversations
 from tests.support.models import SMOLLM3, model_folder
-from tests.support.process import WITH_SMALL_MEMO
 from tests.support.rig import Rig
 
 LIMIT_MB = 400
@@ -20,6 +19,12 @@ FLAT_MB = 15
 WORKERS = 4
 CLIENTS = 8
 REPORTS = 10
+IDLE_MEMO = """
+from budget.memo import IDLE_BYTES, Memo
+Memo.__init__.__defaults__ = (IDLE_BYTES, *Memo.__init__.__defaults__[1:])
+import gateway.__main__
+"""
+"""The run is too short for any prompt to become idle, so the memo starts at its idle size."""
 
 
 def prompts(count):
@@ -42,7 +47,8 @@ async def main(count=100_000):
         root = model_folder(tokenizer=SMOLLM3)
         workers = [await rig.stub(window=32_768, root=root) for _ in range(WORKERS)]
         served, gateway = await rig.process(
-            *(w for s in workers for w in ("--worker", s.url)), command=WITH_SMALL_MEMO
+            *(w for s in workers for w in ("--worker", s.url)),
+            command=(sys.executable, "-c", IDLE_MEMO),
         )
         process, requests = psutil.Process(served.process.pid), enumerate(prompts(count), 1)
         sizes = []

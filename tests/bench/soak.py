@@ -21,7 +21,6 @@ import psutil
 
 from gateway.simulator.conversations import conversations
 from tests.support.models import SMOLLM3, model_folder
-from tests.support.process import WITH_SMALL_MEMO
 from tests.support.rig import Rig
 from tests.support.stub_worker import StubWorker, answer, delta, drop, hang, open_stream, refuse
 from tests.support.tenants import sent_by, tenancy
@@ -133,8 +132,7 @@ async def main(minutes, rate, checkout):
         fleet = Fleet(Path(rig.enter_context(tempfile.TemporaryDirectory())))
         await fleet.start()
         rig.push_async_callback(fleet.stop)
-        options = {"cwd": checkout} if checkout else {"command": WITH_SMALL_MEMO}
-        served, gateway = await rig.process("--config", fleet.config, **options)
+        served, gateway = await rig.process("--config", fleet.config, cwd=checkout)
         process, outcomes = psutil.Process(served.process.pid), Counter()
         async with asyncio.TaskGroup() as group:
             clients = (talk(gateway, n, CLIENTS / rate, outcomes) for n in range(CLIENTS))

@@ -11,11 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 START_SECONDS = 300
-WITH_SMALL_MEMO = (
-    *(sys.executable, "-c"),
-    "import budget.memo as m; m.Memo.__init__.__defaults__ = (96 << 20,); import gateway.__main__",
-)
-"""This command's memo fills early in a run, so that any later growth in memory is a leak."""
 
 
 @dataclass(frozen=True)
