@@ -34,7 +34,8 @@ class ContextOverflowError(BudgetError):
         super().__init__(
             f"This model's maximum context length is {window} tokens. However, your messages "
             f"resulted in {original_tokens} tokens{left}, and the prompt budget is {budget}. "
-            "Please reduce the length of the messages."
+            "Please reduce the length of the messages. If the last message is the long one, send a "
+            "shorter one next: the conversation can go on."
         )
         self.original_tokens = original_tokens
         self.prompt_tokens = prompt_tokens

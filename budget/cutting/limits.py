@@ -63,7 +63,7 @@ def user_text(step: Step, most_tokens: int, *, must_cut: bool = False) -> Iterat
     yield Limit([Loss.DECISION], decisions, room * shares[0], room * shares[1])
     question = state.cost(unread_text(state))
     # A question that cannot fit will be shrunk or refused. It must not take all else with it.
-    left = room - question if question < room * params.shrunk_fill_share else room // 2
+    left = room - question if question < room * params.question_share else room // 2
     base = state.pinned_tokens + question
     recent = state.cost(s for s in state.last_turns(params.recent_turns) if s.kind is Kind.REPLY)
     for loss in USER_TEXT if state.settings.archives else ():

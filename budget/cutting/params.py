@@ -12,7 +12,7 @@ class CutParams:
     """A large newest turn raises the target, so that the history keeps this share of the rest."""
     deep_share: float = 0.5
     quota_fill_share: float = 0.6
-    shrunk_fill_share: float = 0.9
+    shrunk_fill_share: float = 0.97
     """A newest text that is shrunk fills this share of what is free."""
     least_shrunk_share: float = 0.125
     least_shrunk_tokens: int = 48
@@ -57,6 +57,8 @@ class CutParams:
     """Once it has been cut, it leaves these two shares to recent replies and to later turns."""
     oversize_share: float = 0.65
     """A text that takes more goes first, and a task is no longer pinned at a newer question."""
+    question_share: float = 0.9
+    """A question that takes more will be shrunk or refused."""
     hopeless_ratio: float = 1.2
     """A small output limit lets a prompt pass its budget by less than this."""
 

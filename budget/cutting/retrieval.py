@@ -10,6 +10,7 @@ KEEP_SOME = (8, 4, 2)
 """A cut tries keeping each of these numbers of passages. `KEEP_ANY` goes on down to none."""
 KEEP_ANY = (*KEEP_SOME, 1, 0)
 _DOCUMENT_PARAGRAPHS = 16
+_FILLED_SHARE = 0.95  # paragraphs are measured in characters, and a notice follows them
 
 
 def keep_best(
@@ -33,7 +34,7 @@ def keep_best(
 def _keep_what_fits(state: CutState, span: Span, target_tokens: int) -> None:
     """Keeps as many paragraphs of a long document as fit, since eight would be next to nothing."""
     share = (state.size(span) + target_tokens - state.tokens) / max(1, span.tokens)
-    chars = int(len(span.text) * share * state.params.shrunk_fill_share)
+    chars = int(len(span.text) * share * _FILLED_SHARE)
     number = paragraphs_within(span.text, chars) if chars > 0 else 0
     if number >= _DOCUMENT_PARAGRAPHS:
         _keep(state, span, number)

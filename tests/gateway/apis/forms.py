@@ -22,6 +22,7 @@ def as_messages(chat):
             if before["role"] != "tool":
                 messages.append({"role": "user", "content": []})
             result = {"type": "tool_result", "tool_use_id": message["tool_call_id"]}
+            result |= {"is_error": True} if message.get("is_error") else {}
             messages[-1]["content"].append({**result, "content": message["content"], **EPHEMERAL})
             continue
         blocks = [{"type": "text", "text": message["content"], **EPHEMERAL}]
@@ -46,7 +47,8 @@ def as_responses(chat):
         role, text = message["role"], message["content"]
         if role == "tool":
             result = {"type": "function_call_output", "call_id": message["tool_call_id"]}
-            items.append({**result, "output": text, "status": "completed"})
+            status = "incomplete" if message.get("is_error") else "completed"
+            items.append({**result, "output": text, "status": status})
         elif role == "user":
             items.append({"role": role, "content": [{"type": "input_text", "text": text}]})
         else:
