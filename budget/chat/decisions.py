@@ -13,8 +13,10 @@ from budget.spans import Kind, Span, Turn
 _MAX_TOKENS = 600
 _MAX_QUESTION_CHARS = 600
 _OPENING_CHARS, _FOLLOWING_WORDS = 80, 3
-_QUESTION_MARK = re.compile(r"[?？؟]|\\u(?:ff1f|061f)", re.IGNORECASE)
-_ASKS = re.compile(r"[^\s?][?？؟](?:\s|\Z)|？")
+_MAY_ASK = re.compile(r"[?？؟]|\\u(?:ff1f|061f)", re.IGNORECASE)
+_ASKS = re.compile(r"[\w)\"'`»”] ?[?؟](?:\s|\Z)|？")
+_QUESTION_KEY = re.compile(r'"questions?"\s*:')
+_QUESTION_PROSE_SHARE = 0.6  # a question may name files and numbers
 _USER = re.compile(
     r"(?<![\w/.-])(?:user|human|operator|usu[aá]rio|utilisateur|(?:be)?nutzer|utente|pengguna"
     r"|kullanıcı|người dùng)(?![\w/-]|\.\w)|пользовател|用户|用戶|使用者|ユーザ|사용자|المستخدم"
@@ -44,9 +46,9 @@ def _flags_itself(text: str) -> bool:
 
 def _is_decision(result: Span) -> bool:
     if result.tokens > _MAX_TOKENS:
-        # An approval may repeat what was approved, which the call holds too.
+        # An approval may repeat what the call proposed, and a reason may hold a pasted log.
         is_repeat = len(result.text) < 2 * len(result.arguments)
-        return is_repeat and _speaks_of_user(first_line(result.text))
+        return (is_repeat or result.is_error) and _speaks_of_user(first_line(result.text))
     if _asks(result.arguments):
         return True
     if result.is_error and holds_prose(result.text):
@@ -64,7 +66,8 @@ def _speaks_of_user(line: str) -> bool:
 
 
 def _asks(arguments: str) -> bool:
-    if not _QUESTION_MARK.search(arguments):
-        return False
-    short = (text for text in strings(parsed(arguments)) if len(text) <= _MAX_QUESTION_CHARS)
-    return any(_ASKS.search(text) and is_prose(first_line(text)) for text in short)
+    if _QUESTION_KEY.search(arguments):
+        return True
+    texts = strings(parsed(arguments)) if _MAY_ASK.search(arguments) else ()
+    asking = (text for text in texts if len(text) <= _MAX_QUESTION_CHARS and _ASKS.search(text))
+    return any(is_prose(first_line(text), _QUESTION_PROSE_SHARE) for text in asking)

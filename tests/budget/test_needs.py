@@ -32,6 +32,7 @@ def after_a_step(messages, budget):
         longer = [*messages, *searches(count)]
         if fit(longer, budget).step_turns[-1] == len(calls({"messages": longer})):
             return longer
+    raise AssertionError("No step came.")
 
 
 @pytest.mark.parametrize(

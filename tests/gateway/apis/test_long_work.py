@@ -69,7 +69,7 @@ async def test_refusals_answers_and_approvals_stay_in_their_own_role(send):
             900, "sh", "Declined: nothing was written. Keep the old logs.", True, cmd="rm -r logs"
         ),
         call(901, "put", "El usuario rechazó el cambio. Dijo: usa `v2`.", path="api/v1.py"),
-        call(902, "frage", "Postgres", text="Welche Datenbank soll ich nehmen?"),
+        call(902, "frage", "Postgres", text="Soll ich db/v2 oder Port 5432 nehmen?"),
         call(903, "finish", "用户已批准该方案。", text=PROPOSAL),
         call(904, "refund", json.dumps(expired), order="W8812345"),
     ]
