@@ -1,7 +1,7 @@
 """The one account of a request, which feeds limits, metrics, the log and the stored usage."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gateway.config import Prices
 from gateway.request.outcome import CLIENT_LEFT, RequestOutcome
@@ -38,7 +38,7 @@ class Charge(NamedTuple):
         return {name: round(value, 9) for name, value in self._asdict().items()}
 
 
-def total(charges: Iterable[Charge]) -> Charge:
+def total(charges: Iterable[tuple[Any, ...]]) -> Charge:
     return Charge(*map(sum, zip(*charges, strict=True)))
 
 

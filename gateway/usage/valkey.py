@@ -29,7 +29,10 @@ end"""
 _READ = """
 local rows, charges = redis.call('HKEYS', KEYS[1]), redis.call('HVALS', KEYS[1])
 return '[[' .. table.concat(rows, ',') .. '],[' .. table.concat(charges, ',') .. ']]'"""
-_TABLE = msgspec.json.Decoder(tuple[list[Row], list[Charge]])
+# Unlike named tuples, plain ones of numbers and strings cost the garbage collector nothing.
+_Names = tuple[str, str, str]
+_Figures = tuple[int, int, int, int, int, float, float, float]
+_TABLE = msgspec.json.Decoder(tuple[list[_Names], list[_Figures]])
 
 
 class ValkeyStore:
@@ -46,11 +49,11 @@ class ValkeyStore:
 
     def read(self, tables: Sequence[str]) -> dict[Row, Charge]:
         """Each table is a call of its own, so that a long range does not block the server."""
-        found: dict[Row, list[Charge]] = defaultdict(list)
+        found: dict[_Names, list[_Figures]] = defaultdict(list)
         for table in tables:
             for row, charge in zip(*_TABLE.decode(self._run(_READ, [table])), strict=True):
                 found[row].append(charge)
-        return {row: total(charges) for row, charges in found.items()}
+        return {Row(*row): total(charges) for row, charges in found.items()}
 
     def may_evict(self) -> bool:
         try:
