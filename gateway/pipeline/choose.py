@@ -4,13 +4,13 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
-from xxhash import xxh3_128_hexdigest
+from xxhash import xxh3_64_intdigest
 
 from budget import ContextOverflowError
 from gateway.base.errors import ApiError, unavailable
+from gateway.base.shared_map import SharedMap
 from gateway.models.registry import Registry
 from gateway.models.sides import choose_side, heaviest_side, usable_sides
-from gateway.models.tool_loops import ToolLoops
 from gateway.protocols.outline import read_outline, suits_any_model
 from gateway.protocols.protocol import ApiProtocol
 from gateway.request.body import Body
@@ -23,6 +23,7 @@ from gateway.workers.worker import BUSY_STATUSES, Worker
 FindHolder = Callable[[str, Tenant, Mapping[str, str]], Awaitable[Worker | None]]
 """It finds the worker that holds a stored response."""
 
+MAX_TOOL_LOOPS = 65_536
 _REASONS_BY_ERROR_CODE = {
     "no_worker": ModelReason.NO_WORKER,
     "overloaded": ModelReason.OVERLOADED,
@@ -33,7 +34,8 @@ _REASONS_BY_ERROR_CODE = {
 class ModelChooser:
     registry: Registry
     find_holder: FindHolder
-    tool_loops: ToolLoops
+    tool_loops: SharedMap[str]
+    """The fallback that each conversation is on. A lost entry only sends it back early."""
 
     async def first(
         self, protocol: ApiProtocol, headers: Mapping[str, str], body: Body, tenant: Tenant
@@ -62,9 +64,9 @@ class ModelChooser:
             return choice
         # An agent's helpers may share its session, and each has a tool loop of its own.
         whose = msgspec.json.encode([tenant.name, choice.name, session and session.id])
-        key = xxh3_128_hexdigest(whose + outline.opening)
+        key = xxh3_64_intdigest(whose + outline.opening)
         choice = replace(choice, untried=fallbacks, conversation_key=key)
-        if outline.in_tool_loop and (current := self.tool_loops.fallback(key)) in fallbacks:
+        if outline.in_tool_loop and (current := self.tool_loops.get(key)) in fallbacks:
             others = tuple(other for other in (choice.name, *fallbacks) if other != current)
             choice = replace(choice, name=current, reason=ModelReason.TOOL_LOOP, untried=others)
         if self.registry.is_live(choice.name):
@@ -74,7 +76,7 @@ class ModelChooser:
     def begin(self, choice: ModelChoice) -> None:
         """Keep the conversation's tool loop on the model that is about to get its request."""
         if key := choice.conversation_key:
-            self.tool_loops.note(key, choice.name if choice.is_fallback else None)
+            self.tool_loops.put(key, choice.name if choice.is_fallback else None)
 
     def after(
         self, choice: ModelChoice, attempts: Sequence[RelayResult], error: Exception | None
@@ -86,7 +88,7 @@ class ModelChooser:
         if reason or (
             attempts and (attempts[-1].failure or attempts[-1].status not in (200, None))
         ):
-            self.tool_loops.note(choice.conversation_key, None)
+            self.tool_loops.put(choice.conversation_key, None)
         moved = self._next_live(choice, reason) if reason else None
         if reason and not moved and isinstance(error, ContextOverflowError):
             # Told of an overflow, a client would compact a history that its own model can take.

@@ -28,7 +28,7 @@ class ModelChoice:
     weighted_alias: str = ""
     untried: tuple[str, ...] = ()
     """The models that may still take the request, in order."""
-    conversation_key: str = ""
+    conversation_key: int | None = None
     """Only a request that may fall back has a key."""
 
     @property

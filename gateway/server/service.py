@@ -30,9 +30,8 @@ from gateway.models.odd_workers import compare_templates
 from gateway.models.reconciler import Reconciler
 from gateway.models.registry import Registry
 from gateway.models.tokenizers import Tokenizers
-from gateway.models.tool_loops import ToolLoops
 from gateway.pipeline.background import BackgroundResponses
-from gateway.pipeline.choose import ModelChooser
+from gateway.pipeline.choose import MAX_TOOL_LOOPS, ModelChooser
 from gateway.pipeline.forward import Forwarder
 from gateway.pipeline.handler import Handler
 from gateway.pipeline.own_requests import complete
@@ -102,7 +101,8 @@ class Gateway:
             stack.push_async_callback(tracer.close)
         background = BackgroundResponses(live, registry, connections)
         stack.push_async_callback(background.close)
-        tool_loops, preparer = ToolLoops(), Preparer(live, stored, summaries, executor)
+        tool_loops: SharedMap[str] = SharedMap(MAX_TOOL_LOOPS)
+        preparer = Preparer(live, stored, summaries, executor)
         chooser = ModelChooser(registry, stored.holder, tool_loops)
         self._sharing: Sharing | None = None
         if server := config.shared_state:

@@ -1,14 +1,17 @@
-"""A real engine is killed under agents whose runs are longer than its fallback's window."""
+"""Fallback, with real engines and with replicas on a real Valkey."""
 
 import asyncio
 import os
 import signal
 
 from tests.gateway.test_fallback import served_by
+from tests.real.replicas import Store
+from tests.real.test_replicas import in_turns, replicas
 from tests.real.vllm import engine
 from tests.support.agent_run import APIS, agent_request
 from tests.support.models import SMOLLM2
-from tests.support.rig import until
+from tests.support.rig import CHAT, until
+from tests.support.stub_worker import answer, refuse
 
 SMALL_WINDOW = 1024
 SMALL = ("--served-model-name", "small", "--max-model-len", str(SMALL_WINDOW))
@@ -71,3 +74,16 @@ async def test_agents_outlive_their_model_and_go_back_at_the_next_question(rig):
     assert await gateway.metric("requests_total") == await gateway.metric(
         "requests_total", status=200
     )
+
+
+async def test_replicas_keep_a_tool_loop_on_its_fallback_and_go_back_together(rig, tmp_path):
+    large, small = await rig.stub(model="large"), await rig.stub(model="small")
+    store = rig.enter_context(Store(tmp_path))
+    clients = await replicas(rig, store, large, small, models={"large": {"fallback": ["small"]}})
+    large.reply = refuse(503)
+    await in_turns(clients, [agent_request(CHAT, "large", 1)])
+    large.reply = answer
+    runs = [(2, None), (3, None), (3, 3), (4, 3)]
+    bodies = [agent_request(CHAT, "large", steps, question_after=asked) for steps, asked in runs]
+    replies = await in_turns(clients[::-1], bodies)
+    assert list(map(served_by, replies)) == [("small", "tool_loop")] * 2 + [("large", None)] * 2

@@ -11,19 +11,22 @@ from gateway.models.counting import agreement
 from tests.budget.counting.shapes import chat, say, text
 from tests.gateway.counting.checks import counting, drift, ids, until_counting
 from tests.support.models import model_folder, template_path
-from tests.support.rig import ask
+from tests.support.rig import ask, until
 
 QWEN = template_path("qwen2_5").read_text()
 EAST, WEST = timezone(timedelta(hours=14)), timezone(timedelta(hours=-12))  # never on one date
 
 
-async def test_agreeing_workers_are_asked_three_times_in_all(rig, start):
+async def test_agreeing_workers_are_asked_only_about_three_probes(rig, start):
     workers = await start(await rig.tokenizer(), 4)
     gateway = await rig.gateway(*workers)
     assert {drift(await gateway.post(ask(f"Hello {n}"))) for n in range(8)} == {0}
     status = await counting(gateway)
     assert (status["method"], status["verified"], status["reason"]) == ("local", True, None)
-    assert sum(len(worker.tokenized) for worker in workers) == 3
+    await until(lambda: all(len(worker.tokenized) >= 3 for worker in workers))
+    assert len({str(body) for worker in workers for body in worker.tokenized}) == 3
+    # One check of the count, and a comparison of the workers as each further one comes up.
+    assert sum(len(worker.tokenized) for worker in workers) <= 3 * (1 + 2 + 3 + 4)
 
 
 async def test_a_worker_that_cannot_tokenize_leaves_the_count_unverified(rig):

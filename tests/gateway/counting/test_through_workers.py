@@ -42,9 +42,13 @@ async def test_every_request_shape_has_the_workers_ids(rig, start, other, root):
 
 
 @ROOTS
-async def test_cuts_stay_in_steps_and_on_one_worker_with_few_calls(rig, start, other, root):
+async def test_cuts_stay_in_steps_and_on_one_worker_with_few_calls(
+    rig, start, other, root, monkeypatch
+):
     workers = await start(other, 3, root, window=8192)
-    gateway, replica = await rig.gateway(*workers), await rig.gateway(*workers)
+    # The periodic checks of the count and of the workers' templates would add calls.
+    monkeypatch.setattr("gateway.models.counting.counting.CHECK_SECONDS", 10**10)
+    gateway, replica = [await rig.gateway(*workers, health_check_seconds=600) for _ in range(2)]
     requests = list(next(conversations(seed=1, turns=40)).requests())
     await gateway.post(ask())
     replies = []

@@ -86,7 +86,7 @@ async def test_the_verdict_forgets_failures_sooner_than_the_list_of_errors(rig, 
     gateway = await rig.gateway(worker)
     await gateway.post(ask())
     assert (await health(gateway))["state"] == "failing"
-    monkeypatch.setattr("gateway.dashboard.health.HEADLINE_SECONDS", 1)
+    monkeypatch.setattr("gateway.dashboard.service_view.HEADLINE_SECONDS", 1)
     await until_state(gateway, "healthy")
     assert (await gateway.status())["recent"]["failed"] == 1
 

@@ -23,6 +23,7 @@ VARIABLES = {"$__rate_interval": "1m", "$__range": "1h", "$namespace": ".*", "$m
 SETTINGS = {
     "prices": {"input": 0.4, "cached_input": 0.04, "output": 1.6},
     "models": {"absent": {"fallback": ["simulated"]}},
+    "tenants": {"acme": {"tokens_per_day": 10**9}},
     "tenant_header": "x-tenant",
     "salt_secret": {"env": "SALT"},
     "context_budget": {"window": 1024, "pools": {"history": 300}, "summaries": True},
