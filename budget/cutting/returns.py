@@ -6,6 +6,7 @@ It takes only room that is free, and stays where it is until a step cuts it agai
 from budget.cutting.state import CutState, Returned
 from budget.cutting.subjects import Subjects
 from budget.pools import Pool
+from budget.prose import parsed, strings
 from budget.records import wording
 from budget.spans import Kind, Span
 
@@ -54,7 +55,7 @@ class Returns:
             return 0
         call = (result.tool, result.arguments)
         host = next((span for span in hosts if (span.tool, span.arguments) == call), hosts[0])
-        copy = Span(Kind.TOOL_RESULT, state.turn, host.address, state.text(result), tokens)
+        copy = Span(Kind.TOOL_RESULT, state.turn, host.address, self._text(result), tokens)
         state.bring_back(copy, Returned(host, self._opening(result)))
         if tokens > most_tokens:
             state.shrink(copy, most_tokens)
@@ -69,6 +70,10 @@ class Returns:
     def _tokens(self, result: Span) -> int:
         framing = self._opening(result) + wording.RETURN_CLOSING
         return self._size(result) + self._state.texts.count(framing)
+
+    def _text(self, result: Span) -> str:
+        text = self._state.text(result)
+        return "\n".join(strings(parsed(text))) if result.kind is Kind.TOOL_CALL else text
 
     def _size(self, result: Span) -> int:
         return self._state.whole_size(result)

@@ -3,8 +3,9 @@
 import re
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
+from budget.cutting.params import PARAMS
 from budget.prose import holds_prose, parsed, strings
 from budget.records.notes import SHORT_RESULT_TOKENS
 from budget.spans import Kind, Span
@@ -35,12 +36,15 @@ class Subjects:
         self.referred_to: list[Span] = []
         """The newest turn repeats these results' calls, and got a note such as "unchanged"."""
 
-    def add_turn(self, spans: Iterable[Span]) -> None:
+    def add_turn(self, spans: Sequence[Span]) -> None:
         self._newest_keys, self.referred_to = [], []
+        was_refused = any(span.is_error or span.kind is Kind.DECISION for span in spans)
         for span in spans:
             if span.kind is Kind.TOOL_CALL:
                 self._name(span, names := self._texts.cached(call_subjects, span.text))
                 self._file(span, names, self._calls)
+                if span.tokens >= PARAMS.large_call_tokens and not was_refused:
+                    self._file(span, names, self._results)  # what the model wrote to a file
             elif span.kind in (Kind.TOOL_RESULT, Kind.DECISION) and span.tool:
                 self._add_result(span)
             elif span.kind in (Kind.REPLY, Kind.USER_TEXT) and span.text:
@@ -67,7 +71,11 @@ class Subjects:
         for key in self._keys.get(result, ()):
             calls = self._calls[key]
             later.update(calls[bisect_left(calls, result.turn, key=lambda call: call.turn) :])
-        others = (c for c in later if (c.tool, c.text) != (result.tool, result.arguments))
+        others = (
+            c
+            for c in later
+            if (c.tool, c.text) != (result.tool, result.arguments) and c is not result
+        )
         return Counter(sorted(call.tool for call in others))
 
     def _add_result(self, result: Span) -> None:

@@ -43,7 +43,7 @@ def excerpt(result: str, *, is_whole: bool, is_error: bool) -> Excerpt:
     may_be_failure = is_error or bool(status or _ERROR.match(head))
     if is_whole:
         text = result if status else without_envelope(result)
-        return Excerpt(_clipped(text, _WHOLE_CHARS), may_be_failure)
+        return Excerpt(_clipped(text, _WHOLE_CHARS) if first_line(text) else "", may_be_failure)
     if status:
         start = status.string.rfind("\n", 0, status.start()) + 1
         line = status.string[max(start, status.start() - _LINE_CHARS) :].partition("\n")[0]

@@ -27,6 +27,8 @@ _PROSE = re.compile(
 )
 _COMPOUND = re.compile(r"(?:[A-Z]?[a-z]+|\d{1,3})(?:(?:-[A-Z]?[a-z]+)+|/[A-Z]?[a-z]+)")
 _LINE_NUMBER = re.compile(r"(?<=\.[a-z]{2})-\d+(?:-.*)?")  # as grep prints it after a path
+_FILE = re.compile(r"[\w./-]{4,}\.[a-z]{1,3}")
+_LINE_OR_SIZE = re.compile(r"\d{2,4}[a-z]?")
 _EMAIL = re.compile(r"[\w.+-]+@[\w-]+(?:\.[\w-]+)+", re.ASCII)
 _QUOTED = re.compile(r"[`「『《“【]([^\n`「『《“【」』》”】]{2,40})[`」』》”】]")
 _ERROR = re.compile(
@@ -37,6 +39,7 @@ _ID_KEY = re.compile(r"(?:id|number|code|号)s?$", re.IGNORECASE)
 _NAME_KEY = re.compile(r"name$|名", re.IGNORECASE)
 
 _ERROR_WEIGHT, _ID_WEIGHT, _VALUE_WEIGHT, _NUMBER_WEIGHT = 3.0, 1.0, 0.5, 0.2
+_FILE_WEIGHT = 4.0
 # A field that a result has once describes its subject. One that repeats describes a list's items.
 _SINGLE_FIELD_FACTOR = 1.5
 
@@ -78,10 +81,19 @@ def _in_text(text: str, *, is_written: bool = False) -> Iterator[tuple[str, floa
         for name in [word] if "://" in word else word.split(":"):
             name = _LINE_NUMBER.sub("", name.rstrip("./@:+-"))
             if _is_name(name) and not (is_written and _COMPOUND.fullmatch(name)):
-                yield name, 2 * _ID_WEIGHT if _EMAIL.fullmatch(name) else _ID_WEIGHT
+                yield name, _weight(name, is_written)
     for name in _QUOTED.findall(text):
         if " " not in name:
             yield name, _VALUE_WEIGHT
+
+
+def _weight(name: str, is_written: bool) -> float:
+    """A file that someone chose to name comes up again long after, unlike one in a listing."""
+    if is_written and _FILE.fullmatch(name):
+        return _FILE_WEIGHT
+    if _LINE_OR_SIZE.fullmatch(name):
+        return _NUMBER_WEIGHT
+    return 2 * _ID_WEIGHT if _EMAIL.fullmatch(name) else _ID_WEIGHT
 
 
 def _error_lines(text: str) -> Iterator[str]:

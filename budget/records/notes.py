@@ -69,7 +69,7 @@ class _Allowance:
         self._opened: set[tuple[int, str]] = set()
 
     def take(self, record: int, heading: str, item: str, share: float = 1) -> bool:
-        tokens = self._count(f" {item}") + (heading == wording.SAID)
+        tokens = self._count(f" {item}") + (heading == wording.OUTPUT)
         tokens += 0 if (record, heading) in self._opened else self._count(heading)
         if self._used_tokens + tokens > self._tokens * share:
             return False
@@ -84,7 +84,7 @@ def write_notes(
     """Returns the notes of each record that has any. `visible` is the text that stays."""
     allowance = _Allowance(allowance_tokens, texts)
     said = _choose_excerpts(sources, allowance)
-    notes = {record: wording.SAID + ", ".join(items) + "." for record, items in said.items()}
+    notes = {record: wording.OUTPUT + ", ".join(items) + "." for record, items in said.items()}
     ranked = _ranked_identifiers(sources, allowance_tokens, texts)
     mentioned = _choose_identifiers(ranked, "\n".join([*visible, *notes.values()]), allowance)
     for record, names in mentioned.items():
@@ -99,7 +99,7 @@ def _choose_excerpts(sources: Sequence[CutText], allowance: _Allowance) -> dict[
         source = quote.source
         subject = _subject(source, quote.text) if quote.priority < 2 else ""
         item = wording.excerpt(quote.text, quote.times, subject)
-        if allowance.take(source.record, wording.SAID, item, _EXCERPT_SHARES[quote.priority]):
+        if allowance.take(source.record, wording.OUTPUT, item, _EXCERPT_SHARES[quote.priority]):
             chosen.append((-source.age_turns, source.record, item))
     said = defaultdict(list)
     for _, record, item in sorted(chosen):

@@ -6,12 +6,12 @@ from budget.spans import NO_TURN, Kind, Span
 
 BRIDGE = "[The conversation continued.]"
 JOINER = "\n\n"
-SAID = " Said: "
+OUTPUT = " Output: "
 MENTIONED = " Mentioned: "
 FOLD_OPENING = "[Earlier replies were removed."
 SUMMARY_OPENING = "\n[Summary of the conversation so far:\n"
 ASKING = "This conversation no longer fits my memory. Which of your earlier messages may go?"
-RETURN_CLOSING = "\n[End of the earlier result.]\n\n"
+RETURN_CLOSING = "\n[End of the earlier text.]\n\n"
 _REMOVED = {Kind.MEDIA: "An attachment", Kind.PASTED: "Pasted text"}
 _MAX_ARGUMENT_CHARS = 300
 
@@ -62,6 +62,8 @@ def return_opening(result: Span, later_calls: Mapping[str, int]) -> str:
     arguments = f" {result.arguments}" * (len(result.arguments) <= _MAX_ARGUMENT_CHARS)
     since = ", ".join(f"{tool} {_times(times)}" for tool, times in later_calls.items())
     changed = f" Later calls on the same subject may have changed it: {since}." if since else ""
+    if result.kind is Kind.TOOL_CALL:
+        return f"[Earlier arguments, repeated from turn {result.turn}: {result.tool}.{changed}]\n"
     return (
         f"[Earlier result, repeated from turn {result.turn}: {result.tool}{arguments}.{changed}]\n"
     )

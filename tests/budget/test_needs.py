@@ -58,6 +58,21 @@ def test_a_named_result_returns_at_the_end_and_says_what_came_since(naming):
     assert all_text(fit([*history, *naming, *naming], 6000).request).count(source("tax")) == 1
 
 
+@pytest.mark.parametrize("result", ["Saved.", "The user declined this change."])
+def test_what_the_model_wrote_to_a_file_returns_unless_it_was_refused(result):
+    writes = [
+        m
+        for n in range(4)
+        for m in use(n + 800, "write", result, path=f"f{n}.py", text=source("tax", 150))
+    ]
+    history = after_a_step([*opening(), *writes], 9000)
+    last = fit([*history, *use(901, "edit", "Saved.", path="f0.py")], 9000).messages[-1]["content"]
+    assert last.startswith("[Earlier arguments, repeated from turn 1: write.") == (
+        result == "Saved."
+    )
+    assert (source("tax", 150) in last) == (result == "Saved.")
+
+
 def test_a_call_with_the_same_arguments_to_another_tool_is_a_possible_change():
     order = json.dumps({"status": "open", "terms": prose(200)})
     history = after_a_step([*opening(), *use(900, "get", order, id="W8812345")], 6000)

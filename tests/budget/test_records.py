@@ -28,7 +28,7 @@ def folded(*rounds):
 def test_a_commands_envelope_leaves_its_status_and_no_noise():
     envelope = "Chunk ID: 57047e\nWall time: 0.4 seconds\nProcess exited with code 2\n"
     result = f"{envelope}Original token count: 2388\nOutput:\n{prose(300)} in src/app.py"
-    assert record(result) == " Said: “Process exited with code 2”. Mentioned: src/app.py]"
+    assert record(result) == " Output: “Process exited with code 2”. Mentioned: src/app.py]"
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_a_commands_envelope_leaves_its_status_and_no_noise():
     ],
 )
 def test_a_record_quotes_how_a_result_ended_and_concludes_nothing(result, quoted):
-    assert record(result.format(prose(300))).startswith(f" Said: “{quoted}")
+    assert record(result.format(prose(300))).startswith(f" Output: “{quoted}")
 
 
 @pytest.mark.parametrize(
@@ -55,16 +55,16 @@ def test_a_record_quotes_how_a_result_ended_and_concludes_nothing(result, quoted
     ["Exit code: 0", '{"order": "A1", "return_status": 2}', "if child.returncode == 1:"],
 )
 def test_a_result_that_tells_of_no_failure_is_not_quoted(start):
-    assert "Said" not in record(f"{start}\n{prose(300)}")
+    assert "Output" not in record(f"{start}\n{prose(300)}")
 
 
 def test_a_long_result_keeps_its_error_flag():
-    assert record(f"0x1f\n{prose(700)}", is_error=True).startswith(" Said: “0x1f")
+    assert record(f"0x1f\n{prose(700)}", is_error=True).startswith(" Output: “0x1f")
     wrapped = {
         "content": [{"type": "text", "text": f"Card expired. {prose(700)}"}],
         "isError": True,
     }
-    assert record(json.dumps(wrapped)).startswith(" Said: “Card expired.")
+    assert record(json.dumps(wrapped)).startswith(" Output: “Card expired.")
 
 
 def test_folded_calls_keep_their_errors_and_short_results():
@@ -76,7 +76,7 @@ def test_folded_calls_keep_their_errors_and_short_results():
         [reply, flagged | {"is_error": True}],
     )
     quotes = "“Exit code: 2”, “3 passed, 0 failed”, “0 passed, 3 failed”, “E_QUOTA” (to `docs`)."
-    assert f"make was called 4 times, with 1 error. Said: {quotes}" in text
+    assert f"make was called 4 times, with 1 error. Output: {quotes}" in text
 
 
 def test_results_that_differ_only_in_a_name_are_quoted_once_and_a_rare_one_too():

@@ -89,7 +89,7 @@ async def test_a_long_error_keeps_its_flag_and_a_log_is_not_judged(send):
     )
     prompt = await send(*failed, *read, *searches(60))
     assert "build was called once, with 1 error." in prompt.all
-    assert "read was called once. Said: “09:14 the export job exited with code 3”" in prompt.all
+    assert "read was called once. Output: “09:14 the export job exited with code 3”" in prompt.all
 
 
 async def test_a_proposal_stays_while_the_work_that_the_user_agreed_to_goes_on(send):
