@@ -3,10 +3,11 @@
 import asyncio
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import inf
 from typing import TypeVar
 
@@ -19,7 +20,9 @@ MAX_CPU_SECONDS = 30
 LOOP_SHARE = 0.8
 _SHORTEST_PAUSE_SECONDS = 0.01
 _IDLE_LAG_SECONDS = 0.0005
-COMPUTING_THREADS, COMPUTING_PER_TENANT = 8, 2
+COMPUTING_THREADS, COMPUTING_PER_TENANT = 64, 2
+QUICK_CALLS, SLOW_CALLS = 8, COMPUTING_PER_TENANT + 1
+"""This many computing threads run at once. A call counts as quick until it turns out to be slow."""
 BLOCKING_THREADS, BLOCKING_PER_TENANT = 64, 32
 _MAX_TENANTS = 4096
 
@@ -48,10 +51,34 @@ class _Share:
     """By this time, the tenant's use of the event loop is back within `LOOP_SHARE`."""
 
 
+class _Turns:
+    """Turns are a semaphore that serves threads in order, which the standard one does not."""
+
+    def __init__(self, count: int) -> None:
+        self._free, self._lock = count, threading.Lock()
+        self._waiting: deque[threading.Event] = deque()
+
+    def acquire(self) -> None:
+        with self._lock:
+            if self._free:
+                self._free -= 1
+                return
+            self._waiting.append(granted := threading.Event())
+        granted.wait()
+
+    def release(self) -> None:
+        with self._lock:
+            if self._waiting:
+                self._waiting.popleft().set()
+            else:
+                self._free += 1
+
+
 class FairExecutor:
     def __init__(self) -> None:
         self._computing = RenewedThreads(COMPUTING_THREADS)
         self._blocking = RenewedThreads(BLOCKING_THREADS)
+        self._quick, self._slow = asyncio.Semaphore(QUICK_CALLS), _Turns(SLOW_CALLS)
         self._share = lru_cache(_MAX_TENANTS)(lambda _: _Share())
 
     async def on_loop(self, tenant: str, call: Callable[[], T], seconds: float = inf) -> T:
@@ -85,11 +112,20 @@ class FairExecutor:
         share, loop = self._share(tenant), asyncio.get_running_loop()
         turns = share.blocking if may_block else share.computing
         threads = self._blocking if may_block else self._computing
-        running = _ThreadCall(share.slow, loop)
-        await turns.acquire()
+        with ExitStack() as waiting:
+            await turns.acquire()
+            waiting.callback(turns.release)
+            quick = waiting.enter_context(ExitStack())
+            if not may_block:
+                await self._quick.acquire()
+                quick.callback(self._quick.release)
+            on_slow = partial(loop.call_soon_threadsafe, quick.close)
+            # A call that blocks must not hold a turn that other tenants wait for.
+            running = _ThreadCall(share.slow, _Turns(1) if may_block else self._slow, on_slow, loop)
+            ended = loop.run_in_executor(threads, running.run, call)
+            held = waiting.pop_all()
         # The tenant's turn ends when the thread is free again, and not when its client leaves.
-        ended = loop.run_in_executor(threads, running.run, call)
-        ended.add_done_callback(lambda _: turns.release())
+        ended.add_done_callback(lambda _: held.close())
         try:
             return await asyncio.shield(ended)
         except asyncio.CancelledError:
@@ -103,8 +139,15 @@ class FairExecutor:
 
 
 class _ThreadCall:
-    def __init__(self, slow: threading.Semaphore, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(
+        self,
+        slow: threading.Semaphore,
+        turns: _Turns,
+        on_slow: Callable[[], object],
+        loop: asyncio.AbstractEventLoop,
+    ) -> None:
         self.abandoned = False
+        self._turns, self._on_slow = turns, on_slow
         self._slow, self._is_slow, self._loop = slow, False, loop
         self._cpu_at_start = self._cpu_at_yield = self._next_check_at = 0.0
 
@@ -120,18 +163,31 @@ class _ThreadCall:
         finally:
             self._yield_to_loop()
             if self._is_slow:
+                self._turns.release()
                 self._slow.release()
 
     def _check(self, _seconds_ahead: float = 0) -> None:
         seconds = 0.0
-        if (now := time.monotonic()) >= self._next_check_at:  # the CPU clock is a system call
+        if time.monotonic() >= self._next_check_at:  # the CPU clock is a system call
             self._yield_to_loop()
-            self._next_check_at = now + QUICK_SECONDS
             seconds = time.thread_time() - self._cpu_at_start
-        while seconds > QUICK_SECONDS and not (self._is_slow or self.abandoned):
-            self._is_slow = self._slow.acquire(timeout=QUICK_SECONDS)
+            if seconds > QUICK_SECONDS and not self.abandoned:
+                self._wait_for_turn()
+            self._next_check_at = time.monotonic() + QUICK_SECONDS
         if self.abandoned or seconds > MAX_CPU_SECONDS:
             raise Interrupted
+
+    def _wait_for_turn(self) -> None:
+        """Go behind the slow calls that are waiting."""
+        if self._is_slow:
+            self._turns.release()
+        else:
+            with suppress(RuntimeError):  # the loop has closed
+                self._on_slow()
+        while not (self._is_slow or self.abandoned):
+            self._is_slow = self._slow.acquire(timeout=QUICK_SECONDS)
+        if self._is_slow:
+            self._turns.acquire()
 
     def _yield_to_loop(self) -> None:
         """Wait until the event loop has caught up, but for no longer than this thread has run.

@@ -178,6 +178,46 @@ async def test_an_abandoned_call_holds_its_tenants_turn_until_it_stops_at_a_chec
     assert (len(started), len(finished)) == (22, 20)
 
 
+async def test_slow_calls_of_many_tenants_keep_no_other_call_from_its_end(executor):
+    def work(seconds):
+        end = time.thread_time() + seconds
+        while time.thread_time() < end:
+            checkpoint()
+        return seconds
+
+    endless = partial(work, 1000)
+    slow = [asyncio.create_task(executor.in_thread(f"red{n // 2}", endless)) for n in range(12)]
+    await asyncio.sleep(0)
+    try:
+        async with asyncio.timeout(60):
+            for seconds in (0, 2 * cpu.QUICK_SECONDS):
+                assert await executor.in_thread("blue", partial(work, seconds)) == seconds
+        assert not any(task.done() for task in slow)
+    finally:
+        for task in slow:
+            task.cancel()
+    assert await executor.in_thread("red0", partial(work, 2 * cpu.QUICK_SECONDS))
+
+
+async def test_calls_that_are_abandoned_while_they_wait_give_back_their_turns(executor):
+    started, go_on = [], threading.Event()
+
+    def call():
+        started.append(1)
+        go_on.wait(20)
+
+    busy = asyncio.gather(*(executor.in_thread(f"red{n}", call) for n in range(cpu.QUICK_CALLS)))
+    await until(lambda: len(started) == cpu.QUICK_CALLS)
+    left = [asyncio.create_task(executor.in_thread("blue", call)) for _ in range(4)]
+    await asyncio.sleep(0)
+    for task in left:
+        task.cancel()
+    go_on.set()
+    await busy
+    async with asyncio.timeout(20):
+        assert await executor.in_thread("blue", lambda: len(started)) == cpu.QUICK_CALLS
+
+
 async def test_a_call_has_a_limit_on_its_cpu(executor, monkeypatch):
     def endless():
         while True:
