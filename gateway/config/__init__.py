@@ -116,7 +116,7 @@ class TenantConfig(Section):
     priority: int = Field(default=1, ge=1, le=1000)
     """Under overload, tenants share the workers in proportion to this."""
     tokens_per_minute: PositiveInt | None = None
-    """The rate limit on prompt and output tokens together, at each gateway replica."""
+    """The rate limit on prompt and output tokens together."""
     tokens_per_day: PositiveInt | None = None
     """The quota of prompt and output tokens together, for each UTC day."""
     tokens_per_month: PositiveInt | None = None

@@ -21,6 +21,7 @@ metadata:
     app.kubernetes.io/part-of: warmgate
     app.kubernetes.io/instance: "warmgate"
 spec:
+  type: ClusterIP
   selector:
     app.kubernetes.io/name: "warmgate"
   ports:
@@ -73,6 +74,11 @@ spec:
             - name: HF_TOKEN
               valueFrom:
                 secretKeyRef: {name: "huggingface", key: token, optional: true}
+            # Without the Secret, the reference stays as it is written, and the gateway serves alone.
+            - name: VALKEY_SECRET
+              valueFrom:
+                secretKeyRef: {name: "valkey", key: password, optional: true}
+            - {name: WARMGATE_VALKEY_PASSWORD, value: "$(VALKEY_SECRET)"}
           ports:
             - {name: http, containerPort: 8080}
             - {name: admin, containerPort: 8081}

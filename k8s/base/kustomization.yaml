@@ -6,6 +6,7 @@ resources:
   - rbac.yaml
   - network.yaml
   - gateway.yaml
+  - valkey.yaml
   - workers.yaml
 configMapGenerator:
   - name: warmgate

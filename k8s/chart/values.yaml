@@ -16,7 +16,7 @@ prefillServices: []
 models: []
 
 # The gateway's config file. The chart adds `discovery.kubernetes`, the names of `models`, and
-# Valkey's address.
+# Valkey's address and password.
 config:
   host: 0.0.0.0
   drain_delay_seconds: 10
@@ -33,6 +33,10 @@ gateway:
   replicas: 2
   # A Secret to mount at /etc/warmgate-secrets. It need not exist. The default is the release's name.
   secret: ""
+  # Like a route, a type other than ClusterIP needs keys in `config`, or `config.allow_anonymous`.
+  service:
+    type: ClusterIP
+    annotations: {}
   resources:
     # No CPU limit: throttling would stall every stream of the process at once.
     requests: {cpu: "1", memory: 1Gi}
@@ -136,9 +140,18 @@ monitoring:
 autoscaling:
   enabled: false
 
-# Turns summaries on, with a Valkey server in which the gateways share them.
+# The replicas act as one gateway, through a Valkey server. The chart runs it, unless
+# `config.shared_state` names your own.
+sharedState:
+  enabled: true
+
+# The chart's Valkey server.
 valkey:
+  # Turns summaries on, and keeps them in this server.
   enabled: false
+  # A Secret with the key `password`. By default the chart makes one. Give your own with Argo CD or
+  # `helm template`, which would make a new password each time.
+  secret: ""
   # The default is RELEASE-valkey.
   name: ""
   image: valkey/valkey:8.1

@@ -18,11 +18,11 @@ MANIFESTS = {
     "base/gateway.yaml": None,
     "base/network.yaml": None,
     "base/rbac.yaml": None,
+    "base/valkey.yaml": None,
     "base/workers.yaml": None,
     "components/autoscaling/autoscalers.yaml": "autoscaling",
     "components/ingress/ingress.yaml": "ingress",
     "components/monitoring/scrape.yaml": "monitoring",
-    "components/summaries/valkey.yaml": "valkey",
 }
 CONFIGS = {"base/warmgate.yaml": None, "components/summaries/warmgate.yaml": "valkey"}
 HEADER = "# Written from k8s/chart by `python k8s/render`.\n"

@@ -12,5 +12,5 @@ models:
           external:
             metric: {name: warmgate_worker_in_flight}
             target: {type: AverageValue, averageValue: "16"}
-valkey: {name: valkey}
+valkey: {name: valkey, secret: valkey}
 ingress: {host: warmgate.example.com, tlsSecret: warmgate-tls}

@@ -23,6 +23,12 @@ properties:
     additionalProperties: false
     properties:
       secret: *optional
+      service:
+        type: object
+        additionalProperties: false
+        properties:
+          type: {enum: [ClusterIP, NodePort, LoadBalancer]}
+          annotations: &strings {type: object, additionalProperties: {type: string}}
       <<: &workload
         replicas: {type: integer, minimum: 0}
         resources:
@@ -41,7 +47,7 @@ properties:
         env: *maps
         volumes: *maps
         volumeMounts: *maps
-        podLabels: &strings {type: object, additionalProperties: {type: string}}
+        podLabels: *strings
         podAnnotations: *strings
         podSpec: &podSpec
           type: object
@@ -121,11 +127,17 @@ properties:
     additionalProperties: false
     properties:
       enabled: *switch
+  sharedState:
+    type: object
+    additionalProperties: false
+    properties:
+      enabled: *switch
   valkey:
     type: object
     additionalProperties: false
     properties:
       enabled: *switch
+      secret: *optional
       name: *optional
       image: *text
       storage: *storage

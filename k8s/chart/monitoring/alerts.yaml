@@ -41,6 +41,12 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: Requests for {{ $labels.model }} are going to a fallback.
+        - alert: WarmgateSharedStateDown
+          expr: max by (namespace) (warmgate_shared_state_down) == 1
+          for: 2m
+          labels: {severity: warning}
+          annotations:
+            summary: A replica cannot reach Valkey, so the replicas do not act as one gateway.
         - alert: WarmgateConfigRejected
           expr: min by (namespace) (warmgate_config_valid) == 0
           for: 5m

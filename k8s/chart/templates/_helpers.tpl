@@ -15,6 +15,19 @@ app.kubernetes.io/name: {{ quote . }}
 {{ .Values.valkey.name | default (printf "%s-valkey" .Release.Name) }}
 {{- end }}
 
+{{/* Not empty if the replicas share their state through the chart's Valkey. */}}
+{{- define "warmgate.sharesState" -}}
+{{- if and (dig "sharedState" "enabled" true .Values.AsMap) (not .Values.config.shared_state) }}true{{ end }}
+{{- end }}
+
+{{- define "warmgate.runsValkey" -}}
+{{- if or (include "warmgate.sharesState" .) .Values.valkey.enabled }}true{{ end }}
+{{- end }}
+
+{{- define "warmgate.valkeySecret" -}}
+{{ .Values.valkey.secret | default (include "warmgate.valkey" .) | quote }}
+{{- end }}
+
 {{/*
 The worker pools as a JSON list, one for each model and role. A pool is `workers` with the model's
 overrides, and has a `name`. In a split model it also has a `role`, and the other pool as its `peer`.
@@ -71,9 +84,13 @@ overrides, and has a `name`. In a split model it also has a `role`, and the othe
 {{- else if or $given $prefill (not (or $config.workers (dig "discovery" "dns" list $config))) }}
   {{- fail "set `services` to the Services of your vLLM workers, or `models` to run workers" }}
 {{- end }}
+{{- $url := printf "valkey://%s:6379/0" (include "warmgate.valkey" .) }}
+{{- $server := dict "url" $url "password" (dict "env" "WARMGATE_VALKEY_PASSWORD") }}
+{{- if include "warmgate.sharesState" . }}{{ $_ := set $config "shared_state" $server }}{{ end }}
 {{- if .Values.valkey.enabled }}
-  {{- $store := dict "url" (printf "valkey://%s:6379/0" (include "warmgate.valkey" .)) }}
-  {{- $config = mergeOverwrite (dict "summary_store" $store "context_budget" (dict "summaries" true)) $config }}
+  {{- $config = mergeOverwrite (dict "context_budget" (dict "summaries" true)) $config }}
+  {{- $store := $config.summary_store | default dict }}
+  {{- if not (or $store.url $store.path) }}{{ $_ := set $config "summary_store" (merge $store $server) }}{{ end }}
 {{- end }}
 {{- toYaml $config }}
 {{- end }}
@@ -85,7 +102,7 @@ overrides, and has a `name`. In a split model it also has a `role`, and the othe
 {{- define "warmgate.restartChecksum" -}}
 {{- $config := include "warmgate.config" . | fromYaml }}
 {{- $tls := $config.tls | default dict }}
-{{- $fixed := pick $config "host" "port" "admin_port" "summary_store" }}
+{{- $fixed := pick $config "host" "port" "admin_port" "shared_state" "summary_store" }}
 {{- $absent := list (empty $tls) (empty $tls.client_ca) (include "warmgate.listsTenants" . | empty) }}
 {{- range list "tenant_header" "salt_secret" "admin_key" "worker_key" }}
   {{- $absent = append $absent (get $config . | empty) }}

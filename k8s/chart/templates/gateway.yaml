@@ -46,6 +46,13 @@ spec:
           args: [serve, --config, /etc/warmgate/warmgate.yaml]
           env:
             {{- include "warmgate.huggingfaceToken" . | nindent 12 }}
+            {{- if include "warmgate.runsValkey" . }}
+            # Without the Secret, the reference stays as it is written, and the gateway serves alone.
+            - name: VALKEY_SECRET
+              valueFrom:
+                secretKeyRef: {name: {{ include "warmgate.valkeySecret" . }}, key: password, optional: true}
+            - {name: WARMGATE_VALKEY_PASSWORD, value: "$(VALKEY_SECRET)"}
+            {{- end }}
             {{- with $gateway.env }}{{ toYaml . | nindent 12 }}{{ end }}
           ports:
             - {name: http, containerPort: {{ include "warmgate.port" . }}}
@@ -85,11 +92,19 @@ spec:
           emptyDir: {sizeLimit: 2Gi}
         {{- with $gateway.volumes }}{{ toYaml . | nindent 8 }}{{ end }}
 ---
+{{- $service := $gateway.service | default dict }}
+{{- $type := $service.type | default "ClusterIP" }}
+{{- if ne $type "ClusterIP" }}{{ include "warmgate.requireKeys" (list . "gateway.service.type") }}{{ end }}
 apiVersion: v1
 kind: Service
 metadata:
   {{- include "warmgate.metadata" (list . $name) | nindent 2 }}
+  {{- with $service.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
 spec:
+  type: {{ $type }}
   selector:
     {{- include "warmgate.selector" $name | nindent 4 }}
   ports:

@@ -1,11 +1,22 @@
-{{- if .Values.valkey.enabled }}
-{{- $name := include "warmgate.valkey" . -}}
-# One server is enough: while it is away, the rule-based cut serves.
+{{- if include "warmgate.runsValkey" . }}
+{{- $name := include "warmgate.valkey" . }}
+{{- if not .Values.valkey.secret }}
+{{- $stored := lookup "v1" "Secret" .Release.Namespace $name }}
+apiVersion: v1
+kind: Secret
+metadata:
+  {{- include "warmgate.metadata" (list . $name) | nindent 2 }}
+data:
+  password: {{ dig "data" "password" (randAlphaNum 40 | b64enc) $stored | quote }}
+---
+{{- end }}
+# One server is enough: while it is away, the gateways go on serving.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
   {{- include "warmgate.metadata" (list . $name) | nindent 2 }}
 spec:
+  replicas: 1
   serviceName: {{ $name }}
   selector:
     matchLabels:
@@ -22,13 +33,18 @@ spec:
         - name: valkey
           image: {{ .Values.valkey.image }}
           command: [valkey-server]
+          # Only keys that expire are evicted. Usage and cordons never expire.
           args: [
             --dir, /data,
             --appendonly, "yes",
             --maxmemory, 512mb,
-            --maxmemory-policy, allkeys-lru,
-            --protected-mode, "no",
+            --maxmemory-policy, volatile-lru,
+            --requirepass, "$(VALKEY_PASSWORD)",
           ]
+          env:
+            - name: VALKEY_PASSWORD
+              valueFrom:
+                secretKeyRef: {name: {{ include "warmgate.valkeySecret" . }}, key: password}
           ports:
             - {name: valkey, containerPort: 6379}
           readinessProbe:
@@ -62,7 +78,7 @@ spec:
   ports:
     - {name: valkey, port: 6379}
 ---
-# Summaries quote conversations.
+# Summaries quote conversations, and whoever can write here can cordon workers.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

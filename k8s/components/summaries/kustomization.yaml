@@ -1,7 +1,5 @@
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
-resources:
-  - valkey.yaml
 configMapGenerator:
   - name: warmgate
     behavior: replace

@@ -10,7 +10,13 @@ heartbeat_seconds: 40
 host: 0.0.0.0
 models:
   Qwen/Qwen3-8B: {}
+shared_state:
+  password:
+    env: WARMGATE_VALKEY_PASSWORD
+  url: valkey://valkey:6379/0
 summary_store:
+  password:
+    env: WARMGATE_VALKEY_PASSWORD
   url: valkey://valkey:6379/0
 timeouts:
   drain_seconds: 300

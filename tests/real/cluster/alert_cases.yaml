@@ -193,3 +193,17 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: Usage cannot be stored, and is lost if a gateway goes with its disk.
+
+  - interval: 1m
+    input_series:
+      - {series: 'warmgate_shared_state_down{namespace="a", pod="1"}', values: 0x4 1x10}
+      - {series: 'warmgate_shared_state_down{namespace="a", pod="2"}', values: 0x15}
+      - {series: 'warmgate_shared_state_down{namespace="restarted"}', values: 0x6 1 0x8}
+    alert_rule_test:
+      - {alertname: WarmgateSharedStateDown, eval_time: 6m}
+      - alertname: WarmgateSharedStateDown
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: a}
+            exp_annotations:
+              summary: A replica cannot reach Valkey, so the replicas do not act as one gateway.

@@ -41,3 +41,9 @@ def added_kinds(cluster):
         }
         cluster.apply(definition)
         cluster.kubectl("wait", "--for=condition=Established", f"crd/{plural}.{group}")
+
+
+@pytest.fixture(autouse=True)
+def valkey_password(monkeypatch):
+    """A gateway's pod has this variable, so its config can be loaded only with it."""
+    monkeypatch.setenv("WARMGATE_VALKEY_PASSWORD", "a-password")

@@ -74,6 +74,10 @@ def pods(objects, kind):
     return {name: one["spec"]["template"]["spec"] for name, one in named.items()}
 
 
+def worker_pods(objects):
+    return {name: pod for name, pod in pods(objects, "StatefulSet").items() if "valkey" not in name}
+
+
 @pytest.mark.parametrize(
     ("use", "workers", "pools"),
     [
@@ -87,7 +91,8 @@ def test_a_release_installs_takes_every_switch_and_uninstalls(
     release = Release(cluster, use, use)
     release.install(workers)
     plain = release.objects(KINDS)
-    assert set(pods(plain, "StatefulSet")) == pools
+    assert set(pods(plain, "StatefulSet")) == pools | {f"{use}-valkey"}
+    password = release.objects("secrets")["Secret", f"{use}-valkey"]["data"]["password"]
     assert not {kind for kind, _ in plain} & SWITCHED_KINDS
 
     release.upgrade(workers | SWITCHES)
@@ -96,6 +101,8 @@ def test_a_release_installs_takes_every_switch_and_uninstalls(
     assert set(pods(full, "StatefulSet")) == pools | {f"{use}-valkey"}
     assert {name for kind, name in full if kind == "HorizontalPodAutoscaler"} == pools | {use}
     assert Config.model_validate(settings(full, use)).summary_store.url.count(f"//{use}-valkey:")
+
+    assert release.objects("secrets")["Secret", f"{use}-valkey"]["data"]["password"] == password
 
     release.upgrade(workers, "--reset-values")
     assert release.objects(KINDS).keys() == plain.keys()
@@ -148,6 +155,7 @@ def test_every_edit_that_a_running_gateway_refuses_rolls_the_pods(tmp_path):
         {"port": 9000},
         {"admin_port": 9001},
         {"summary_store": {"max_entries": 10}},
+        {"shared_state": {"url": "valkey://127.0.0.1"}},
         {"admin_key": key},
         {"worker_key": key},
         {"worker_key": key, "allow_anonymous": True},
@@ -202,7 +210,7 @@ def test_a_route_needs_keys_or_a_config_that_allows_anyone(route, tmp_path):
     ],
 )
 def test_workers_can_call_tools_unless_the_values_say_otherwise(model, parser):
-    specs = pods(manifests({"models": [model]}), "StatefulSet")
+    specs = worker_pods(manifests({"models": [model]}))
     assert specs
     for spec in specs.values():
         flags = " ".join(spec["containers"][0]["args"])
@@ -232,9 +240,9 @@ def test_an_upgrade_under_autoscaling_removes_no_pod(cluster):
         return {name: one["spec"]["replicas"] for (_, name), one in found.items()}
 
     release.install(values)
-    assert replicas_after_upgrade() == {"scaled": 2, "scaled-b": 2}
+    assert replicas_after_upgrade() == {"scaled": 2, "scaled-b": 2, "scaled-valkey": 1}
     cluster.kubectl("scale", "statefulset/scaled-b", "--replicas=6", "-n", "scaled")
-    assert replicas_after_upgrade() == {"scaled": 2, "scaled-b": 6}
+    assert replicas_after_upgrade() == {"scaled": 2, "scaled-b": 6, "scaled-valkey": 1}
 
 
 def test_services_of_another_namespace_may_be_followed(cluster):
@@ -292,6 +300,31 @@ def test_the_config_reaches_the_gateway_as_it_was_written():
     assert objects["NetworkPolicy", "warmgate"]["spec"]["ingress"] == [{"ports": [{"port": 9000}]}]
 
 
+def test_replicas_share_state_through_the_charts_valkey_or_the_users_own():
+    objects = manifests(SERVICES)
+    config = Config.model_validate(settings(objects))
+    assert config.shared_state.url == "valkey://warmgate-valkey:6379/0"
+    assert not config.context_budget.summaries
+    password = objects["Secret", "warmgate-valkey"]["data"]["password"]
+    assert password != manifests(SERVICES)["Secret", "warmgate-valkey"]["data"]["password"]
+    assert ("Secret", "warmgate-valkey") not in manifests(SERVICES | {"valkey": {"secret": "own"}})
+
+    own = {"shared_state": {"url": "valkeys://valkey.example"}}
+    for values, named in [({"config": own}, own), ({"sharedState": {"enabled": False}}, {})]:
+        objects = manifests(SERVICES | values)
+        assert not [name for _, name in objects if "valkey" in name]
+        assert settings(objects).get("shared_state") == named.get("shared_state")
+
+
+def test_the_service_takes_a_type_and_annotations_once_clients_need_keys():
+    service = {"type": "LoadBalancer", "annotations": {"example.com/internal": "true"}}
+    values = SERVICES | {"gateway": {"service": service}}
+    assert "anyone who reaches it" in template(values).stderr
+    found = manifests(values | {"config": {"allow_anonymous": True}})["Service", "warmgate"]
+    assert found["spec"]["type"] == "LoadBalancer"
+    assert found["metadata"]["annotations"] == service["annotations"]
+
+
 def test_a_model_overrides_the_defaults_and_its_prefill_workers_override_it():
     model = {
         "model": "a/b",
@@ -304,8 +337,8 @@ def test_a_model_overrides_the_defaults_and_its_prefill_workers_override_it():
         {"workers": {"replicas": 3, "toolParser": "none"}, "models": [model, "a/c"]}
     )
     replicas = {n: o["spec"]["replicas"] for (k, n), o in objects.items() if k == "StatefulSet"}
-    assert replicas == {"b": 3, "b-prefill": 0, "warmgate-c": 3}
-    for name, pod in pods(objects, "StatefulSet").items():
+    assert replicas == {"b": 3, "b-prefill": 0, "warmgate-c": 3, "warmgate-valkey": 1}
+    for name, pod in worker_pods(objects).items():
         (container,), overridden = pod["containers"], name != "warmgate-c"
         assert container["resources"]["limits"]["nvidia.com/gpu"] == (2 if overridden else 1)
         assert ("--enable-prefix-caching" not in container["args"]) == overridden
@@ -354,7 +387,7 @@ def test_vllm_has_the_metrics_that_workers_scale_on(engine_pair):
 def test_vllm_takes_each_roles_flags_and_has_time_to_drain():
     values = yaml.safe_load((K8S / "render" / "kustomize-values.yaml").read_text())
     values["models"] += [LARGE | {"name": "b", "drainSeconds": 900}, *KNOWN_PARSERS]
-    specs = pods(manifests(values), "StatefulSet")
+    specs = worker_pods(manifests(values))
     containers = [spec["containers"][0] for spec in specs.values()]
     commands = [[*one["command"][1:], *one["args"]] for one in containers]
     environment = _environment(*RENDERER) | {"VLLM_TARGET_DEVICE": "cpu"}

@@ -96,7 +96,7 @@ def values(engine_pair):
         "salt_secret": {"file": "/etc/warmgate-secrets/salt"},
         "tenants": {"support": {"keys": [{"file": "/etc/warmgate-secrets/support"}]}},
     }
-    return {"services": ["vllm"], "config": config}
+    return {"services": ["vllm"], "config": config, "sharedState": {"enabled": False}}
 
 
 async def test_the_pod_serves_reloads_and_drains(

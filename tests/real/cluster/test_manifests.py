@@ -8,6 +8,7 @@ import sys
 
 import pytest
 import yaml
+from valkey import AuthenticationError, Valkey
 
 from gateway.config import Config
 from tests.real.cluster import chart
@@ -41,7 +42,8 @@ def test_each_component_applies_alone(cluster, added_kinds, component, tmp_path)
     overlay = {"namespace": "warmgate", "resources": [base], "components": [added]}
     (tmp_path / "kustomization.yaml").write_text(yaml.safe_dump(overlay))
     applied = cluster.kubectl("apply", "-k", tmp_path)
-    assert len(applied.splitlines()) > len(rendered(K8S))
+    assert len(applied.splitlines()) == len(rendered(tmp_path))
+    assert rendered(tmp_path) != rendered(K8S)
     Config.model_validate(gateway_settings(tmp_path))
 
 
@@ -105,8 +107,13 @@ def test_the_summaries_component_only_adds_settings():
 def test_valkey_takes_its_flags(tmp_path):
     (container,) = pod("StatefulSet", "valkey")["containers"]
     folder, (port,) = from_conda("valkey-server"), free_ports(1)
-    flags = [tmp_path if flag == "/data" else flag for flag in container["args"]]
+    filled = {"/data": tmp_path, "$(VALKEY_PASSWORD)": "a-password"}
+    flags = [filled.get(flag, flag) for flag in container["args"]]
     command = [folder / "valkey-server", *flags, "--bind", "127.0.0.1", "--port", port]
     with running(command, tmp_path) as valkey:
         wait_for(valkey, lambda: "Ready to accept" in valkey.log.read_text())
+        with Valkey("127.0.0.1", port) as client, pytest.raises(AuthenticationError):
+            client.ping()
+        with Valkey("127.0.0.1", port, password="a-password") as client:
+            assert client.config_get("maxmemory-policy") == {"maxmemory-policy": "volatile-lru"}
     assert (tmp_path / "appendonlydir").is_dir()

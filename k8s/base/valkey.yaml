@@ -1,5 +1,5 @@
 # Written from k8s/chart by `python k8s/render`.
-# Summaries quote conversations.
+# Summaries quote conversations, and whoever can write here can cordon workers.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -33,7 +33,7 @@ spec:
   ports:
     - {name: valkey, port: 6379}
 ---
-# One server is enough: while it is away, the rule-based cut serves.
+# One server is enough: while it is away, the gateways go on serving.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -42,6 +42,7 @@ metadata:
     app.kubernetes.io/part-of: warmgate
     app.kubernetes.io/instance: "warmgate"
 spec:
+  replicas: 1
   serviceName: valkey
   selector:
     matchLabels:
@@ -64,13 +65,18 @@ spec:
         - name: valkey
           image: valkey/valkey:8.1
           command: [valkey-server]
+          # Only keys that expire are evicted. Usage and cordons never expire.
           args: [
             --dir, /data,
             --appendonly, "yes",
             --maxmemory, 512mb,
-            --maxmemory-policy, allkeys-lru,
-            --protected-mode, "no",
+            --maxmemory-policy, volatile-lru,
+            --requirepass, "$(VALKEY_PASSWORD)",
           ]
+          env:
+            - name: VALKEY_PASSWORD
+              valueFrom:
+                secretKeyRef: {name: "valkey", key: password}
           ports:
             - {name: valkey, containerPort: 6379}
           readinessProbe:
