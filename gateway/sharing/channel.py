@@ -52,8 +52,7 @@ class Channel:
         self.wake()
 
     async def run(self) -> None:
-        task = asyncio.current_task()
-        while task and not task.cancelling():  # an error while closing can hide a cancellation
+        while _goes_on():
             try:
                 await self._connect()
             except Exception as error:  # noqa: BLE001 (sharing must resume after any fault)
@@ -67,10 +66,11 @@ class Channel:
     async def _connect(self) -> None:
         try:
             async with self.client.pubsub() as subscription:
-                for name in (self._name, self._inbox(self._replica)):
-                    await subscription.subscribe(name)
-                    await subscription.parse_response()
+                await subscription.subscribe(self._inbox(self._replica), self._name)
+                await subscription.parse_response()
                 await self._endpoint.connected()
+                if not _goes_on():
+                    return
                 tasks = [
                     asyncio.create_task(c) for c in (self._receive(subscription), self._send())
                 ]
@@ -85,9 +85,11 @@ class Channel:
                 await self.client.connection_pool.disconnect()
 
     async def _receive(self, subscription: PubSub) -> None:
-        while True:
+        while _goes_on():
             reply: Any = await subscription.parse_response()
-            _, name, data = reply
+            kind, name, data = reply
+            if kind != b"message":
+                continue
             if name == self._name:
                 self._endpoint.receive_batch(data)
             else:
@@ -96,7 +98,7 @@ class Channel:
 
     async def _send(self) -> None:
         loop, endpoint, paced_until = asyncio.get_running_loop(), self._endpoint, 0.0
-        while True:
+        while _goes_on():
             self._has_news.clear()
             late = loop.call_later(_LATE_SECONDS, endpoint.batch_is_late)
             try:
@@ -117,3 +119,9 @@ class Channel:
 
     def _inbox(self, replica: str) -> bytes:
         return b"%b:%b" % (self._name, replica.encode())
+
+
+def _goes_on() -> bool:
+    """Tell whether the task is not cancelled. The client's timeouts can swallow a cancellation."""
+    task = asyncio.current_task()
+    return task is not None and not task.cancelling()
