@@ -1,26 +1,32 @@
 """The fit context is what all phases of fitting one request share."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import partial
 
-from budget.chat.costs import fixed_probe, measure_costs, measure_fixed, template_options
+from budget.chat.costs import (
+    TemplateCosts,
+    fixed_probe,
+    measure_costs,
+    measure_fixed,
+    template_options,
+)
 from budget.chat.decisions import find_decisions
 from budget.chat.instructions import find_instructions
 from budget.chat.marks import without_marks
 from budget.chat.read import ChatParser
 from budget.chat.stored_reading import read_as_stored
 from budget.chat.text import with_suffix
-from budget.chat.user_text import Labels, classify_user_text
+from budget.chat.user_text import classify_user_text
 from budget.fitted import Fitted
+from budget.history import History, serialize
 from budget.memo import Memo
-from budget.messages import SYSTEM_ROLES
 from budget.pools import MessageCost, Pool, PoolUse
 from budget.prompt import ChatRequest, TokenCounter
+from budget.reading import Reading
 from budget.rules import Rules
-from budget.spans import Conversation, Edits, Kind
-from budget.usage import NO_WEIGHTS, PoolWeights, add_turns, message_costs, uncut_pool_use
-
-_Weighed = tuple[PoolWeights, Labels]
+from budget.spans import Conversation, Edits
+from budget.usage import NO_WEIGHTS, add_turns, message_costs, uncut_pool_use
 
 
 @dataclass(slots=True)
@@ -40,30 +46,49 @@ class FitContext:
     def cuts_within_budget(self) -> bool:
         return self.rules.cuts_within_budget or self.deep_turn > 0
 
-    def parse(self, request: ChatRequest, *, for_cut: bool = False) -> Conversation:
+    def parse(self, request: ChatRequest) -> Conversation:
         """Returns the spans of a request whose shape has been checked, each with its token cost."""
-        self._classify(conversation := self._read(request, for_cut))
-        return conversation
+        return self.read(request, self.fixed_tokens(request), None)[0]
 
     def parse_as_stored(self, request: ChatRequest) -> Conversation:
-        return read_as_stored(self._read(request), self.counter.count)
+        conversation = self._parser(request).parse(request, self.fixed_tokens(request))
+        return read_as_stored(conversation, self.counter.count)
 
-    def _classify(self, conversation: Conversation, known: Labels | None = None) -> Labels:
-        labels = classify_user_text(conversation.turns, self.counter.count, known)
-        find_instructions(
-            conversation, self.rules.keep_tools, self.rules.budget, self.counter.count
-        )
-        find_decisions(conversation.turns)
-        return labels
+    def read(
+        self, request: ChatRequest, fixed_tokens: int, before: Reading | None
+    ) -> tuple[Conversation, Reading]:
+        """Returns the turns that follow an earlier reading, and the reading of the whole request.
 
-    def _read(self, request: ChatRequest, for_cut: bool = False) -> Conversation:
-        counter, memo, options = self.counter, self.memo, template_options(request)
-        costs = memo.get(counter, "costs", options, partial(measure_costs, options, counter))
+        It returns all turns if the new ones show a label, since earlier ones then read otherwise.
+        """
+        start, first_turn = (before.messages, before.turns) if before else (0, 0)
+        messages, rules, count = request["messages"], self.rules, self.counter.count
+        new = self._parser(request).parse(request, fixed_tokens, start, first_turn)
+        labels = classify_user_text(new.turns, count, before.labels if before else None)
+        if before and labels != before.labels:
+            return self.read(request, fixed_tokens, None)
+        known_skills = before.skills if before else None
+        skills = find_instructions(new, rules.keep_tools, rules.budget, count, known_skills)
+        find_decisions(new.turns)
+        weights = add_turns(before.weights if before else NO_WEIGHTS, new.turns, first_turn)
+        turns, is_whole_turn = first_turn + len(new.turns), messages[-1]["role"] != "assistant"
+        return new, Reading(len(messages), turns, labels, skills, weights, is_whole_turn)
+
+    def reading_key(self, request: ChatRequest, fixed_tokens: int) -> Hashable:
+        """Returns what decides a reading, besides the messages, the counter and the config."""
+        return serialize(template_options(request)), fixed_tokens, self.rules.budget
+
+    def fixed_tokens(self, request: ChatRequest, *, is_cached: bool = True) -> int:
         probe = fixed_probe(request)
-        measure = partial(measure_fixed, probe, costs, counter)
-        # Some templates print today's date, so a cached size could make replicas cut differently.
-        fixed_tokens = measure() if for_cut else memo.get(counter, "fixed", probe, measure)
-        return ChatParser(costs, self.rules.markers, counter, memo).parse(request, fixed_tokens)
+        measure = partial(measure_fixed, probe, self._costs(request), self.counter)
+        return self.memo.get(self.counter, "fixed", probe, measure) if is_cached else measure()
+
+    def _parser(self, request: ChatRequest) -> ChatParser:
+        return ChatParser(self._costs(request), self.rules.markers, self.counter, self.memo)
+
+    def _costs(self, request: ChatRequest) -> TemplateCosts:
+        counter, options = self.counter, template_options(request)
+        return self.memo.get(counter, "costs", options, partial(measure_costs, options, counter))
 
     def outgoing(self, request: ChatRequest) -> ChatRequest:
         """Returns the request as a worker gets it: without pool marks, and with the suffix."""
@@ -74,39 +99,20 @@ class FitContext:
         """Checks a request's shape and counts it, without cutting it."""
         outgoing = self.outgoing(request)
         prompt = self.counter.prompt(outgoing)
-        pools = partial(self._uncut_pools, request, prompt.tokens)
+        history = prompt.history if outgoing is request else None
+        pools = partial(self._uncut_pools, request, history, prompt.tokens)
         return Fitted(outgoing, prompt, prompt.tokens, pools, partial(self._uncut_costs, request))
 
-    def _uncut_pools(self, request: ChatRequest, tokens: int) -> dict[Pool, PoolUse]:
-        """If earlier turns are cached, only the last one is parsed."""
-        messages = request["messages"]
-        roles = [message["role"] for message in messages]
-        known = _last_turn(roles)
-        parsed: list[Conversation] = []
-
-        def weigh(before: _Weighed | None) -> _Weighed:
-            if before:
-                opening = [{"role": "system", "content": ""}] * (roles[0] in SYSTEM_ROLES)
-                opening.append(messages[roles.index("user")])
-                parsed.append(self._read({**request, "messages": opening + messages[known:]}))
-                labels = self._classify(parsed[0], before[1])
-                first, last = parsed[0].turns
-                # Earlier messages read otherwise once a new label is known, or before any task.
-                if labels == before[1] and any(s.kind is Kind.USER_TEXT for s in first.spans):
-                    return add_turns(before[0], [last]), labels
-            parsed[:] = [self._read(request)]
-            labels = self._classify(parsed[0])
-            return add_turns(NO_WEIGHTS, parsed[0].turns), labels
-
-        purpose = ("pools", hash(repr(template_options(request))))
-        weights, _ = self.memo.extend(self.counter, purpose, messages, known, weigh)
-        return uncut_pool_use(weights, parsed[0], tokens, self.rules.quotas)
+    def _uncut_pools(
+        self, request: ChatRequest, history: History | None, tokens: int
+    ) -> dict[Pool, PoolUse]:
+        history, fixed_tokens = history or History(request["messages"]), self.fixed_tokens(request)
+        purpose = ("pools", self.reading_key(request, fixed_tokens))
+        _, before = self.memo.take(self.counter, purpose, history, history.request_ends)
+        new, reading = self.read(request, fixed_tokens, before)
+        if reading.is_resumable:
+            self.memo.keep(self.counter, purpose, history, reading.messages, reading)
+        return uncut_pool_use(reading.weights, new, tokens, self.rules.quotas)
 
     def _uncut_costs(self, request: ChatRequest) -> list[MessageCost]:
         return message_costs(self.parse(request), Edits({}), self.counter.count)
-
-
-def _last_turn(roles: list[str]) -> int:
-    """Returns the index at which the last turn begins, or 0 if it cannot be parsed apart."""
-    start = next((at for at in range(len(roles) - 2, 0, -1) if roles[at] == "assistant"), 0)
-    return start if "user" in roles[:start] and roles[start - 1] != "assistant" else 0

@@ -11,6 +11,8 @@ from budget.config import BudgetConfig, Mode
 from budget.context import FitContext
 from budget.errors import ContextOverflowError, QuestionForUser
 from budget.fitted import Fitted
+from budget.history import History
+from budget.kept import KeptConversation
 from budget.memo import Memo
 from budget.messages import SYSTEM_ROLES, Message, text_of
 from budget.prompt import ChatRequest, TokenCounter
@@ -154,10 +156,13 @@ def _cut(
     rules = context.rules
     if pipeline.measured.prompt.tokens <= rules.budget and not context.cuts_within_budget:
         return pipeline.measured
-    trimmer = Trimmer(context, pipeline.request, pipeline.measured, summaries)
-    if mode is Mode.TRIM and "ask_user" in rules.order:
-        return trim_or_ask(context, trimmer, pipeline.original.original_tokens)
-    return trimmer.run(rules.order)
+    request, uncut = pipeline.request, pipeline.measured
+    history = (uncut.request is request and uncut.prompt.history) or History(request["messages"])
+    with KeptConversation.taken(context, request, history) as kept:
+        trimmer = Trimmer(context, request, uncut, kept, summaries)
+        if mode is Mode.TRIM and "ask_user" in rules.order:
+            return trim_or_ask(context, trimmer, pipeline.original.original_tokens)
+        return trimmer.run(rules.order)
 
 
 def _schema_tokens(measured: Fitted, context: FitContext) -> int:

@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, repeat
 from typing import Any
 
@@ -16,15 +16,16 @@ SECRET_SEED = secrets.randbits(64)  # so that nobody can prepare a hash collisio
 
 
 class History:
-    """A history covers the messages before the newest turn, which need not have been checked."""
+    """The messages need not have been checked. How the client wrote their JSON makes no change."""
 
-    __slots__ = ("_digests", "turn_starts")
+    __slots__ = ("_digests", "request_ends", "turn_starts")
 
     def __init__(self, messages: Sequence[Any]) -> None:
         self.turn_starts = list(islice(_replies_from_last(messages), LOOK_BACK_TURNS))
         """The latest turns begin at these indexes, newest first."""
-        settled = messages[: self.settled]
-        self._digests = b"".join(map(xxh3_128_digest, map(serialize, settled), repeat(SECRET_SEED)))
+        self.request_ends = [len(messages), *self.turn_starts]
+        """This request and the ones before it had this many messages."""
+        self._digests = _digests(messages)
 
     @property
     def settled(self) -> int:
@@ -41,6 +42,16 @@ def serialize(data: object) -> bytes:
         return msgspec.json.encode(data)
     except UnicodeEncodeError:  # only the standard library encodes half a surrogate pair
         return json.dumps(data).encode()
+
+
+def _digests(messages: Sequence[Any]) -> bytes:
+    def joined(encode: Callable[[object], bytes]) -> bytes:
+        return b"".join(map(xxh3_128_digest, map(encode, messages), repeat(SECRET_SEED)))
+
+    try:
+        return joined(msgspec.json.encode)
+    except UnicodeEncodeError:
+        return joined(serialize)
 
 
 def _replies_from_last(messages: Sequence[Any]) -> Iterator[int]:

@@ -4,13 +4,13 @@ import secrets
 import sys
 import time
 from collections import OrderedDict, deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from copy import copy
 from dataclasses import fields, is_dataclass
 from threading import Lock
 from typing import Any, Self, TypeVar
 
-from xxhash import xxh3_64_intdigest, xxh3_128, xxh3_128_digest
+from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from budget.history import History, serialize
 
@@ -35,6 +35,7 @@ class Memo:
         entries = _Entries(max_bytes, clock)
         self.find, self.find_all, self.put = entries.find, entries.find_all, entries.put
         """These take keys as they are, which all views share."""
+        self._pop = entries.pop
         self._seed = secrets.randbits(64)  # secret, so that nobody can prepare a hash collision
 
     def view(self) -> Self:
@@ -55,36 +56,24 @@ class Memo:
             self.put(key, value := make())
         return value
 
-    def extend(
-        self,
-        owner: Hashable,
-        purpose: Hashable,
-        items: Sequence[object],
-        known: int,
-        make: Callable[[T | None], T],
-    ) -> T:
-        """Caches and returns a result for a list that grows from call to call.
+    def take(
+        self, owner: Hashable, purpose: Hashable, history: History, counts: Iterable[int]
+    ) -> tuple[int, Any]:
+        """Removes and returns the state that was kept for the first of these counts of messages.
 
-        `make` gets its cached result for the first `known` items, or None, and must return the same
-        value either way.
+        The count comes first. If there is no state, it returns 0 and None.
         """
-        hasher = xxh3_128(memoryview(serialize(items[:known]))[:-1], self._seed_of(owner, purpose))
-        before = self.find(hasher.digest())
-        hasher.update(b"," * (known > 0) + serialize(items[known:])[1:-1])
-        self.put(hasher.digest(), value := make(before))
-        return value
-
-    def resume(self, owner: Hashable, purpose: Hashable, history: History) -> tuple[int, Any]:
-        """Returns the most messages for which a state was kept, and that state, or 0 and None."""
         seed = self._seed_of(owner, purpose)
-        for count in history.turn_starts:
-            if (state := self.find(history.key(count, seed))) is not None:
+        for count in counts:
+            if (state := self._pop(history.key(count, seed))) is not None:
                 return count, state
         return 0, None
 
-    def keep(self, owner: Hashable, purpose: Hashable, history: History, state: object) -> None:
-        """Caches a state, which the messages before the newest turn must determine."""
-        self.put(history.key(history.settled, self._seed_of(owner, purpose)), state)
+    def keep(
+        self, owner: Hashable, purpose: Hashable, history: History, count: int, state: object
+    ) -> None:
+        """Caches a state, which the first `count` messages must determine."""
+        self.put(history.key(count, self._seed_of(owner, purpose)), state)
 
     def _seed_of(self, owner: Hashable, purpose: Hashable) -> int:
         return xxh3_64_intdigest(repr((hash(owner), purpose)).encode(), self._seed)
@@ -117,6 +106,15 @@ class _Entries:
         for key in keys:
             sized.move_to_end(key)
         return [sized[key][0] for key in keys]
+
+    def pop(self, key: Hashable) -> Any:
+        """Removes and returns the value that was put under a key, or returns None."""
+        if key not in self._sized:
+            return None
+        with self._lock:
+            value, size = self._sized.pop(key, (None, 0))
+            self._bytes -= size
+        return value
 
     def put(self, key: Hashable, value: object) -> None:
         size = _ENTRY_BYTES + _bytes_of(key) + _bytes_of(value)

@@ -1,23 +1,22 @@
 """The trimmer cuts one request: it works with estimated costs, then checks an exact render."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from math import ceil
 
-from budget.chat.write import apply_edits
 from budget.config import CutName
 from budget.context import FitContext
-from budget.cutting.cutter import Cutter
-from budget.cutting.edits import write_edits
-from budget.cutting.request import cut_request
 from budget.cutting.settings import CutSettings, exempt_turns
 from budget.errors import TemplateError
 from budget.fitted import Cut, Fitted
+from budget.kept import KeptConversation
+from budget.pools import Pool, PoolUse
 from budget.prompt import ChatRequest
-from budget.recall.search import recall
+from budget.spans import Conversation
 from budget.summaries.history import HistorySummaries
-from budget.texts import Texts
-from budget.usage import apportion, message_costs, pool_use
+from budget.usage import PoolWeights, apportion, message_costs, pool_tokens, pool_use
+from budget.written import Written, WrittenCut
 
 # A cut may use this ratio of the budget that the tool schemas leave. The first allows for small
 # errors in the spans' costs. The others are tried if the render is over all the same: they are few
@@ -35,12 +34,12 @@ class Trimmer:
         context: FitContext,
         request: ChatRequest,
         uncut: Fitted,
+        kept: KeptConversation,
         summaries: HistorySummaries | None,
     ) -> None:
         self._context, self._rules = context, context.rules
         self.request, self._uncut, self._summaries = request, uncut, summaries
-        self._conversation = context.parse(request, for_cut=True)
-        self._texts = Texts(context.counter, context.memo)
+        self._kept, self._conversation = kept, kept.conversation
         self._exempt_turns = 0
         if self._rules.cuts_within_budget:
             self._exempt_turns = exempt_turns(self._conversation, len(uncut.tools or ()))
@@ -56,13 +55,13 @@ class Trimmer:
         best, ratio = self._uncut, _FALLBACK_RATIOS[0]
         for renders_left in reversed(range(_MAX_RENDERS)):
             settings = self._settings(fixed + int(room * ratio), order)
-            cutter = cut_request(self._conversation, settings, self._texts)
-            fitted = self._render(cutter)
+            cut = self._kept.cut(settings)
+            fitted = self._render(cut)
             best = min(best, fitted, key=lambda fitted: fitted.prompt.tokens)
             if best.prompt.tokens <= budget or ratio == 0:
                 break
             # The costs were too low by about this factor.
-            needed = (cutter.tokens - fixed) / max(1, fitted.prompt.tokens - fixed)
+            needed = (cut.cutter.tokens - fixed) / max(1, fitted.prompt.tokens - fixed)
             lower = (r for r in _FALLBACK_RATIOS if r < ratio and r <= needed)
             ratio = next(lower, 0) if renders_left > 1 else 0
         return best
@@ -99,26 +98,19 @@ class Trimmer:
             clears_first="clear_tool_results" in config.on_overflow,
         )
 
-    def _render(self, cutter: Cutter) -> Fitted:
-        context, uncut, conversation = self._context, self._uncut, self._conversation
+    def _render(self, cut: WrittenCut) -> Fitted:
+        context, uncut, cutter = self._context, self._uncut, cut.cutter
         summary = self._summaries.text_for(cutter) if self._summaries else ""
-        edits = write_edits(cutter.state, summary)
-        if not (edits.texts or edits.folds):
+        if not (written := cut.write(self.request, summary)):
             return uncut
-        recalled = {
-            found.question: found
-            for room in cutter.recall.rooms
-            if (found := recall(cutter.state, room))
-        }
-        blocks = {span: found.block for span, found in recalled.items()}
-        edits = replace(edits, prefixes={**edits.prefixes, **blocks})
-        request = context.outgoing(apply_edits(self.request, conversation, edits))
+        request = context.outgoing(written.request)
         try:
             prompt = context.counter.prompt(request)
         except TemplateError:
             # The client's own messages rendered, so this is no fault of theirs to report.
             return uncut
-        count = context.counter.count
+        conversation, count = self._conversation, context.counter.count
+        weights, quotas = self._kept.reading.weights, self._rules.quotas
         totals = (uncut.original_tokens, prompt.tokens)
         estimates = +cutter.saved or dict.fromkeys(cutter.saved, 1)
         shares = apportion(uncut.original_tokens - prompt.tokens, estimates)
@@ -126,10 +118,24 @@ class Trimmer:
             uncut,
             request=request,
             prompt=prompt,
-            pools=partial(pool_use, conversation, edits, totals, count, self._rules.quotas),
-            message_costs=partial(message_costs, conversation, edits, count),
+            pools=partial(_pools, conversation, weights, written, count, totals, quotas),
+            message_costs=partial(message_costs, conversation, written.edits, count),
             cuts=tuple(Cut(name, tokens) for name, tokens in shares.items() if tokens),
             step_turns=tuple(cutter.state.step_turns),
-            recalled_passages=sum(found.passages for found in recalled.values()),
-            recalled_tokens=sum(found.tokens for found in recalled.values()),
+            recalled_passages=sum(found.passages for found in written.recalled),
+            recalled_tokens=sum(found.tokens for found in written.recalled),
         )
+
+
+def _pools(
+    conversation: Conversation,
+    weights: PoolWeights,
+    written: Written,
+    count: Callable[[str], int],
+    totals: tuple[int, int],
+    quotas: Mapping[Pool, int],
+) -> dict[Pool, PoolUse]:
+    saved = dict(written.step.saved_tokens(conversation, weights.last_user_turn, count))
+    for span, prefix in written.edits.prefixes.items():
+        saved[Pool.TOOL_RESULTS if span.tool else Pool.RETRIEVAL] -= count(prefix)
+    return pool_use(pool_tokens(weights, conversation), saved, totals, quotas)

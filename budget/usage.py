@@ -19,6 +19,7 @@ class PoolWeights:
     """The weights are in the order of `Pool`."""
     droppable_tokens: int
     """The template will drop this much reasoning at the next user message."""
+    last_user_turn: int = 0
 
 
 NO_WEIGHTS = PoolWeights((0,) * len(Pool), 0)
@@ -37,34 +38,29 @@ def apportion(total: int, weights: Mapping[K, int]) -> dict[K, int]:
     return shares
 
 
+def saved_tokens(
+    conversation: Conversation, edits: Edits, last_user_turn: int, count: Callable[[str], int]
+) -> dict[Pool, int]:
+    """Returns the estimated tokens that edits save in each pool, but for their prefixes."""
+    saved = dict.fromkeys(Pool, 0)
+    for span in conversation.spans():
+        tokens = 0 if span.template_drops and span.turn <= last_user_turn else span.tokens
+        if span in edits.texts:
+            saved[POOLS[span.kind]] += tokens - count(edits.texts[span])
+        elif span in edits.dropped:
+            saved[POOLS[span.kind]] += tokens + span.markup_tokens
+    for fold in edits.folds:
+        saved[Pool.HISTORY] -= count(fold.record + fold.bridge) + conversation.message_tokens
+    return saved
+
+
 def pool_use(
-    conversation: Conversation,
-    edits: Edits,
+    before: Mapping[Pool, int],
+    saved: Mapping[Pool, int],
     totals: tuple[int, int],
-    count: Callable[[str], int],
     quotas: Mapping[Pool, int],
 ) -> dict[Pool, PoolUse]:
     """Returns each pool's usage. `totals` are the exact counts before and after the edits."""
-    before = dict.fromkeys(Pool, 0)
-    before[Pool.SYSTEM_SCHEMA] = conversation.fixed_tokens
-    saved = dict.fromkeys(Pool, 0)
-    last_user_turn = max(
-        (number for number, turn in enumerate(conversation.turns) if turn.has_user_message),
-        default=0,
-    )
-    for span in conversation.spans():
-        tokens = 0 if span.template_drops and span.turn <= last_user_turn else span.tokens
-        pool = POOLS[span.kind]
-        before[pool] += tokens + span.markup_tokens
-        if span in edits.texts:
-            saved[pool] += tokens - count(edits.texts[span])
-        elif span in edits.dropped:
-            saved[pool] += tokens + span.markup_tokens
-    for fold in edits.folds:
-        saved[Pool.HISTORY] -= count(fold.record + fold.bridge) + conversation.message_tokens
-    for span, prefix in edits.prefixes.items():
-        saved[Pool.TOOL_RESULTS if span.tool else Pool.RETRIEVAL] -= count(prefix)
-
     original, forwarded = totals
     after = apportion(forwarded, {pool: max(0, before[pool] - saved[pool]) for pool in Pool})
     # Records and recall can make a pool grow; that growth is known, and the rest is shared.
@@ -77,28 +73,32 @@ def pool_use(
     }
 
 
-def add_turns(weights: PoolWeights, turns: Iterable[Turn]) -> PoolWeights:
+def add_turns(weights: PoolWeights, turns: Iterable[Turn], first_turn: int) -> PoolWeights:
     costs = dict(zip(Pool, weights.pool_tokens, strict=True))
-    droppable = weights.droppable_tokens
-    for turn in turns:
+    droppable, last_user_turn = weights.droppable_tokens, weights.last_user_turn
+    for number, turn in enumerate(turns, first_turn):
         for span in turn.spans:
             dropped = span.tokens if span.template_drops else 0
             costs[POOLS[span.kind]] += span.markup_tokens + span.tokens - dropped
             droppable += dropped
         if turn.has_user_message:
-            droppable = 0
-    return PoolWeights(tuple(costs.values()), droppable)
+            droppable, last_user_turn = 0, number
+    return PoolWeights(tuple(costs.values()), droppable, last_user_turn)
+
+
+def pool_tokens(weights: PoolWeights, conversation: Conversation) -> dict[Pool, int]:
+    """Returns each pool's estimated tokens. `weights` replace the conversation's turns."""
+    costs = dict(zip(Pool, weights.pool_tokens, strict=True))
+    costs[Pool.SYSTEM_SCHEMA] = max(0, costs[Pool.SYSTEM_SCHEMA] + conversation.fixed_tokens)
+    costs[POOLS[Kind.REASONING]] += weights.droppable_tokens
+    costs[Pool.RETRIEVAL] += sum(span.tokens for span in conversation.passages)
+    return costs
 
 
 def uncut_pool_use(
     weights: PoolWeights, conversation: Conversation, tokens: int, quotas: Mapping[Pool, int]
 ) -> dict[Pool, PoolUse]:
-    """Returns what `pool_use` would without edits. `weights` replace the conversation's turns."""
-    weights = add_turns(weights, [Turn([*conversation.passages])])
-    costs = dict(zip(Pool, weights.pool_tokens, strict=True))
-    costs[Pool.SYSTEM_SCHEMA] = max(0, costs[Pool.SYSTEM_SCHEMA] + conversation.fixed_tokens)
-    costs[POOLS[Kind.REASONING]] += weights.droppable_tokens
-    shares = apportion(tokens, costs)
+    shares = apportion(tokens, pool_tokens(weights, conversation))
     return {pool: PoolUse(share, share, quotas.get(pool)) for pool, share in shares.items()}
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 from budget.chat.blocks import split_blocks
 from budget.chat.pieces import divide
@@ -20,16 +21,26 @@ def names_instructions(text: str) -> bool:
     return ".md" in text and bool(_FILE.search(text))
 
 
+class Skills(NamedTuple):
+    """The texts of the pinned skills, and the room for more."""
+
+    loaded: frozenset[str]
+    left_tokens: float
+
+
 def find_instructions(
     conversation: Conversation,
     keep_tools: Collection[str],
     budget: int,
     count: Callable[[str], int],
-) -> None:
-    """Gives instructions their kind, and pins skills."""
-    loaded: set[str] = set()
-    opening = sum(span.tokens for span in conversation.turns[0].spans if span.pinned)
-    left = (budget - conversation.fixed_tokens - opening) * _PINNED_SHARE
+    known: Skills | None,
+) -> Skills:
+    """Gives instructions their kind, and pins skills. `known` stands for any earlier turns."""
+    if known:
+        loaded, left = set(known.loaded), known.left_tokens
+    else:
+        opening = sum(span.tokens for span in conversation.turns[0].spans if span.pinned)
+        loaded, left = set(), (budget - conversation.fixed_tokens - opening) * _PINNED_SHARE
     for turn in conversation.turns:
         skills = []
         for span in tuple(turn.spans):
@@ -47,6 +58,7 @@ def find_instructions(
                 turn.spans[place : place + 1] = divide(span, ranges, count)
         if skills:
             left -= _pin_skills(turn, skills, loaded, left)
+    return Skills(frozenset(loaded), left)
 
 
 def _pin_skills(turn: Turn, skills: list[Span], loaded: set[str], left: float) -> int:

@@ -45,10 +45,13 @@ class ChatParser:
         self._has_passages = False
         self._open_calls = PendingCalls()
 
-    def parse(self, request: ChatRequest, fixed_tokens: int) -> Conversation:
-        messages = request["messages"]
-        turns = [turn := Turn()]
-        for index, message in enumerate(messages):
+    def parse(
+        self, request: ChatRequest, fixed_tokens: int, start: int = 0, first_turn: int = 0
+    ) -> Conversation:
+        """Returns the turns from the message at `start` on, with which `first_turn` begins."""
+        messages, turn = request["messages"], Turn()
+        turns, self._turn = ([], first_turn - 1) if start else ([turn], 0)
+        for index, message in enumerate(messages[start:], start):
             role = message["role"]
             if role == "tool":
                 turn.spans += self._result(index, message)

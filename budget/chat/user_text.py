@@ -50,13 +50,13 @@ class Labels:
     turns: int = field(default=0, compare=False)
 
 
-def classify_user_text(turns: Sequence[Turn], count: Count, known: Labels | None = None) -> Labels:
+def classify_user_text(turns: Sequence[Turn], count: Count, known: Labels | None) -> Labels | None:
     """Divides the user messages into spans of their kinds, and finds each turn's question.
 
-    `known` is what earlier turns showed, if those between the task and these are left out.
+    `known` is what earlier turns showed, if they are left out. Until the task there are no labels.
     """
     labels, later = known or Labels(), []
-    has_task = False
+    has_task = known is not None
     for turn in turns:
         if turn.has_user_message and has_task and not _is_plain(turn):
             # A reply that ends in a fence may just be showing code.
@@ -69,13 +69,13 @@ def classify_user_text(turns: Sequence[Turn], count: Count, known: Labels | None
             turn.question = _question(turn) if turn.has_user_message else ()
         else:
             opening = {_Message(spans, reads_inline=True).label for spans in by_message(turn)}
-            labels = labels if known else replace(labels, of_task=labels.of_task | opening)
+            labels = replace(labels, of_task=labels.of_task | opening)
             has_task = _pin_task(turn)
     for turn, messages in later:
         command = _command(turn)
         turn.spans = [s for m in messages for s in m.classified(labels, command, count)]
         turn.question = _question(turn)
-    return labels
+    return labels if has_task else None
 
 
 def _is_plain(turn: Turn) -> bool:

@@ -3,7 +3,8 @@
 A request's size does not say how long it takes: some templates are quadratic in its messages.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 
 on_checkpoint: ContextVar[Callable[[float], None]] = ContextVar(
@@ -19,3 +20,12 @@ class Interrupted(BaseException):
 def checkpoint(seconds_ahead: float = 0) -> None:
     """`seconds_ahead` is about how long the work that follows is known to take."""
     on_checkpoint.get()(seconds_ahead)
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    token = on_checkpoint.set(lambda _: None)
+    try:
+        yield
+    finally:
+        on_checkpoint.reset(token)

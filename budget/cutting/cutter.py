@@ -39,6 +39,8 @@ class Cutter:
         """The estimated savings, by the name of the cut."""
         self.summary_turns: list[int] = []
         """A summary is wanted up to each of these turns."""
+        self.is_resumable = True
+        """It is false if a later request would have its turns cut otherwise."""
         self._settings, self._params = settings, settings.params
         self._subjects, self._holds = Subjects(texts), Holds(state)
         self._ranking = Ranking(state, self._subjects, self._holds)
@@ -59,8 +61,10 @@ class Cutter:
         self._advance(spans)
         most_tokens = settings.tokens - self._passage_tokens()
         is_over = self.tokens + self._returns.owed_tokens() > most_tokens
-        if is_over and self._was_refused():
-            return
+        if is_over and self._is_hopeless():
+            if state.turn + 1 < len(state.conversation.turns):
+                return  # its request was refused, so nothing was cut for it
+            self.is_resumable = False
         options_apply = is_over or (self.options_apply() and not self._is_rate_limited())
         trigger_tokens = self._trigger_tokens() if options_apply else most_tokens
         if is_over or (options_apply and settings.has_optional_limits):
@@ -72,6 +76,12 @@ class Cutter:
         last_due_turn = self.summary_turns[-1] if self.summary_turns else 0
         if settings.summary_turns and is_summary_due(state, last_due_turn, trigger_tokens):
             self.summary_turns.append(state.turn)
+
+    def resume(self, conversation: Conversation) -> None:
+        """Adds the turns that a later request of the same conversation brings."""
+        self.state.follow(conversation)
+        for turn in conversation.turns[self.state.turn + 1 :]:
+            self.add_turn(turn.spans)
 
     def options_apply(self) -> bool:
         """Returns whether quotas, the trigger and summaries apply yet."""
@@ -157,13 +167,12 @@ class Cutter:
             # A conversation that keeps its passages pays for them as they come.
             self._reserves_room = all(span.kind is not Kind.PASSAGE for span in spans)
 
-    def _was_refused(self) -> bool:
-        """Returns whether this turn's request could never fit, so that nothing was cut for it."""
+    def _is_hopeless(self) -> bool:
+        """Returns whether this turn's request could never fit."""
         state = self.state
         typed = (s for s in unread_text(state) if s.kind is Kind.USER_TEXT and not s.may_be_output)
         tokens = state.pinned_tokens + state.cost(s for s in typed if s.turn == state.turn)
-        is_earlier = state.turn + 1 < len(state.conversation.turns)
-        return is_earlier and tokens > self._settings.tokens * self._params.hopeless_ratio
+        return tokens > self._settings.tokens * self._params.hopeless_ratio
 
     def _is_rate_limited(self) -> bool:
         params, steps = self._params, self.state.step_turns

@@ -17,6 +17,7 @@ _Record = Span | tuple[int, str]
 
 
 def write_edits(state: CutState, summary: str) -> Edits:
+    """Returns the edits but for the returns. They hold while `state.edits_version` does."""
     texts = {span: text for span, text in state.replaced.items() if not state.is_gone(span)}
     shrunk = state.shrunk.keys() - state.dropped - state.returned.keys()
     texts |= {span: _shrunk(state, span) for span in shrunk}
@@ -24,7 +25,7 @@ def write_edits(state: CutState, summary: str) -> Edits:
     for span in state.cleared - state.dropped - state.returned.keys():
         texts[span] = wording.span_record(span, notes.get(span, ""))
     folds = list(_folds(state.folds.groups, notes, summary))
-    return Edits(texts, folds, frozenset(state.dropped), _returned(state))
+    return Edits(texts, folds, frozenset(state.dropped))
 
 
 def _folds(groups: Sequence[FoldGroup], notes: dict[_Record, str], summary: str) -> Iterator[Fold]:
@@ -56,7 +57,7 @@ def _reporters(groups: Sequence[FoldGroup]) -> list[int]:
     return reporters
 
 
-def _returned(state: CutState) -> dict[Span, str]:
+def returned_texts(state: CutState) -> dict[Span, str]:
     """Returns the earlier results that stand before each host, the oldest first."""
     prefixes: dict[Span, str] = {}
     for copy, (host, opening) in state.returned.items():

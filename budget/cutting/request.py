@@ -14,7 +14,7 @@ def cut_request(conversation: Conversation, settings: CutSettings, texts: Texts)
     If the history leaves too little room for per-request passages, it is cut again with more held
     free: a cache miss costs less than an answer without its source.
     """
-    passages = _per_request_passages(conversation)
+    passages = per_request_passages(conversation)
     *earlier, newest = conversation.turns
     withheld, cutters = set(passages), []
     for share in settings.params.passage_fallback_shares if passages else [None]:
@@ -28,7 +28,7 @@ def cut_request(conversation: Conversation, settings: CutSettings, texts: Texts)
     return max(fitting, key=lambda cutter: cutter.state.used(Pool.RETRIEVAL), default=cutters[-1])
 
 
-def _per_request_passages(conversation: Conversation) -> list[Span]:
+def per_request_passages(conversation: Conversation) -> list[Span]:
     """Returns the passages that the next request will not hold.
 
     They are `documents`, and those that a client adds to the newest question alone.

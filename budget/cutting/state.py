@@ -80,6 +80,16 @@ class CutState:
     def last_step_turn(self) -> int:
         return self.step_turns[-1] if self.step_turns else 0
 
+    @property
+    def edits_version(self) -> tuple[int, ...]:
+        """Returns a value that changes when the edits do, returns aside: nearly only at a step."""
+        reasoning = [self.size(span) for span in self.shrunk if span.template_drops]
+        return len(self.step_turns), len(self.folds.groups), self.note_tokens, *reasoning
+
+    def follow(self, conversation: Conversation) -> None:
+        """Takes a conversation that has the same turns as before, and perhaps more."""
+        self.conversation = conversation
+
     def used(self, pool: Pool) -> int:
         """Returns the tokens that a pool takes, with its records."""
         return self._pool_tokens[pool] + self.record_tokens_in(pool)

@@ -1,5 +1,7 @@
 import weakref
+from itertools import cycle
 
+from budget.history import History
 from budget.memo import IDLE_SECONDS, Memo
 from budget.usage import PoolWeights
 
@@ -91,8 +93,11 @@ def test_a_result_does_not_keep_its_owner_alive():
     assert alive() is None
 
 
-def test_a_growing_list_gets_what_was_made_of_its_start():
-    memo, given = Memo(), []
-    for items, known in (([1, 2], 0), ([1, 2, 3], 2), ([1, 2, 3, 4], 3), ([1, 20, 3], 2)):
-        memo.extend("a", "sum", items, known, lambda was, x=items: given.append(was) or sum(x))
-    assert given == [None, 3, 6, None]
+def test_a_growing_conversation_takes_the_state_of_its_last_request():
+    memo, taken = Memo(), []
+    for texts in ("a", "abc", "abcdefg", "abcdefg", "aBcdefghi", "abc"):
+        roles = cycle(("user", "assistant"))
+        history = History([{"role": next(roles), "content": text} for text in texts])
+        taken.append(memo.take("owner", "text", history, history.request_ends))
+        memo.keep("owner", "text", history, len(texts), texts)
+    assert taken == [(0, None), (1, "a"), (3, "abc"), (7, "abcdefg"), (0, None), (0, None)]
