@@ -19,6 +19,8 @@ _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _INDIC = "\u0900-\u0963\u0966-\u0dff"  # their vowel signs are no letters to `\w`
 _WORD = re.compile(rf"[{_INDIC}]+|[^\W_{_UNSPACED}{_INDIC}]+")
 _PAIR = re.compile(rf"(?=([{_UNSPACED}]{{2}}|(?<![{_UNSPACED}])[{_UNSPACED}]))")
+# Between kana, one character is a word.
+_KANJI = re.compile("(?<![\u3400-\u9fff])[\u3400-\u9fff](?=[\u3040-\u30ff])")
 _ARABIC_VOWELS = re.compile("[\u064b-\u0652]")
 _ACCENTS = re.compile("[\u0300-\u036f]")
 # A word's script chooses its stemmer. What a stemmer leaves of other languages' endings goes when
@@ -99,7 +101,7 @@ def _words(text: str) -> list[str]:
     text = unicodedata.normalize("NFKC", text).casefold()
     if text.isascii():
         return _WORD.findall(text)
-    return _WORD.findall(_ARABIC_VOWELS.sub("", text)) + _PAIR.findall(text)
+    return _WORD.findall(_ARABIC_VOWELS.sub("", text)) + _PAIR.findall(text) + _KANJI.findall(text)
 
 
 def _terms(words: set[str]) -> dict[str, int]:

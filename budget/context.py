@@ -69,7 +69,7 @@ class FitContext:
             return self.read(request, fixed_tokens, None)
         known_skills = before.skills if before else None
         skills = find_instructions(new, rules.keep_tools, rules.budget, count, known_skills)
-        find_decisions(new.turns)
+        find_decisions(new.turns, count)
         weights = add_turns(before.weights if before else NO_WEIGHTS, new.turns, first_turn)
         turns, is_whole_turn = first_turn + len(new.turns), messages[-1]["role"] != "assistant"
         return new, Reading(len(messages), turns, labels, skills, weights, is_whole_turn)

@@ -74,7 +74,8 @@ class Span:
     place: int | None = None
     """A passage's place in its list, best first. None means that it is a whole list."""
     speaker: str = ""
-    """The role, `user` or `assistant`, under which recall may quote the text."""
+    """The role, `user` or `assistant`, under which recall may quote the text. A decision has
+    `user` only if it is surely theirs."""
     mark: Pool | None = None
     """The client has assigned the text to this pool."""
     pinned: bool = False

@@ -39,10 +39,10 @@ def _remove_base64(state: CutState, spans: Sequence[Span], _: int) -> None:
 
 
 def _archive(state: CutState, spans: Sequence[Span], excess: int) -> None:
-    """Shrinks a long text if enough of it can stay. The task never goes altogether."""
+    """Shrinks a long text if enough of it can stay. A large task never goes altogether."""
     (span,) = spans
     left = state.size(span) - excess
-    if span.pinned:
+    if span.pinned and span.tokens > state.settings.tokens * state.params.large_task_share:
         left = max(left, LONG_TOKENS)
     if left < LONG_TOKENS or (span.kind in (Kind.SYSTEM, Kind.INSTRUCTIONS)):
         state.clear(span)

@@ -6,10 +6,10 @@ from budget.records.wording import base64_notice
 
 LEAST_CHARS = 1024
 # A run may be wrapped into lines, and JSON may escape its slashes and line ends.
-_CHARACTER = r"(?:[A-Za-z0-9+/_-]++|\\/)"
+_CHARACTER = r"(?:[A-Za-z0-9+/_-]++|\\++/)"
+_LINE = rf"(?=[A-Za-z0-9+/_\\-]{{60}}){_CHARACTER}++"
 _RUN = re.compile(
-    rf"(?<![\\A-Za-z0-9+/_-])(?=[A-Za-z0-9+/_\\-]{{60}}){_CHARACTER}++"
-    rf"(?:(?:\r?\n|(?:\\r)?\\n)(?=[A-Za-z0-9+/_\\-]{{60}}){_CHARACTER}++)*+=*"
+    rf"(?:(?<![\\A-Za-z0-9+/_-])|(?<=\\[nt])){_LINE}(?:(?:\r?\n|(?:\\++r)?\\++n){_LINE})*+=*"
 )
 _CLASSES = tuple(map(re.compile, ("[A-Z]", "[a-z]", "[0-9]")))
 _LEAST_CAPITALS_SHARE = 0.2

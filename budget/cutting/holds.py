@@ -9,6 +9,7 @@ from budget.spans import LASTING, Kind, Span, Turn
 
 _TODO_TOOL = re.compile(r"(?=.{,80}?(?:write|update|set)).{,80}?(?:todo|(?<![a-z])plan$)")
 _LEAST_OUTLINE_CHARS = 160
+_ASKS = re.compile("[?？؟]")
 _FILE_NAME = re.compile(r"\S+\.\w{1,5}|\S*/\S*")
 
 
@@ -25,6 +26,7 @@ class Holds:
         self._instructing: dict[int, list[Span]] = {}
         self._deciding: set[int] = set()
         self._outlines: dict[str, int] = {}
+        self._plans: set[int] = set()
         self._agreed: list[int] = []
         self._answered = 0
 
@@ -40,11 +42,11 @@ class Holds:
             self._outlines.pop(call.tool, None)
             if _TODO_TOOL.match(call.tool.casefold()) or state.texts.cached(is_outline, call.text):
                 self._outlines[call.tool] = number
+                self._plans.add(number)
         if calls and self._answered:
             self._agreed = [*self._agreed, self._answered][-state.params.agreed_turns :]
         self._answered = number if turn.question and not calls else 0
-        # After a brief message such as "continue", the earlier work still goes on.
-        if self._answered and state.cost(turn.question) > state.params.brief_question_tokens:
+        if self._answered and not self._goes_on(turn):
             self._agreed = []
 
     def current(self) -> dict[int, Hold]:
@@ -58,21 +60,40 @@ class Holds:
         }
         room, turns = state.settings.tokens - state.pinned_tokens, state.conversation.turns
         held: dict[int, Hold] = {}
-        for hold, numbers, share in (
-            (Hold.OUTLINE, self._outlines.values(), params.outline_share),
-            (Hold.DECISION, self._deciding, params.held_share),
-            (Hold.AGREED, self._agreed, params.held_share),
+        for hold, numbers in (
+            (Hold.OUTLINE, self._outlines.values()),
+            (Hold.DECISION, self._deciding),
+            (Hold.AGREED, self._agreed),
         ):
-            held |= {n: hold for n in numbers if turns[n].reply_tokens <= room * share}
+            for number in numbers:
+                is_plan = hold is Hold.AGREED or number in self._plans
+                share = params.held_plan_share if is_plan else params.held_share
+                share = params.outline_share if hold is Hold.OUTLINE else share
+                held |= {number: hold} if turns[number].reply_tokens <= room * share else {}
         held |= dict.fromkeys(self._instructing, Hold.INSTRUCTIONS)
         return {n: hold for n, hold in held.items() if n in state.unfolded and n < state.turn}
 
-    def tokens(self, only: Hold | None = None) -> int:
+    def tokens(self) -> int:
         """Returns what the held turns cost once their results are cleared, beside lasting text."""
-        state = self._state
-        numbers = (number for number, hold in self.current().items() if only in (None, hold))
-        spans = (span for number in numbers for span in state.spans_of(number))
-        return state.cost(s for s in spans if s.kind not in LASTING and not self._is_clearable(s))
+        return sum(map(self._turn_tokens, self.current()))
+
+    def decision_tokens(self) -> int:
+        """Returns the same for decisions, but for the largest, which may be a whole plan."""
+        sizes = [
+            self._turn_tokens(n) for n, hold in self.current().items() if hold is Hold.DECISION
+        ]
+        return sum(sizes) - max(sizes, default=0)
+
+    def _turn_tokens(self, number: int) -> int:
+        spans = (span for span in self._state.spans_of(number) if span.kind not in LASTING)
+        return self._state.cost(span for span in spans if not self._is_clearable(span))
+
+    def _goes_on(self, turn: Turn) -> bool:
+        """Returns whether an exchange such as "Shall I go on?" or "Continue" starts nothing new."""
+        state, params = self._state, self._state.params
+        is_brief = turn.reply_tokens <= params.brief_reply_tokens
+        asks = is_brief and any(s.kind is Kind.REPLY and _ASKS.search(s.text) for s in turn.spans)
+        return asks or state.cost(turn.question) <= params.brief_question_tokens
 
     def _is_clearable(self, span: Span) -> bool:
         kinds = (Kind.TOOL_RESULT, Kind.MEDIA, Kind.REASONING, Kind.PASSAGE)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from budget.cutting.holds import Hold, Holds
+from budget.cutting.holds import Holds
 from budget.cutting.rank import LAST_RESORTS, RECOVERABLE, USER_TEXT, Loss, unread_text
 from budget.cutting.state import CutState
 from budget.pools import Pool
@@ -58,9 +58,8 @@ def user_text(step: Step, most_tokens: int, *, must_cut: bool = False) -> Iterat
     """
     state, params = step.state, step.state.params
     room = most_tokens - state.pinned_tokens
-    decisions = partial(step.holds.tokens, Hold.DECISION)
     shares = params.decisions_trigger_share, params.decisions_target_share
-    yield Limit([Loss.DECISION], decisions, room * shares[0], room * shares[1])
+    yield Limit([Loss.DECISION], step.holds.decision_tokens, room * shares[0], room * shares[1])
     question = state.cost(unread_text(state))
     # A question that cannot fit will be shrunk or refused. It must not take all else with it.
     left = room - question if question < room * params.question_share else room // 2

@@ -41,13 +41,17 @@ class CutParams:
     """At one turn, results return up to the first share, or the second if a note refers to them."""
 
     # Held turns
-    held_share: float = 0.4
-    """A turn is held only if its reply takes at most this share of the room."""
+    held_share: float = 0.3
+    held_plan_share: float = 0.6
     outline_share: float = 0.25
-    decisions_trigger_share: float = 0.5
-    decisions_target_share: float = 0.35
+    """A turn is held only if its reply takes at most a share of the room: the second if it is a
+    plan that the user decided on, and the third if it is one that nobody did."""
+    decisions_trigger_share: float = 0.35
+    decisions_target_share: float = 0.25
+    """These bound the decisions' turns, apart from the largest."""
     agreed_turns: int = 3
     brief_question_tokens: int = 16
+    brief_reply_tokens: int = 64
 
     # The user's text
     user_text_share: float = 0.5
@@ -57,6 +61,9 @@ class CutParams:
     """Once it has been cut, it leaves these two shares to recent replies and to later turns."""
     oversize_share: float = 0.65
     """A text that takes more goes first, and a task is no longer pinned at a newer question."""
+    large_task_share: float = 0.25
+    brief_paces: tuple[tuple[int, float], ...] = ((16, 1 / 16), (32, 1 / 4))
+    """A message of up to so many tokens ages at this pace."""
     question_share: float = 0.9
     """A question that takes more will be shrunk or refused."""
     hopeless_ratio: float = 1.2

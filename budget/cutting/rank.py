@@ -1,6 +1,8 @@
 """The rank says what goes first: the lowest loss, then the least need, then the oldest.
 
-A new rule about what to keep belongs here. `limits.py` says how far down this order a step goes.
+Need is minus a weighted number of idle turns, so 0 is the most. A new rule about what to keep
+belongs here. `limits.py` says how far down this order a step goes, and gives decisions a share of
+the room, past which the oldest go whatever else is left.
 """
 
 import re
@@ -12,7 +14,7 @@ from typing import NamedTuple
 from budget.config import CutName
 from budget.cutting.encoded import LEAST_CHARS, without_base64
 from budget.cutting.holds import Hold, Holds
-from budget.cutting.standing import is_standing
+from budget.cutting.standing import BRIEF_TOKENS, is_standing
 from budget.cutting.state import CutState
 from budget.cutting.subjects import Subjects
 from budget.spans import LASTING, LONG_TOKENS, Kind, Span
@@ -28,8 +30,8 @@ class Loss(IntEnum):
     # What can be had again. `on_overflow` may put these three kinds of cut in another order.
     EARLIER_RETRIEVAL = auto()
     LATEST_RETRIEVAL = auto()  # all but its best two passages
-    READ_RESULT = auto()  # or media, or reasoning. By default it competes with OLD_TURN by need
-    OLD_TURN = auto()
+    READ_RESULT = auto()  # any result, media or reasoning that the model has seen
+    OLD_TURN = auto()  # in this order these two count as one loss, and need alone decides
 
     # Last resorts, which free no more than the budget demands.
     LAST_PASSAGES = auto()
@@ -42,14 +44,14 @@ class Loss(IntEnum):
 
     # What the user said or decided.
     OVERSIZE = auto()  # a text that could not stay whole even alone
-    OUTLINE = auto()
+    OUTLINE = auto()  # the turn that wrote a to-do list or a plan
     OLD_PASTE = auto()
-    REPEAT = auto()
+    REPEAT = auto()  # an earlier copy of a message
     RECENT_PASTE = auto()
-    SHORT_BLOCK = auto()
-    DECISION = auto()
+    SHORT_BLOCK = auto()  # a few lines of pasted code
+    DECISION = auto()  # the turn whose result is an answer, a refusal or an approval
     MESSAGE = auto()
-    AGREED = auto()
+    AGREED = auto()  # the turn whose proposal is being worked on
     STANDING = auto()
     BRIEF_STANDING = auto()
 
@@ -73,7 +75,6 @@ _NEWEST = {
     Kind.PASTED: Loss.NEWEST_BLOCK,
     Kind.INSTRUCTIONS: Loss.NEWEST_BLOCK,
 }
-_BRIEF_TOKENS = 64
 _NUMBERS = re.compile(r"\d+")
 
 
@@ -134,7 +135,10 @@ class Ranking:
         state, params, held = self._state, self._state.params, self._holds.current()
         for number in state.unfolded:
             if number in held:
-                yield from [Candidate(_HELD[held[number]], number)] if held[number] in _HELD else ()
+                spans = list(state.spans_of(number))
+                is_sure = any(span.kind is Kind.DECISION and span.speaker for span in spans)
+                if held[number] in _HELD:
+                    yield Candidate(_HELD[held[number]], number, need=0 if is_sure else -1)
             elif number < state.turn:
                 spans = list(state.spans_of(number))
                 calls = [span for span in spans if span.kind is Kind.TOOL_CALL]
@@ -158,9 +162,13 @@ class Ranking:
             yield Candidate(Loss.LAST_PASSAGES, turn, spans)
 
     def _encoded(self) -> Iterator[Candidate]:
-        state = self._state
-        for span in state.uncut[Kind.TOOL_RESULT]:
-            if len(span.text) >= LEAST_CHARS and span not in self._without_base64:
+        state, unread = self._state, unread_text(self._state)
+        typed = (Kind.USER_TEXT, Kind.PASTED) if state.settings.archives else ()
+        for span in (
+            s for kind in (Kind.TOOL_RESULT, Kind.REPLY, *typed) for s in state.uncut[kind]
+        ):
+            is_asked = span in unread and not span.may_be_output
+            if len(span.text) >= LEAST_CHARS and span not in self._without_base64 and not is_asked:
                 if span not in state.replaced and state.texts.cached(without_base64, span.text):
                     yield Candidate(Loss.BASE64, span.turn, [span])
                 else:
@@ -192,7 +200,10 @@ class Ranking:
         spans.sort(key=lambda span: span.address)
         repeated = set(self._repeated(spans))
         for span in spans if state.settings.archives else ():
-            yield Candidate(self._user_loss(span, span in repeated), span.turn, [span])
+            loss = self._user_loss(span, span in repeated)
+            # A brief message costs little, and may be a rule that no phrase has marked.
+            pace = next((p for most, p in state.params.brief_paces if span.tokens <= most), 1)
+            yield Candidate(loss, span.turn, [span], (span.turn - state.turn) * pace)
 
     def _user_loss(self, span: Span, is_repeated: bool) -> Loss:
         state, params = self._state, self._state.params
@@ -207,7 +218,7 @@ class Ranking:
         if is_paste:
             return Loss.RECENT_PASTE
         if self._stands(span) or span.pinned:
-            return Loss.BRIEF_STANDING if span.tokens <= _BRIEF_TOKENS else Loss.STANDING
+            return Loss.BRIEF_STANDING if span.tokens <= BRIEF_TOKENS else Loss.STANDING
         is_block = span.kind is Kind.PASTED and state.is_worth_clearing(span)
         return Loss.SHORT_BLOCK if is_block else Loss.MESSAGE
 
@@ -230,12 +241,14 @@ class Ranking:
 def unread_text(state: CutState) -> set[Span]:
     """Returns the lasting text that is never archived: the newest question, and what is unread.
 
-    Of several user messages in a row, only the last is the question. An earlier one may have been
-    refused for its size.
+    Of a question that is too large, only the last part counts. An earlier one may be a message
+    that was refused for its size, which the client has sent again.
     """
-    last_message = state.question[-1].address[0] if state.question else -1
-    earlier = {span for span in state.question if span.address[0] != last_message}
-    spans = {*state.question, *(span for span in state.newest if span.kind in LASTING)} - earlier
+    question, room = state.question, state.settings.tokens - state.pinned_tokens
+    earlier: set[Span] = set()
+    if sum(span.tokens for span in question) > room * state.params.oversize_share:
+        earlier = {span for span in question if span.address[:2] != question[-1].address[:2]}
+    spans = {*question, *(span for span in state.newest if span.kind in LASTING)} - earlier
     return {span for span in spans if not span.pinned}
 
 

@@ -79,7 +79,10 @@ class Returns:
         return self._state.whole_size(result)
 
     def _opening(self, result: Span) -> str:
-        return wording.return_opening(result, self._subjects.later_calls(result))
+        subjects = self._subjects
+        return wording.return_opening(
+            result, subjects.outputs.get(result), subjects.later_calls(result)
+        )
 
     def _room(self) -> int:
         return self._state.settings.tokens - self._state.lasting_tokens

@@ -17,8 +17,8 @@ class Task:
         if self._pinned is None:
             typed = [s for s in state.newest if s.pinned and s.speaker == "user" and not s.mark]
             self._pinned = typed or None
-            # The client may have added a message after one that was refused.
-            question = [span for span in typed if span.address[0] == typed[-1].address[0]]
+            # The client may have added a message, or a part, after one that was refused.
+            question = [span for span in typed if span.address[:2] == typed[-1].address[:2]]
         if not (question and self._pinned):
             return
         tokens = state.cost(self._pinned)

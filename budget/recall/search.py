@@ -25,7 +25,7 @@ _LEAST_SHARE_OF_BEST = 0.2
 _RARE_SHARE = 0.1
 _MAX_MISFITS = 8
 # A correction seldom repeats the words of what it corrects, and follows within a few turns.
-_FOLLOWED_MATCHES, _FOLLOWING_TURNS = 3, 8
+_FOLLOWED_MATCHES, _FOLLOWING_MESSAGES, _MAX_FOLLOWING_PASSAGES = 3, 16, 64
 _REASONING_TAG = re.compile(
     r"[<\[◁](/?)(?:\w{1,16}:)?(?:think|thinking|thought|reasoning|scratchpad)[>\]▷]", re.IGNORECASE
 )
@@ -56,12 +56,10 @@ class _Passages:
 def recall(state: CutState, room: RecallRoom) -> Recalled | None:
     """Returns the block for one question, or None if nothing that was cut matches it."""
     # Nothing after the last step has been cut, so the indexes change only at steps.
-    last_message = room.question[-1].address[0]
-    asked = [
-        span for span in room.question if span.address[0] == last_message or _is_whole(state, span)
-    ]
-    end = min((asked[0].turn, asked[0].address[0]), (state.last_step_turn + 1, 0))
-    spans = state.quotable[: bisect_left(state.quotable, end, key=lambda s: (s.turn, s.address[0]))]
+    last_part = room.question[-1].address[:2]
+    asked = [s for s in room.question if s.address[:2] == last_part or _is_whole(state, s)]
+    end = min((asked[0].turn, asked[0].address), (state.last_step_turn + 1, ()))
+    spans = state.quotable[: bisect_left(state.quotable, end, key=lambda s: (s.turn, s.address))]
     texts = [span.text for span in spans]
     offsets, found = [], []
     for group in _segments(texts):
@@ -78,8 +76,18 @@ def recall(state: CutState, room: RecallRoom) -> Recalled | None:
     ranges = np.concatenate(
         [np.add(p.ranges, (at, 0, 0)) for p, at in zip(found, offsets, strict=True)]
     )
-    rows = chain(ranges[ranked], _following(spans, ranges, ranked[:_FOLLOWED_MATCHES]))
-    candidates = ((spans[row[0]], int(row[1]), int(row[2])) for row in rows)
+
+    def passages(rows: Iterable[_Rows]) -> Iterator[tuple[Span, int, int]]:
+        return ((spans[row[0]], int(row[1]), int(row[2])) for row in rows)
+
+    def is_cut(passage: tuple[Span, int, int]) -> bool:
+        return not _is_whole(state, passage[0])
+
+    # A quoted fact must not stand nearer to the question than its correction, cut or not.
+    quotes_best = any(map(is_cut, passages(ranges[ranked[:_FOLLOWED_MATCHES]])))
+    following = passages(_following(spans, ranges, ranked[:_FOLLOWED_MATCHES]))
+    following = (p for p in following if is_cut(p) or (quotes_best and p[0].speaker == "user"))
+    candidates = chain(filter(is_cut, passages(ranges[ranked])), following)
     if not (chosen := _choose(state, candidates, room.tokens)):
         return None
     block = quotes.block(_in_order(chosen), state.texts.count)
@@ -87,18 +95,17 @@ def recall(state: CutState, room: RecallRoom) -> Recalled | None:
 
 
 def _following(spans: list[Span], ranges: _Rows, best: Iterable[int]) -> Iterator[_Rows]:
-    """Yields the messages of one passage that followed the best matches, the shortest first."""
-    rows = {}
+    """Yields the passages of the messages that followed the best matches, the shortest first."""
+    following: set[int] = set()
     for match in best:
-        last_turn = spans[ranges[match][0]].turn + _FOLLOWING_TURNS
-        for row in ranges[match + 1 :]:
-            if spans[row[0]].turn > last_turn:
-                break
-            if spans[row[0]].tokens <= _PASSAGE_TOKENS:
-                rows[int(row[0])] = row
-    # It is the user who corrects a fact.
-    order = sorted(rows, key=lambda at: (spans[at].speaker != "user", spans[at].tokens, -at))
-    return (rows[at] for at in order)
+        stop = ranges[:, 0].searchsorted(ranges[match][0] + _FOLLOWING_MESSAGES, "right")
+        following.update(range(match + 1, min(stop, match + _MAX_FOLLOWING_PASSAGES)))
+
+    def order(row: int) -> tuple[bool, int, int]:
+        span = spans[ranges[row][0]]
+        return span.speaker != "user", span.tokens, -row  # it is the user who corrects a fact
+
+    return (ranges[row] for row in sorted(following, key=order))
 
 
 def _is_whole(state: CutState, span: Span) -> bool:
@@ -135,7 +142,7 @@ def _choose(
     line_tokens = count(quotes.attribution("assistant", state.last_step_turn))
     chosen, misfits = {}, 0
     for span, start, stop in ranked:
-        if _is_whole(state, span) or (text := span.text[start:stop]) in chosen:
+        if (text := span.text[start:stop]) in chosen:
             continue
         is_whole = len(text) == len(span.text) and span.tokens
         cost = line_tokens + (span.tokens if is_whole else count(text))

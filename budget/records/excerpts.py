@@ -26,7 +26,7 @@ _ERROR = re.compile(
 )
 _HEADER = re.compile(r"(?:[A-Z][A-Za-z ]{0,30}:[^\n]{0,200}\n){0,6}")
 # A bare number is no name: it may be the number of failures.
-_NAME = re.compile(r"(?<!\S)(?:\S*[/_]\S*|\S+\.[a-z]+|[#A-Z]\S*\d\S*)")
+_NAME = re.compile(r"(?<!\S)(?:\S*/\S*|\S+\.[a-z]+|[#A-Z]\S*\d\S*)")
 
 
 class Excerpt(NamedTuple):
@@ -43,17 +43,17 @@ def excerpt(result: str, *, is_whole: bool, is_error: bool) -> Excerpt:
     may_be_failure = is_error or bool(status or _ERROR.match(head))
     if is_whole:
         text = result if status else without_envelope(result)
-        return Excerpt(_clipped(text, _WHOLE_CHARS) if first_line(text) else "", may_be_failure)
+        return Excerpt(clipped(text, _WHOLE_CHARS) if first_line(text) else "", may_be_failure)
     if status:
         start = status.string.rfind("\n", 0, status.start()) + 1
         line = status.string[max(start, status.start() - _LINE_CHARS) :].partition("\n")[0]
-        return Excerpt(_clipped(line, _EXCERPT_CHARS), True)
+        return Excerpt(clipped(line, _EXCERPT_CHARS), True)
     if is_error:  # MCP wraps the message in JSON
-        return Excerpt(_clipped(max(strings(parsed(result)), key=len, default=head)), True)
+        return Excerpt(clipped(max(strings(parsed(result)), key=len, default=head)), True)
     if may_be_failure:
-        return Excerpt(_clipped(head), True)
+        return Excerpt(clipped(head), True)
     line = first_line(result)
-    return Excerpt(_clipped(line) if is_prose(line) else "", False)
+    return Excerpt(clipped(line) if is_prose(line) else "", False)
 
 
 def form(text: str) -> str:
@@ -76,7 +76,7 @@ def without_envelope(result: str) -> str:
     return output + result[start + _HEAD_CHARS :] if is_envelope else result[start:]
 
 
-def _clipped(text: str, chars: int = _EXCERPT_CHARS) -> str:
+def clipped(text: str, chars: int = _EXCERPT_CHARS) -> str:
     """Returns the text on one line. It cannot close its quotation marks, or open a tag."""
     line = " ".join(text[: 2 * chars].split()).replace("”", '"').replace("<|", "<\\|")
     return line if len(line) <= chars else line[:chars] + "…"

@@ -97,7 +97,7 @@ def _choose_excerpts(sources: Sequence[CutText], allowance: _Allowance) -> dict[
     chosen = []
     for quote in sorted(_quotes(sources), key=lambda quote: (quote.priority, quote.times)):
         source = quote.source
-        subject = _subject(source, quote.text) if quote.priority < 2 else ""
+        subject = _subject(source, quote.text) if quote.priority < 3 else ""
         item = wording.excerpt(quote.text, quote.times, subject)
         if allowance.take(source.record, wording.OUTPUT, item, _EXCERPT_SHARES[quote.priority]):
             chosen.append((-source.age_turns, source.record, item))

@@ -57,13 +57,14 @@ def summary_record(summary: str) -> str:
     return f"{SUMMARY_OPENING}{summary}]"
 
 
-def return_opening(result: Span, later_calls: Mapping[str, int]) -> str:
-    """Returns the line before a result that returns. `later_calls` named the same subject."""
+def return_opening(result: Span, output: str | None, later_calls: Mapping[str, int]) -> str:
+    """Returns the line before a result that returns, or before a call that had this `output`."""
     arguments = f" {result.arguments}" * (len(result.arguments) <= _MAX_ARGUMENT_CHARS)
     since = ", ".join(f"{tool} {_times(times)}" for tool, times in later_calls.items())
     changed = f" Later calls on the same subject may have changed it: {since}." if since else ""
-    if result.kind is Kind.TOOL_CALL:
-        return f"[Earlier arguments, repeated from turn {result.turn}: {result.tool}.{changed}]\n"
+    if output is not None:
+        call = f"{result.tool}.{OUTPUT}“{output}”"
+        return f"[Earlier arguments, repeated from turn {result.turn}: {call}.{changed}]\n"
     return (
         f"[Earlier result, repeated from turn {result.turn}: {result.tool}{arguments}.{changed}]\n"
     )

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.budget.chats import fit, opening, say
+from tests.budget.chats import fit, opening, prose, say
 from tests.budget.checks import all_text
-from tests.budget.test_recall import asked, chat, told
+from tests.budget.test_recall import asked, chat, told_at_length
 
 RULES = (
     "A partir de ahora, nunca sugieras un plato con cacahuetes.",
@@ -18,12 +18,21 @@ RULES = (
     "من الآن فصاعدًا، لا تقترح أطباقًا بالفول السوداني.",
     "अब से मूंगफली वाला कोई व्यंजन मत सुझाना।",
     "এখন থেকে বাদাম দেওয়া কোনো খাবারের কথা বলবে না।",
+    "Responde siempre en español.",
+    "No me recomiendes platos con cacahuetes.",
+    "Ne me propose jamais de cacahuètes.",
+    "Больше никогда не предлагай арахис.",
+    "别再推荐带花生的菜。",
+    "Stop suggesting dishes with peanuts.",
+    "Bez orzechów, dobrze?",
     "Jangan pernah sarankan hidangan dengan kacang.",
 )
 
 
 def test_standing_instructions_outlast_a_long_chat_and_remarks_do_not():
-    remarks = ("Yo nunca fui a Lima.", "Я никогда там не был.", "昨日は雨でした。")
+    remarks = [
+        f"{words} {prose(30)}" for words in ("I never went.", "Fui a Lima.", "昨日は雨でした。")
+    ]
     early = [
         m for words in (*RULES, *remarks) for m in (say("assistant", "Ok."), say("user", words))
     ]
@@ -44,8 +53,11 @@ def test_standing_instructions_outlast_a_long_chat_and_remarks_do_not():
         ("اشتريت السيارة أمس.", "هل عندي سيارة؟"),
         ("मेरी किताबें अलमारी में हैं।", "किताब कहाँ रखी?"),
         ("আমার বিড়ালের নাম মিনি।", "বিড়ালটা কেমন?"),
+        ("うちの猫はタマです。", "猫の名前は？"),
         ("うちの亀はタロウという名前です。", "名前は何？"),
     ],
 )
 def test_a_question_finds_a_fact_whose_word_has_another_form(fact, question):
-    assert fact in fit(asked(*told(fact), question=question), 3000).messages[-1]["content"]
+    assert (
+        fact in fit(asked(*told_at_length(fact), question=question), 3000).messages[-1]["content"]
+    )

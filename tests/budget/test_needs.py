@@ -1,5 +1,6 @@
 """The cut keeps what the next turns need, and brings back what they name."""
 
+import base64
 import json
 import re
 from random import Random
@@ -144,6 +145,74 @@ def test_a_gene_is_not_taken_for_base64():
     gene = "".join(Random(0).choices("ACGT", k=1500))
     messages = [*opening(), *searches(8), *use(900, "sequence", gene, gene="BRCA1")]
     assert fit(messages, 3000).messages[-1]["content"] == gene
+
+
+PLAN = "\n".join(f"{n}. Move the {prose(12, n)}" for n in range(130))
+REASON = f"Keep the old schema. {prose(120)}"
+
+
+@pytest.mark.parametrize(
+    ("decision", "words"),
+    [
+        (use(900, "finish", f"User has approved your plan.\n\n{PLAN}"), PLAN),
+        (use(900, "finish", f"User has approved your plan.\n\n{PLAN}", plan=PLAN), "129. Move"),
+        (use(900, "propose", '{"approved": true}', file="plan.md", plan=PLAN[:1500]), "20. Move"),
+        (use(900, "sh", json.dumps({"status": "denied", "feedback": REASON}), cmd="ls"), REASON),
+        (use(900, "sh", f"Not run.\nThe user said: {REASON}", cmd="ls"), REASON),
+        (use(900, "ask_user", prose(700), text="Describe the schema."), prose(700)),
+    ],
+    ids=range(6),
+)
+def test_a_decision_outlasts_later_work_and_results_that_only_may_be_one(decision, words):
+    lookups = [m for n in range(30) for m in use(700 + n, "kb", prose(200, n), question="Why?")]
+    fitted = fit([*opening(), *decision, *lookups, *searches(60)], 7000)
+    assert fitted.messages[2] == decision[0]
+    assert words in all_text(fitted.request) + json.dumps(calls(fitted.request))
+
+
+@pytest.mark.parametrize(
+    ("first", "again", "returns"),
+    [
+        ({"path": "Makefile", "n": 9}, {"n": 9, "path": "Makefile", "offset": 0}, "unchanged"),
+        ({"cmd": "make test"}, {"cmd": "make test"}, ""),
+        ({"id": "W8812345"}, {"id": "W8812345"}, ""),
+    ],
+)
+def test_only_a_note_on_a_repeated_call_brings_its_result_back(first, again, returns):
+    note = "All tests passed." if "cmd" in first else json.dumps({"status": returns or "cancelled"})
+    messages = [*opening(), *use(900, "get", source("a"), **first), *searches(30)]
+    fitted = fit([*messages, *use(901, "get", note, **again)], 6000)
+    assert (source("a") in all_text(fitted.request)) == bool(returns)
+
+
+@pytest.mark.parametrize("pieces", [[log(1200)], [prose(150, n) for n in range(60)]], ids=len)
+@pytest.mark.parametrize("before", [[], [*opening(), say("assistant", "Show me.")]], ids=len)
+def test_a_question_after_too_much_text_is_served_as_a_part_or_a_message(before, pieces):
+    texts = [*pieces, "Forget that. What is a mutex?"]
+    parts = [{"type": "text", "text": text} for text in texts]
+    for asked in ([say("user", parts)], [say("user", text) for text in texts]):
+        assert all_text(fit([*before, *asked], 5000).request).endswith(texts[-1])
+
+
+@pytest.mark.parametrize("place", ["stdout", "nested", "user", "assistant"])
+def test_base64_goes_first_wherever_it_stands(place):
+    data = base64.encodebytes(Random(0).randbytes(30_000)).decode()
+    stdout = json.dumps({"stdout": f"Saved.\n{data}"})
+    url = "See data:image/png;base64," + data.replace("\n", "")
+    holding = {
+        "stdout": use(900, "shot", stdout),
+        "nested": use(900, "shot", json.dumps({"result": stdout})),
+        "user": [
+            say("assistant", "Ok."),
+            say("user", url),
+            *[say("assistant", "?"), say("user", "So.")],
+        ],
+        "assistant": [say("assistant", url), say("user", "Ok.")],
+    }[place]
+    text = all_text(fit([*opening(), *searches(5), *holding, *searches(1, 5)], 7000).request)
+    assert data[5000:5050].strip()[:20] not in text
+    assert "characters of base64 were removed" in text
+    assert all(log(60, n) in text for n in range(6))
 
 
 REFUSALS = (

@@ -25,12 +25,22 @@ def told(text=FACT):
     return say("assistant", "Tell me."), say("user", text)
 
 
+def told_at_length(text=FACT):
+    """A brief message would stay in the prompt."""
+    return told(f"{prose(30)} {text}")
+
+
 def test_an_old_message_comes_back_with_its_speaker_and_turn():
-    messages = asked(*told(), say("assistant", "A tortoise eats dandelions."), say("user", "Good."))
+    messages = asked(
+        *told_at_length(), say("assistant", "A tortoise eats dandelions."), say("user", "Good.")
+    )
     fitted = fit(messages, 3000)
     assert_sound({"messages": messages}, fitted, 3000, counter())
     last = fitted.messages[-1]["content"]
-    assert f"[user, turn 1] {FACT}\n[assistant, turn 2] A tortoise eats dandelions.\n" in last
+    assert (
+        f"[user, turn 1] {prose(30)} {FACT}\n[assistant, turn 2] A tortoise eats dandelions.\n"
+        in last
+    )
     assert "may supersede" in last
     assert last.endswith(f"</earlier_messages>\n\n{QUESTION}")
     assert fitted.pools()["retrieval"].original_tokens == 0
@@ -40,20 +50,25 @@ def test_an_old_message_comes_back_with_its_speaker_and_turn():
 
 @pytest.mark.parametrize("question", ["What is the weather in Oslo?", "Check the order.", "Why?"])
 def test_nothing_is_added_when_nothing_matches(question):
-    fitted = fit(asked(*told(), question=question), 3000)
+    fitted = fit(asked(*told_at_length(), question=question), 3000)
     assert fitted.messages[-1]["content"] == question
     assert fitted.recalled_tokens == fitted.pools()["retrieval"].tokens == 0
 
 
 def test_what_is_asked_moves_no_cut():
-    one, other = (fit(asked(*told(), question=q), 3000) for q in ("The tortoise?", "The porpoise?"))
+    one, other = (
+        fit(asked(*told_at_length(), question=q), 3000) for q in ("The tortoise?", "The porpoise?")
+    )
     assert one.recalled_tokens > 0 == other.recalled_tokens
     assert one.messages[:-1] == other.messages[:-1]
 
 
 def test_chinese_is_recalled():
     fact = "我家的乌龟名叫团团，住在阳台上。"
-    assert fact in fit(asked(*told(fact), question="乌龟叫什么？"), 3000).messages[-1]["content"]
+    assert (
+        fact
+        in fit(asked(*told_at_length(fact), question="乌龟叫什么？"), 3000).messages[-1]["content"]
+    )
 
 
 def test_a_passage_of_a_long_paste_comes_back_word_for_word():
@@ -73,14 +88,16 @@ def test_code_that_opens_message_after_message_comes_back():
 
 
 def test_words_in_the_tasks_own_wrapper_come_back_after_a_reply_that_ends_in_code():
-    messages = asked(say("assistant", "```py\nx = 1\n```"), say("user", f"<query>{FACT}</query>"))
+    messages = asked(
+        say("assistant", "```py\nx = 1\n```"), say("user", f"<query>{prose(30)} {FACT}</query>")
+    )
     messages[1] = say("user", "<query>Hello.</query>")
     assert FACT in fit(messages, 3000).messages[-1]["content"]
 
 
 def test_recall_does_not_set_off_the_retrieval_quota():
     document = say("user", prose(90, "document"), **{"x-warmgate-pool": "retrieval"})
-    *earlier, question = asked(*told())
+    *earlier, question = asked(*told_at_length())
     fitted = fit([*earlier, document, question], 3000, config={"pools": {"retrieval": 110}})
     assert document["content"] in all_text(fitted.request)
     assert FACT in fitted.messages[-1]["content"]
@@ -138,7 +155,12 @@ def follow(messages, budget, start):
 
 
 def test_the_block_stays_through_a_tool_loop_and_goes_after_a_short_one():
-    messages = [*asked(*told()), *tool_round(1, "ok"), *tool_round(2, "ok"), *told("Thanks.")]
+    messages = [
+        *asked(*told_at_length()),
+        *tool_round(1, "ok"),
+        *tool_round(2, "ok"),
+        *told("Thanks."),
+    ]
     first, second, third, after = follow(messages, 4000, -4)
     assert first.step_turns == after.step_turns
     assert FACT in first.messages[-1]["content"]
@@ -160,7 +182,7 @@ def test_the_block_stays_after_a_loop_that_would_cost_more_to_compute_again():
 
 def test_the_library_recalls():
     manager = TokenBudgetManager(model_folder(), 5000)
-    system, *history, _ = asked(*told())
-    assert FACT in manager.fit(asked(*told())).messages[-1]["content"]
+    system, *history, _ = asked(*told_at_length())
+    assert FACT in manager.fit(asked(*told_at_length())).messages[-1]["content"]
     prepared = manager.prepare_context(system["content"], QUESTION, history, ["A document."])
     assert FACT in prepared[-1]["content"]

@@ -146,7 +146,12 @@ async def test_base64_goes_before_any_of_the_history(send, encode):
 
 
 async def test_a_correction_comes_back_with_the_fact(send):
-    said = ["The launch is on 14 March.", prose(40), prose(40, 1), "Then make it 2 April."]
+    said = [
+        f"{prose(30)} The launch is on 14 March.",
+        prose(40),
+        prose(40, 1),
+        "Then make it 2 April.",
+    ]
     said += [prose(40, n) for n in range(2, 260)] + ["When is the launch?"]
     prompt = await send(*(m for text in said for m in (say("assistant", "So."), say("user", text))))
     quotes = prompt.commanding.partition("<earlier_messages>")[2]
