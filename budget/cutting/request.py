@@ -54,7 +54,8 @@ def _add_passages(cutter: Cutter, passages: list[Span]) -> bool:
     had_room = state.tokens <= most
     if "shrink_retrieval" in settings.order:
         keep_best(state, passages, KEEP_SOME, int(most * settings.trigger_share))
-        if "compress_history" not in settings.order[: settings.order.index("shrink_retrieval")]:
+        cut_before = settings.order[: settings.order.index("shrink_retrieval")]
+        if {"compress_history", "tiers"}.isdisjoint(cut_before):
             had_room = state.tokens <= most
         keep_best(state, passages, KEEP_ANY, most)
     cutter.note_saving("shrink_retrieval", before - state.tokens)
