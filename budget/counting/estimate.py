@@ -24,7 +24,7 @@ _MARGIN = 1.12
 class TokenEstimator:
     """An estimator counts a little high, which at worst makes a cut deeper than it need be.
 
-    It depends only on the counts of `CALIBRATION_TEXTS`, so every replica plans the same cuts.
+    It depends only on the counts of `CALIBRATION_TEXTS`, so every replica makes the same cuts.
     """
 
     def __init__(self, sample_counts: Sequence[int]) -> None:

@@ -26,7 +26,7 @@ class Holds:
         self._instructing: dict[int, list[Span]] = {}
         self._deciding: set[int] = set()
         self._outlines: dict[str, int] = {}
-        self._plans: set[int] = set()
+        self._proposing: set[int] = set()
         self._agreed: list[int] = []
         self._answered = 0
 
@@ -42,7 +42,7 @@ class Holds:
             self._outlines.pop(call.tool, None)
             if _TODO_TOOL.match(call.tool.casefold()) or state.texts.cached(is_outline, call.text):
                 self._outlines[call.tool] = number
-                self._plans.add(number)
+                self._proposing.add(number)
         if calls and self._answered:
             self._agreed = [*self._agreed, self._answered][-state.params.agreed_turns :]
         self._answered = number if turn.question and not calls else 0
@@ -66,8 +66,8 @@ class Holds:
             (Hold.AGREED, self._agreed),
         ):
             for number in numbers:
-                is_plan = hold is Hold.AGREED or number in self._plans
-                share = params.held_plan_share if is_plan else params.held_share
+                is_proposal = hold is Hold.AGREED or number in self._proposing
+                share = params.held_proposal_share if is_proposal else params.held_share
                 share = params.outline_share if hold is Hold.OUTLINE else share
                 held |= {number: hold} if turns[number].reply_tokens <= room * share else {}
         held |= dict.fromkeys(self._instructing, Hold.INSTRUCTIONS)
@@ -78,7 +78,7 @@ class Holds:
         return sum(map(self._turn_tokens, self.current()))
 
     def decision_tokens(self) -> int:
-        """Returns the same for decisions, but for the largest, which may be a whole plan."""
+        """Returns the same for decisions, but for the largest, which may be a whole proposal."""
         sizes = [
             self._turn_tokens(n) for n, hold in self.current().items() if hold is Hold.DECISION
         ]

@@ -42,10 +42,10 @@ class CutParams:
 
     # Held turns
     held_share: float = 0.3
-    held_plan_share: float = 0.6
+    held_proposal_share: float = 0.6
     outline_share: float = 0.25
     """A turn is held only if its reply takes at most a share of the room: the second if it is a
-    plan that the user decided on, and the third if it is one that nobody did."""
+    proposal that the user decided on, and the third if it is one that nobody did."""
     decisions_trigger_share: float = 0.35
     decisions_target_share: float = 0.25
     """These bound the decisions' turns, apart from the largest."""

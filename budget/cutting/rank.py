@@ -44,7 +44,7 @@ class Loss(IntEnum):
 
     # What the user said or decided.
     OVERSIZE = auto()  # a text that could not stay whole even alone
-    OUTLINE = auto()  # the turn that wrote a to-do list or a plan
+    OUTLINE = auto()  # the turn that wrote a to-do list or a proposal
     OLD_PASTE = auto()
     REPEAT = auto()  # an earlier copy of a message
     RECENT_PASTE = auto()
