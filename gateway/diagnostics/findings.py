@@ -16,7 +16,7 @@ from budget.serving import (
 from gateway.diagnostics.causes.changes import Change, RequestPart
 from gateway.diagnostics.causes.diagnosis import Cause, Diagnosis
 from gateway.diagnostics.causes.fingerprint import encoded
-from gateway.diagnostics.messages import MAX_NAME_CHARS, all_text, result_tools
+from gateway.diagnostics.messages import MAX_NAME_CHARS, result_tools, text_length
 from gateway.request.prepared import Count
 
 K = TypeVar("K")
@@ -136,7 +136,7 @@ class Findings:
         self, messages: list[ChatRequest], forwarded: ChatRequest, tokens: int
     ) -> int:
         """Add each tool's result tokens, and return the tokens of the largest document."""
-        sizes = [len(all_text(message)) for message in messages]
+        sizes = list(map(text_length, messages))
         documents = list(map(len, encoded(forwarded.get("documents") or [])))
         chars = sum(sizes) + sum(documents) or 1
         for index, name in result_tools(messages).items():

@@ -98,13 +98,10 @@ def _count_values(fields: dict[str, Any]) -> int:
     values = 0
     for _ in range(MAX_DEPTH):
         checkpoint()
-        values += sum(map(len, level))
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) is dict or type(child) is list
-        ]
-        if not level:
+        # These are the items of the lists and the values of the dicts, found at the speed of C.
+        if not (level := gc.get_referents(*level)):
             return values
-    raise invalid(_TOO_DEEP)
+        values += len(level)
+    if any(isinstance(value, dict | list) for value in level):
+        raise invalid(_TOO_DEEP)
+    return values

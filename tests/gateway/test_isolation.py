@@ -53,7 +53,7 @@ async def test_an_upload_has_a_deadline(rig):
 
 BULKY = {
     CHAT: ask(metadata=[{"a": {}}] * 50_000),
-    "/v1/messages": ask(max_tokens=5, metadata={"note": "🙂" + "word " * 200_000}),
+    "/v1/messages": ask(max_tokens=5, metadata={"note": "🙂" + "word " * 600_000}),
     "/v1/embeddings": {"input": [[1000 + n] for n in range(100_000)]},
 }
 
