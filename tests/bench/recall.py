@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import median
 from unittest.mock import patch
 
-from budget import trim
+from budget import written
 from budget.cutting.recall_rooms import RecallRooms
 from tests.budget.chats import counter, fitter, say
 
@@ -57,7 +57,7 @@ def turn_seconds(messages):
     for end in range(len(messages) - 2 * TURNS, len(messages) + 1, 2):
         whole, search, rooms = [], [], []
         with (
-            patch.object(trim, "recall", timed(trim.recall, search)),
+            patch.object(written, "recall", timed(written.recall, search)),
             patch.object(RecallRooms, "open", timed(RecallRooms.open, rooms)),
         ):
             fitted = timed(served.fit, whole)({"messages": messages[:end]}, counter())

@@ -123,7 +123,7 @@ async def main():
     root, agents = model_folder(tokenizer=SMOLLM3), recorded(options.file)
     count = ChatTokenizer.load(root).count
     async with Rig(None) as rig:
-        workers = [await rig.stub(name, window, root) for name, window in WINDOWS.items()]
+        workers = [await rig.stub(model=n, window=w, root=root) for n, w in WINDOWS.items()]
         for worker in workers:
             worker.reply = brief
         flags = [flag for worker in workers for flag in ("--worker", worker.url)]
