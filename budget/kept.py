@@ -22,7 +22,11 @@ from budget.written import WrittenCut
 
 _MAX_CUTS = 4
 """One request may try several cuts: with less room, in another order, or a deep one."""
-_SPAN_BYTES, _CUT_SPAN_BYTES, _CUT_BYTES = 500, 900, 64 << 10  # measured, beside the texts
+_SPAN_BYTES, _CUT_SPAN_BYTES, _CUT_BYTES = (
+    500,
+    900,
+    64 << 10,
+)  # beside the texts, with some to spare
 _SECONDS_PER_MESSAGE, _SECONDS_PER_SPAN = 3e-5, 3e-5
 
 

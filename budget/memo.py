@@ -19,6 +19,7 @@ MAX_BYTES = 384 << 20
 IDLE_BYTES, IDLE_SECONDS = 96 << 20, 300
 """Past this size the memo evicts what has been unused this long: most conversations have ended."""
 _MARK_SECONDS = 5
+_FLAT, _COLLECTIONS = (str, bytes, int, float), (tuple, list, set, frozenset)
 _ENTRY_BYTES = 220  # a place in the table, the size, and what the allocator adds to key and value
 
 
@@ -147,9 +148,9 @@ class _Entries:
 def _bytes_of(value: object) -> int:
     """Returns the memory of a value and of all that it holds."""
     size = sys.getsizeof(value)
-    if isinstance(value, bytes | int | str):
+    if isinstance(value, _FLAT):
         return size
-    if isinstance(value, tuple | list | set | frozenset):
+    if isinstance(value, _COLLECTIONS):
         return size + sum(map(_bytes_of, value))
     if isinstance(value, dict):
         return size + sum(map(_bytes_of, [*value, *value.values()]))

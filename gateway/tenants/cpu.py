@@ -82,15 +82,18 @@ class FairExecutor:
         self._share = lru_cache(_MAX_TENANTS)(lambda _: _Share())
 
     async def on_loop(self, tenant: str, call: Callable[[], T], seconds: float = inf) -> T:
-        """Make a call when it is the tenant's turn. Past `seconds`, raise `TooSlowForLoop`."""
+        """Make a call in the tenant's turn. Past `seconds` of CPU, raise `TooSlowForLoop`."""
         share = self._share(tenant)
         async with share.loop:
             if (pause := share.loop_paid_at - time.monotonic()) > _SHORTEST_PAUSE_SECONDS:
                 await asyncio.sleep(pause)
-        start = time.monotonic()
+        start, cpu_at_start = time.monotonic(), time.thread_time()
 
         def check(seconds_ahead: float) -> None:
-            if time.monotonic() - start + seconds_ahead > seconds:
+            # The CPU clock is a system call. It decides, since on a busy host a call that was only
+            # kept waiting would be made twice.
+            left = seconds - seconds_ahead
+            if time.monotonic() - start > left and time.thread_time() - cpu_at_start > left:
                 raise TooSlowForLoop
 
         token = on_checkpoint.set(check)
