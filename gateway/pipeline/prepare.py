@@ -119,7 +119,7 @@ class Preparer:
         if not (has_new_edits if names_limit else again.charged_tokens < refused_tokens):
             return None
         again = _keeping_salt(again, parsed, protocol)
-        parsed.tenant.spend(again.charged_tokens - sent.charged_tokens, time.monotonic())
+        parsed.advance.resize(again.charged_tokens, time.monotonic())
         return again
 
     async def dry_run(

@@ -105,6 +105,18 @@ async def test_an_estimate_without_media_is_cut_further_too(start, refusal):
     assert model.refused == 1
 
 
+async def test_a_request_that_is_cut_further_costs_its_tenant_what_was_served(start, tmp_path):
+    model, gateway = await start(**tenancy(tmp_path, red={"tokens_per_minute": 1000}))
+    model.image_tokens = 1500
+    reply = await gateway.post(screenshots(CHAT, 27), headers=sent_by("red"))
+    assert (reply.status, bool(model.refused)) == (200, True)
+    served_tokens = reply.json["usage"]["prompt_tokens"]
+    await gateway.until_metric("tenant_tokens_total", served_tokens, kind="prompt")
+    refusal = await gateway.post(ask(), headers=sent_by("red"))
+    debt_seconds = 60 * served_tokens / 1000 - 60
+    assert int(refusal.headers["Retry-After"]) == pytest.approx(debt_seconds, abs=45)
+
+
 async def test_the_worker_s_error_stands_if_no_cut_can_help(start):
     model, gateway = await start()
     model.hidden_tokens = WINDOW
