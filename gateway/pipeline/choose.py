@@ -3,7 +3,6 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import msgspec
 from xxhash import xxh3_64_intdigest
 
 from budget import ContextOverflowError
@@ -18,6 +17,7 @@ from gateway.request.choice import ModelChoice, ModelReason
 from gateway.request.outcome import RelayResult
 from gateway.request.session import read_session
 from gateway.tenants.tenant import Tenant
+from gateway.workers.refusals import says_too_long
 from gateway.workers.worker import BUSY_STATUSES, Worker
 
 FindHolder = Callable[[str, Tenant, Mapping[str, str]], Awaitable[Worker | None]]
@@ -63,7 +63,7 @@ class ModelChooser:
         if not (fallbacks := self._fallbacks(choice.name, tenant, choice.weighted_alias)):
             return choice
         # An agent's helpers may share its session, and each has a tool loop of its own.
-        whose = msgspec.json.encode([tenant.name, choice.name, session and session.id])
+        whose = ascii((tenant.name, choice.name, session and session.id)).encode()
         key = xxh3_64_intdigest(whose + outline.opening)
         choice = replace(choice, untried=fallbacks, conversation_key=key)
         if outline.in_tool_loop and (current := self.tool_loops.get(key)) in fallbacks:
@@ -90,7 +90,7 @@ class ModelChooser:
         ):
             self.tool_loops.put(choice.conversation_key, None)
         moved = self._next_live(choice, reason) if reason else None
-        if reason and not moved and isinstance(error, ContextOverflowError):
+        if reason and not moved and _is_too_long(attempts, error):
             # Told of an overflow, a client would compact a history that its own model can take.
             raise unavailable(
                 f"The model {choice.intended} cannot take the request now, "
@@ -109,7 +109,7 @@ class ModelChooser:
     def _why_leave(
         self, choice: ModelChoice, attempts: Sequence[RelayResult], error: Exception | None
     ) -> ModelReason | None:
-        if isinstance(error, ContextOverflowError):
+        if _is_too_long(attempts, error):
             return choice.reason if choice.is_fallback else None
         if not attempts or not (failure := attempts[-1].failure):
             return _REASONS_BY_ERROR_CODE.get(error.code) if isinstance(error, ApiError) else None
@@ -146,3 +146,11 @@ class ModelChooser:
                 reason = ModelReason.STORED_RESPONSE
                 return replace(choice, name=name, intended=intended, reason=reason)
         return choice
+
+
+def _is_too_long(attempts: Sequence[RelayResult], error: Exception | None) -> bool:
+    """Whether the gateway or a worker has found the request too long for its present model."""
+    if error:
+        return isinstance(error, ContextOverflowError)
+    reply = attempts[-1].reply if attempts else None
+    return reply is not None and says_too_long(reply)

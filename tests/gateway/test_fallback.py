@@ -5,13 +5,14 @@ import json
 
 import pytest
 from aiohttp import web
+from yarl import URL
 
 from gateway.base.errors import UsageError
 from gateway.config.file import load_config
 from tests.support.agent_run import APIS, agent_request
 from tests.support.rig import CHAT, ask, until
 from tests.support.stub_worker import answer, delta, drop, hang, open_stream, refuse
-from tests.support.tenants import sent_by, tenancy
+from tests.support.tenants import secret, sent_by, tenancy
 
 MODELS = {"large": {"fallback": ["small"]}}
 
@@ -148,6 +149,28 @@ async def test_what_a_fallback_cannot_answer_gets_the_outages_503(rig, pair):
     assert pair[1].received == []
     text = await gateway.post({"model": "large", "prompt": "Once"}, "/v1/completions")
     assert served_by(text) == ("small", "no_worker")
+
+
+@pytest.mark.parametrize("mode", ["trim", "observe"])
+async def test_a_fallbacks_worker_does_not_tell_the_client_of_an_overflow(rig, pair, mode):
+    too_long = refuse(400, "This model's maximum context length is 2048 tokens.")
+    pair[0].reply, pair[1].reply = refuse(503), too_long
+    gateway = await rig.gateway(*pair, models=MODELS, context_budget={"mode": mode})
+    reply = await gateway.post(ask(model="large"))
+    assert (reply.status, reply.headers.get("Retry-After")) == (503, "1")
+    assert (await gateway.post(ask(model="small"))).status == 400
+
+
+async def test_a_tenant_whose_name_is_no_text_is_served(rig, pair, tmp_path):
+    settings = {"tenant_header": "x-team", "salt_secret": secret(tmp_path, "pepper")}
+    url = URL((await rig.gateway(*pair, models=MODELS, **settings)).url)
+    body = json.dumps(ask(model="large")).encode()
+    head = b"POST %b HTTP/1.0\r\nx-team: caf\xe9\r\ncontent-length: %d\r\n\r\n"
+    reader, writer = await asyncio.open_connection(url.host, url.port)
+    writer.write(head % (CHAT.encode(), len(body)) + body)
+    reply = await reader.read()
+    writer.close()
+    assert reply.startswith(b"HTTP/1.0 200")
 
 
 async def test_a_tenant_falls_back_only_to_its_models_and_is_charged_once(rig, pair, tmp_path):
