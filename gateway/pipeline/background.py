@@ -18,7 +18,7 @@ from gateway.pipeline.relay import forwarded_headers
 from gateway.protocols.responses.protocol import RESPONSES
 from gateway.request.outcome import RelayResult
 from gateway.workers.connections import PROBE_SECONDS, Connections
-from gateway.workers.worker import Worker
+from gateway.workers.worker import BUSY_STATUSES, Worker
 from router import Usage
 
 POLL_SECONDS = 1.0
@@ -45,13 +45,12 @@ class BackgroundResponses:
     def hold(self, outcome: OutcomeBuilder, slot: AsyncExitStack) -> None:
         """Move the slot to `outcome.held`, if the worker goes on generating."""
         parsed, prepared = outcome.parsed, outcome.prepared
-        if not (parsed and prepared and outcome.attempts and outcome.route == RESPONSES.path):
+        if not (parsed and prepared and outcome.route == RESPONSES.path and outcome.model_attempts):
             return
         result = outcome.attempts[-1]
-        if not prepared.fields.get("background") or result.usage:
+        if not prepared.fields.get("background") or result.usage or _was_refused(result):
             return
-        refused = result.status not in (200, None) or (result.failure and not result.failure.sent)
-        if refused or not (response_id := result.response_id or prepared.fields.get("request_id")):
+        if not (response_id := result.response_id or prepared.fields.get("request_id")):
             return
         outcome.attempts[-1] = replace(result, response_id=str(response_id))
         outcome.held = held = slot.pop_all()
@@ -61,6 +60,7 @@ class BackgroundResponses:
         limit = prepared.fields.get(RESPONSES.output_limit)
         reserve_tokens = prepared.count.reserve_tokens if prepared.count else 0
         output_tokens = limit if isinstance(limit, int) and limit > 0 else reserve_tokens
+        output_tokens = min(output_tokens, parsed.model.prompts.window(parsed.tenant.name) or 0)
         parsed.advance.resize(parsed.advance.tokens + output_tokens, time.monotonic())
 
     def follow(
@@ -125,3 +125,10 @@ class BackgroundResponses:
             reply.raise_for_status()
             body = await reply.read()
         return msgspec.json.decode(body, type=_State), RESPONSES.parse_event(body).usage
+
+
+def _was_refused(result: RelayResult) -> bool:
+    """Whether the worker is known not to be generating."""
+    if failure := result.failure:
+        return not failure.sent or failure.declined or failure.status in BUSY_STATUSES
+    return result.status not in (200, None)

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from tests.gateway.test_worker_faults import MESSAGES, OPENING, REQUEST, RESPONSES, streams, typed
 from tests.support.rig import CHAT, ask, until
-from tests.support.stub_worker import delta, drop, hang
+from tests.support.stub_worker import delta, drop, hang, refuse
 from tests.support.tenants import sent_by, tenancy
 
 ANN, TEXT = sent_by("ann"), "word" * 100_000
@@ -106,6 +106,27 @@ async def test_a_background_response_is_charged_when_it_ends(rig, limited, count
     state |= {"status": "completed", "usage": {"input_tokens": 9, "output_tokens": 100_000}}
     assert await counted(gateway) == 100_000
     assert (await gateway.post(ask(), headers=ANN)).status == 429
+
+
+@pytest.mark.parametrize("status", [429, 503])
+async def test_a_background_request_that_is_refused_for_overload_holds_nothing(
+    rig, limited, status
+):
+    worker = await rig.stub(window=200_000)
+    worker.reply = refuse(status)
+    gateway = await limited(worker)
+    request = {"input": "Hi", "background": True, "max_output_tokens": 100_000}
+    for _ in range(2):
+        assert (await gateway.post(request, RESPONSES, ANN)).error["message"] == "no"
+
+
+async def test_a_background_response_holds_no_more_than_the_window(rig, limited):
+    worker = await rig.stub(window=2048)
+    worker.reply = in_background({"status": "queued"})
+    gateway = await limited(worker, context_budget={"mode": "observe"})
+    request = {"input": "Hi", "background": True, "max_output_tokens": 10**9}
+    for _ in range(2):
+        assert (await gateway.post(request, RESPONSES, ANN)).status == 200
 
 
 async def test_a_background_response_holds_its_limit_and_its_slot_until_it_ends(rig, limited):
