@@ -104,10 +104,9 @@ class PublicApi:
         models, config = self._handler.registry.names, self._handler.config.current
         cards: list[dict[str, object]] = []
         for name in sorted({*models, *config.aliases}):
-            if name in config.weighted_aliases:
-                weights = usable_sides(config, name, tenant)
+            if (target := config.plain_aliases.get(name, name)) in config.weighted_aliases:
+                weights = usable_sides(config, target, tenant)
             else:
-                target = config.plain_aliases.get(name, name)
                 weights = {target: 1} if tenant.may_use(target) else {}
             if not (sides := {side: w for side, w in weights.items() if w and side in models}):
                 continue

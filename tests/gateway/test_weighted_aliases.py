@@ -46,6 +46,13 @@ async def test_replicas_keep_a_conversation_on_one_side_through_cuts_in_every_ap
     assert all({r.body["model"] for r in w.received} == {w.cards[0]["id"]} for w in pair)
 
 
+async def test_another_name_for_a_weighted_alias_is_served_and_listed(rig, pair):
+    gateway = await rig.gateway(*pair, aliases=EVEN | {"gpt": "chat"})
+    assert served_by(await gateway.post(ask(model="gpt")))[1] == "weighted_alias"
+    card = await gateway.request("GET", f"{gateway.url}/v1/models/gpt")
+    assert card.json.get("max_model_len") == 2048
+
+
 async def test_a_session_id_decides_and_a_clock_in_the_system_prompt_does_not(rig, pair):
     gateway = await rig.gateway(*pair, aliases=EVEN)
 
