@@ -51,7 +51,11 @@ class ValkeyStore:
         """Each table is a call of its own, so that a long range does not block the server."""
         found: dict[_Names, list[_Figures]] = defaultdict(list)
         for table in tables:
-            for row, charge in zip(*_TABLE.decode(self._run(_READ, [table])), strict=True):
+            try:
+                rows, charges = _TABLE.decode(self._run(_READ, [table]))
+            except msgspec.DecodeError:
+                raise StoreError(f"Valkey: {_PREFIX}{table} has a damaged row") from None
+            for row, charge in zip(rows, charges, strict=True):
                 found[row].append(charge)
         return {Row(*row): total(charges) for row, charges in found.items()}
 

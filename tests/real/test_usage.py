@@ -8,7 +8,9 @@ from playwright.async_api import expect
 from valkey import Valkey
 
 from gateway.config.valkey import ValkeyServer
+from gateway.tenants.quota import month_of, today
 from gateway.usage.report import open_store
+from gateway.usage.store import FORMAT_VERSION, by_tenant
 from tests.gateway.diagnostics.test_recent_requests import long_chat
 from tests.gateway.usage import stores
 from tests.real.billed_traffic import bill_through_faults, valkey_server
@@ -52,6 +54,19 @@ async def test_the_bill_adds_up_through_a_freeze_and_a_restart(rig, tmp_path):
     expected, stored = await bill_through_faults(rig, tmp_path, requests=500, frozen_seconds=5)
     assert len(stored) == 3
     assert stored == expected
+
+
+async def test_a_damaged_row_shows_on_the_page_and_stops_no_replica(rig, tmp_path, shared_state):
+    table = f"warmgate:usage:v{FORMAT_VERSION}:{by_tenant(month_of(today()))}"
+    settings = tenancy(tmp_path, red={}) | {"shared_state": shared_state}
+    with Valkey.from_url(shared_state["url"]) as client:
+        client.hset(table, "red", "0")
+        gateway = await rig.gateway(await rig.stub(), **settings)
+        assert (await gateway.post(ask(), headers=sent_by("red"))).status == 200
+        assert table in (await gateway.status())["usage"]["problem"]
+        client.hdel(table, "red")
+    await gateway.until_metric("usage_store_up", 1)
+    assert (await gateway.admin("/usage")).json["rows"][0]["requests"] == 1
 
 
 async def test_a_quota_holds_across_replicas(rig, tmp_path, shared_state, state_folder):
