@@ -6,6 +6,7 @@ Peers are asked when somebody looks. A lone gateway takes the same path, and has
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -86,6 +87,7 @@ class ServiceView:
     peers: Peers | None
 
     def answer(self, topic: str, arguments: list[str]) -> object:
+        """A topic that only a later release knows has the answer None."""
         recent = self.dashboard.requests
         answers: dict[str, Callable[..., object]] = {
             "figures": self._figures,
@@ -93,7 +95,7 @@ class ServiceView:
             "related": recent.related,
             "turns": recent.turns_of,
         }
-        return answers[topic](*arguments)
+        return answers[topic](*arguments) if topic in answers else None
 
     async def status(self) -> dict[str, Any]:
         others = await self._ask(_Figures, "figures")
@@ -166,7 +168,11 @@ class ServiceView:
         # A URL can hold half a surrogate pair, which no id does and no message can.
         texts = [text.encode(errors="replace").decode() for text in arguments]
         answers = await self.peers.ask(topic, texts) if self.peers else {}
-        return {peer: msgspec.msgpack.decode(data, type=kind) for peer, data in answers.items()}
+        readable = {}
+        for peer, data in answers.items():
+            with suppress(msgspec.DecodeError):  # another release's answer may have another form
+                readable[peer] = msgspec.msgpack.decode(data, type=kind)
+        return readable
 
     def _sharing_problems(self, rows: list[Row]) -> list[str]:
         if self.peers and self.peers.problem:

@@ -1,6 +1,8 @@
 """The messages that replicas send each other. None holds prompt text, a token id or a key."""
 
-from msgspec import Raw, Struct
+from typing import Annotated
+
+from msgspec import Meta, Raw, Struct
 
 from gateway.diagnostics.causes.records import PromptRecord
 from gateway.models.cordons import CordonTable
@@ -9,6 +11,7 @@ from router import Change
 
 VERSION = 1
 """Raise this when a message changes, or a hash in one. `Batch` itself must never change."""
+_Tokens = Annotated[float, Meta(ge=-1e15, le=1e15)]
 
 
 class Batch(Struct, array_like=True):
@@ -42,11 +45,11 @@ class MapEntry(_Message):
 
 
 class Spent(_Message):
-    tokens_by_tenant: dict[str, float]
+    tokens_by_tenant: dict[str, _Tokens]
 
 
 class BucketLevels(_Message):
-    used_tokens_by_tenant: dict[str, float]
+    used_tokens_by_tenant: dict[str, _Tokens]
 
 
 class Slots(_Message):

@@ -11,7 +11,8 @@ SILENT_SECONDS = 3
 @dataclass(slots=True)
 class Peer:
     name: str
-    version: int
+    is_readable: bool
+    """A peer of another release may send what this one cannot read, even under one `VERSION`."""
     heard_at: float
     next_number: int | None = None
     """There is none after this replica has lost the store."""
@@ -19,7 +20,7 @@ class Peer:
     @property
     def is_followed(self) -> bool:
         """Whether its changes arrive, and can be read."""
-        return self.version == VERSION and self.next_number is not None
+        return self.is_readable and self.next_number is not None
 
 
 class Peers(dict[str, Peer]):
@@ -35,7 +36,8 @@ class Peers(dict[str, Peer]):
     def hear(self, batch: Batch, now: float) -> bool:
         """Note a batch, and tell whether it directly follows the last one of its sender."""
         known = self.get(batch.sender)
-        self[batch.sender] = Peer(batch.name, batch.version, now, batch.number + 1)
+        is_readable = known.is_readable if known else batch.version == VERSION
+        self[batch.sender] = Peer(batch.name, is_readable, now, batch.number + 1)
         return known is not None and known.next_number == batch.number
 
     def interrupt(self, now: float) -> None:

@@ -144,16 +144,24 @@ class Sharing:
             self._forget(batch.sender, now)
             self._owes_state = True
             self._channel.wake()
-        if batch.version != VERSION:
-            return
         slots = {}
-        for message in _MESSAGES.decode(batch.messages):
+        for message in self._read(batch, now):
             if isinstance(message, messages.Slots):
                 slots = message.by_model
             else:
                 self._apply(batch.sender, message, now)
         for name, model in self._registry.models.items():
             model.pool.admission.follow(batch.sender, slots.get(name))
+
+    def _read(self, batch: Batch, now: float) -> list[Message]:
+        """Return a batch's messages. A peer is followed only for as long as all can be read."""
+        if (peer := self._peers[batch.sender]).is_readable:
+            with suppress(msgspec.DecodeError):
+                return _MESSAGES.decode(batch.messages)
+            log("shared_state_unreadable", level="warning", replica=batch.name)
+            peer.is_readable = False
+            self._forget(batch.sender, now)
+        return []
 
     def _apply(self, sender: str, message: Message, now: float) -> None:
         match message:
@@ -162,7 +170,7 @@ class Sharing:
                     model.pools[Role(message.role)].router.apply(sender, message.change, now)
             case messages.Diagnosed():
                 self._dashboard.learn(message.model, message.record, now)
-            case messages.MapEntry():
+            case messages.MapEntry() if message.map in self._maps:  # a later release may add one
                 self._maps[message.map].apply(message.key, message.value)
             case messages.Spent():
                 self._rates.apply(message.tokens_by_tenant)

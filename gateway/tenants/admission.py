@@ -5,7 +5,9 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+from msgspec import Meta
 
 from gateway.base.errors import ApiError
 from gateway.config import Config
@@ -19,7 +21,7 @@ class Waiting(NamedTuple):
     """A tenant's requests that wait in one replica."""
 
     tenant: str
-    priority: int
+    priority: Annotated[int, Meta(ge=1)]
     requests: int
     since: float
     """The queue last moved at this wall-clock time, so queues with equal shares take turns."""

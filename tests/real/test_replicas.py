@@ -10,7 +10,17 @@ import pytest
 from aiohttp import web
 from playwright.async_api import expect
 
-from gateway.sharing.messages import VERSION, Batch
+from gateway.sharing.messages import (
+    VERSION,
+    Answer,
+    Batch,
+    Cordons,
+    MapEntry,
+    Question,
+    Slots,
+    Spent,
+)
+from gateway.tenants.admission import SlotReport, Waiting
 from tests.gateway.diagnostics.traffic import scripts, with_clock
 from tests.gateway.routing.test_trim_on_miss import HEADER, ON, cached, in_turn
 from tests.real.browser import check_layouts
@@ -52,6 +62,14 @@ async def worker_row(client, url):
 async def cordon(client, url, verb="cordon"):
     reply = await client.request("POST", f"{client.admin_url}/workers/{verb}", json={"url": url})
     return reply.json
+
+
+async def announce(raw, version, messages):
+    """Act as a replica that sends the same messages in every batch."""
+    content = msgspec.Raw(msgspec.msgpack.encode(messages))
+    for number in range(10_000):
+        raw.publish(CHANNEL, msgspec.msgpack.encode(Batch(version, "id", "newer", number, content)))
+        await asyncio.sleep(0.1)
 
 
 async def test_conversations_with_one_session_id_keep_their_workers(rig, store):
@@ -159,20 +177,25 @@ async def test_the_store_sees_no_prompt_token_or_key(rig, store, tmp_path):
         assert secret not in seen
 
 
-async def test_a_replica_of_another_release_gets_its_share_and_no_more(rig, store, tmp_path):
+@pytest.mark.parametrize(
+    ("version", "messages"),
+    [
+        (VERSION + 1, "new"),
+        (VERSION, [["NewMessage"]]),
+        (VERSION, [Spent({"red": float("inf")})]),
+        (VERSION, [Slots({"stub": SlotReport({}, [Waiting("'red'", 0, 10_000, 0)])})]),
+    ],
+)
+async def test_a_replica_that_cannot_be_read_gets_its_share_and_no_more(
+    rig, store, tmp_path, version, messages
+):
     worker = await rig.stub()
     settings = tenancy(tmp_path, red={"tokens_per_minute": 840})  # twenty of the stub's replies
     (client,) = await replicas(rig, store, worker, count=1, **settings)
 
-    async def announce(raw):
-        for number in range(10_000):
-            batch = Batch(VERSION + 1, "id", "newer", number, msgspec.Raw(b"\xa3new"))
-            raw.publish(CHANNEL, msgspec.msgpack.encode(batch))
-            await asyncio.sleep(0.1)
-
     with store.client() as raw:
         raw.publish(CHANNEL, b"not a batch")
-        announcing = asyncio.create_task(announce(raw))
+        announcing = asyncio.create_task(announce(raw, version, messages))
         await client.until_metric("replicas", 2)
         started_at = time.monotonic()
         while (await client.post(ask(), headers=sent_by("red"))).status == 200:
@@ -181,6 +204,34 @@ async def test_a_replica_of_another_release_gets_its_share_and_no_more(rig, stor
         assert "Replica newer" in str((await client.status())["health"]["problems"])
         announcing.cancel()
     await client.until_metric("replicas", 1)
+
+
+async def test_a_newer_releases_maps_questions_and_answers_disturb_nothing(rig, store, caplog):
+    worker = await rig.stub()
+    (client,) = await replicas(rig, store, worker, count=1)
+    messages = [
+        MapEntry("new_map", 1, 1),
+        Question(0, "new_topic", []),
+        Cordons({worker.url: (time.time(), True)}),
+    ]
+
+    async def answer_in_another_form(raw, inbox):
+        while True:
+            for number in range(100):
+                raw.publish(inbox, msgspec.msgpack.encode(Answer("id", number, msgspec.Raw(b"\1"))))
+            await asyncio.sleep(0.1)
+
+    async def is_cordoned():
+        return (await worker_row(client, worker.url))["cordoned"]
+
+    with store.client() as raw:
+        (inbox,) = raw.pubsub_channels(f"{CHANNEL}:*")
+        newer = asyncio.gather(announce(raw, VERSION, messages), answer_in_another_form(raw, inbox))
+        await until(is_cordoned)
+        assert "Replica newer" in str((await client.status())["health"]["problems"])
+        newer.cancel()
+        await asyncio.gather(newer, return_exceptions=True)
+    assert "internal_error" not in caplog.text
 
 
 async def test_another_database_is_another_service(rig, store):
