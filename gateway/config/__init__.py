@@ -89,7 +89,10 @@ class RecordingConfig(Section):
 
 
 class RepairsConfig(Section):
-    """Repairs are edits that keep a client's prefix the same from one request to the next."""
+    """Repairs are edits that keep a client's prefix the same from one request to the next.
+
+    A pattern with a group named `only` drops or moves just that group's text, not the whole line.
+    """
 
     sort_tools: bool = False
     """Puts the tools in the order of their names."""
