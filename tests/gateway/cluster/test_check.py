@@ -155,7 +155,8 @@ def test_the_published_schemas_are_current(tmp_path):
 @pytest.mark.parametrize(
     "path", sorted(ROOT.glob("k8s/**/warmgate.yaml")), ids=lambda p: p.parent.name
 )
-def test_the_shipped_configs_pass_the_check_and_the_schema(run, path):
+def test_the_shipped_configs_pass_the_check_and_the_schema(run, path, monkeypatch):
+    monkeypatch.setenv("WARMGATE_VALKEY_PASSWORD", "as the pod gets it from its Secret")
     assert run("check", "--config", path, "--file-only")[0] == 0
     schema, settings = json.loads(run("schema")[1]), yaml.safe_load(path.read_text())
     jsonschema.validate(settings, schema)
