@@ -14,7 +14,7 @@ from gateway.base.tasks import Tasks
 from gateway.config import LiveConfig
 from gateway.models.registry import Registry
 from gateway.pipeline.account import OutcomeBuilder
-from gateway.pipeline.relay import forwarded_headers
+from gateway.pipeline.headers import forwarded_headers
 from gateway.protocols.responses.protocol import RESPONSES
 from gateway.request.outcome import RelayResult
 from gateway.workers.connections import PROBE_SECONDS, Connections

@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable, Mapping
 
+import msgspec
+
 EVENT_SECONDS = 0.06
 """An event holds this much of a generation, which leaves room under 100 ms for a slower engine."""
 BUSY_LOAD = 0.6
@@ -15,6 +17,20 @@ def may_batch(fields: Mapping[str, object]) -> bool:
     """Some of vLLM's tool parsers lose the end of the arguments if a delta has several tokens."""
     may_call = fields.get("tools") or fields.get("tool_choice") not in (None, "none")
     return bool(fields.get("stream")) and "stream_interval" not in fields and not may_call
+
+
+def batched_tokens(fields: Mapping[str, object], own_interval: int, events: int, steps: int) -> int:
+    """Estimate a stream's tokens after a worker's `steps`, with those that it has yet to send."""
+    interval = _whole_number(fields.get("stream_interval", own_interval))
+    return min(events * interval, steps * _whole_number(fields.get("n")))
+
+
+def _whole_number(value: object) -> int:
+    """Return a field that vLLM has accepted, in any form that it takes, or 1 if there is none."""
+    try:
+        return msgspec.convert(value, int, strict=False)
+    except msgspec.ValidationError:
+        return 1
 
 
 class Batching:

@@ -10,8 +10,9 @@ from gateway.models.registry import Registry
 from gateway.pipeline.account import OutcomeBuilder
 from gateway.pipeline.batching import Batching
 from gateway.pipeline.client import ResponseSink
+from gateway.pipeline.headers import forwarded_headers, priority_header
 from gateway.pipeline.parse import ParsedRequest
-from gateway.pipeline.relay import Relay, forwarded_headers, priority_header
+from gateway.pipeline.relay import Relay
 from gateway.pipeline.schedule import schedule
 from gateway.pipeline.split import SplitRelay, schedule_prefill, without_failed_transfer
 from gateway.pipeline.stored import StoredResponses

@@ -8,11 +8,10 @@ from contextlib import suppress
 from math import inf
 
 import aiohttp
-import msgspec
 from yarl import URL
 
-from gateway.config import Config, Timeouts
-from gateway.pipeline.batching import Batching, may_batch
+from gateway.config import Timeouts
+from gateway.pipeline.batching import Batching, batched_tokens, may_batch
 from gateway.pipeline.client import ResponseSink
 from gateway.pipeline.schedule import Placement
 from gateway.protocols.events import EventStream
@@ -20,14 +19,11 @@ from gateway.protocols.large import MAX_HELD_BYTES, LargeReply
 from gateway.protocols.protocol import ApiProtocol, ParsedEvent
 from gateway.request.estimate import BYTES_PER_TOKEN
 from gateway.request.outcome import Failure, HttpReply, RelayResult
-from gateway.tenants.auth import given_key
-from gateway.tenants.tenant import Tenant
 from gateway.workers.aborts import has_aborted
 from gateway.workers.connections import Connections, describe_failure
 from gateway.workers.http import Connection, TransportError
 from gateway.workers.worker import Role
 
-REQUEST_HEADERS = ("x-request-id", "x-session-id", "traceparent", "tracestate")
 REPLY_HEADERS = ("content-type", "retry-after", "x-request-id")
 OPENING_SECONDS = 0.05
 """An opening event waits this long for a token, or for an abort, which can then be retried."""
@@ -149,11 +145,9 @@ class Relay:
         sent = max(events, (self._large or self._stream).text_bytes // BYTES_PER_TOKEN)
         if self._failure or not self._worker.token_seconds:
             return sent
-        # With a `stream_interval`, the worker also has tokens that it has not sent yet.
         fields = self._placement.prepared.fields
-        interval = _whole_number(fields.get("stream_interval", self._stream_interval))
         steps = int((time.monotonic() - self._first_token_at) / self._worker.token_seconds)
-        return max(sent, min(events * interval, steps * _whole_number(fields.get("n"))))
+        return max(sent, batched_tokens(fields, self._stream_interval, events, steps))
 
     async def _relay_whole(self, reply: Connection, connections: Connections) -> Failure | None:
         """Hold the reply, so that another worker can take over, unless it is too large for that."""
@@ -300,27 +294,6 @@ class Relay:
         kept = {name: reply.headers[name] for name in REPLY_HEADERS if name in reply.headers}
         own = self._placement.prepared.reply_headers()
         return kept | {"x-warmgate-worker": self._worker.url} | own
-
-
-def forwarded_headers(given: Mapping[str, str], config: Config) -> dict[str, str]:
-    """A tenant's key is for the gateway alone. Without tenants, a client's key is the workers'."""
-    headers = {name: given[name] for name in REQUEST_HEADERS if name in given}
-    if not config.has_tenants and (key := given_key(given)):
-        headers["authorization"] = f"Bearer {key}"
-    return {name: value for name, value in headers.items() if value.isascii()}
-
-
-def priority_header(tenant: Tenant) -> dict[str, str]:
-    """Messages has no `priority` field, and vLLM reads this header in its place."""
-    return {"x-vllm-priority": str(1 - tenant.priority)} if tenant.priority > 1 else {}
-
-
-def _whole_number(value: object) -> int:
-    """Return a field that vLLM has accepted, in any form that it takes, or 1 if there is none."""
-    try:
-        return msgspec.convert(value, int, strict=False)
-    except msgspec.ValidationError:
-        return 1
 
 
 def _is_workers_fault(status: int) -> bool:

@@ -14,8 +14,9 @@ from gateway.base.errors import ApiError, invalid, unavailable
 from gateway.config import LiveConfig
 from gateway.models.registry import Registry
 from gateway.pipeline.client import ResponseSink
+from gateway.pipeline.headers import forwarded_headers
 from gateway.pipeline.parse import ParsedRequest
-from gateway.pipeline.relay import ABORTED, ENDED_EARLY, forwarded_headers
+from gateway.pipeline.relay import ABORTED, ENDED_EARLY
 from gateway.protocols.events import EventStream
 from gateway.protocols.responses.protocol import RESPONSES
 from gateway.request.body import parsed_memory_bytes
