@@ -60,7 +60,8 @@ class Forwarder:
                 outcome.status = refusal.status
                 return refusal
             relay: Relay | SplitRelay
-            if not outcome.attempts and (prefill := schedule_prefill(placement, parsed, protocol)):
+            is_first = not outcome.model_attempts
+            if is_first and (prefill := schedule_prefill(placement, parsed, protocol)):
                 relay = SplitRelay(prefill, placement, new_relay, self.registry)
             else:
                 relay = new_relay(placement)

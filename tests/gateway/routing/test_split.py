@@ -69,6 +69,15 @@ async def test_a_cold_prompt_goes_to_both_workers(start, tmp_path, path, body, c
     assert first.body == {**same, **changed, "stream": False, "kv_transfer_params": ASKED}
 
 
+async def test_a_request_that_falls_back_is_split_there(rig):
+    full, decoder, prefiller = [await rig.stub(model=m, window=8192) for m in ("a", "b", "b")]
+    full.reply, prefiller.reply = refuse(503), prefilled
+    settings = {"prefill_workers": [prefiller.url], "models": {"a": {"fallback": ["b"]}}}
+    gateway = await rig.gateway(full, decoder, **settings)
+    assert (await gateway.post(ask(COLD, model="a"))).status == 200
+    assert decoder.received[0].body.get("kv_transfer_params") == TRANSFER
+
+
 async def test_both_workers_get_the_prompt_as_it_was_cut(start):
     gateway, decoder, prefiller = await start(split="always", context_budget={"window": 2048})
     replies = [{"role": "assistant", "content": f"{number} {COLD}"} for number in range(4)]
