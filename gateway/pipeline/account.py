@@ -10,7 +10,7 @@ from gateway.base.log import log
 from gateway.metrics.tracing import RequestTrace
 from gateway.pipeline.parse import ParsedRequest
 from gateway.request.charge import charge_of
-from gateway.request.choice import NO_CHOICE
+from gateway.request.choice import NO_CHOICE, ModelChoice
 from gateway.request.ids import read_trace_id
 from gateway.request.outcome import (
     CLIENT_LEFT,
@@ -43,6 +43,8 @@ class OutcomeBuilder:
     error_code: str | None = None
     error_details: Mapping[str, int] | None = None
     tenant: Tenant = ANONYMOUS
+    first_choice: ModelChoice = NO_CHOICE
+    """A request has this even if no worker has ever served that model, so it cannot be `parsed`."""
     parsed: ParsedRequest | None = None
     prepared: PreparedRequest | None = None
     phases: list[Phase] = field(default_factory=list)
@@ -100,7 +102,7 @@ class OutcomeBuilder:
             status=self.status or relayed_status or CLIENT_LEFT,
             error_code=self.error_code,
             model=model.name if model else "",
-            choice=self.parsed.choice if self.parsed else NO_CHOICE,
+            choice=self.parsed.choice if self.parsed else self.first_choice,
             tenant=self.tenant,
             prices=model.config.prices if model else None,
             prepared=prepared,

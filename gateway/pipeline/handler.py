@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from budget import ContextOverflowError
@@ -28,6 +28,7 @@ from gateway.request.body import Body
 from gateway.request.context import RequestContext
 from gateway.request.outcome import HttpReply, RequestOutcome
 from gateway.request.prepared import LocalReply, PreparedRequest
+from gateway.tenants.advance import Advance
 from gateway.tenants.auth import Authenticator
 from gateway.tenants.cpu import FairExecutor
 
@@ -192,8 +193,14 @@ class Handler:
         outcome: OutcomeBuilder,
         opened: AsyncExitStack,
     ) -> ParsedRequest:
-        outcome.tenant.check_limits(time.monotonic())
-        outcome.parsed = await self.parser.parse(protocol, request, outcome.tenant, opened)
+        headers, tenant = request.headers, outcome.tenant
+        tenant.check_limits(time.monotonic())
+        body, memory = await self.parser.parse(request, tenant, opened)
+        outcome.first_choice = choice = await self.chooser.first(protocol, headers, body, tenant)
+        model = self.registry.model(choice.name)
+        outcome.parsed = ParsedRequest(
+            headers, body, tenant, model, choice, memory, Advance(tenant)
+        )
         return outcome.parsed
 
     async def _prepare(
@@ -233,7 +240,9 @@ class Handler:
         if choice:
             await slot.aclose()
             with outcome.phase("parse"):
-                outcome.change_model(await self.parser.parse_again(outcome.request, choice))
+                model = self.registry.model(choice.name)
+                parsed = await self.parser.parse_again(outcome.request)
+                outcome.change_model(replace(parsed, model=model, choice=choice))
         return choice is not None
 
     async def _pack(self, prepared: PreparedRequest, outcome: OutcomeBuilder) -> PreparedRequest:

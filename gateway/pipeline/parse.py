@@ -1,16 +1,14 @@
-"""The parse phase reads and decodes a request's body, and finds its model."""
+"""The parse phase reads and decodes a request's body. `choose.py` then finds its model."""
 
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 
+from gateway.config import LiveConfig
 from gateway.models.model import Model
-from gateway.models.registry import Registry
-from gateway.pipeline.choose import ModelChooser
 from gateway.pipeline.client import IncomingRequest
 from gateway.protocols.fields import with_salted_media
-from gateway.protocols.protocol import ApiProtocol
 from gateway.protocols.transfer import refuse_client_transfer
 from gateway.request.body import Body, most_values, parse_body, parsed_memory_bytes
 from gateway.request.choice import ModelChoice
@@ -42,8 +40,7 @@ class ParsedRequest:
 
 @dataclass(frozen=True)
 class Parser:
-    registry: Registry
-    chooser: ModelChooser
+    config: LiveConfig
     memory: BodyMemory
     executor: FairExecutor
 
@@ -56,19 +53,15 @@ class Parser:
         reading = request.read(lambda size: memory.grow(MEMORY_PER_BODY_BYTE * size))
         raw = await opened.enter_async_context(reading)
         if encoding:
-            max_bytes = self.registry.config.current.limits.max_body_bytes
+            max_bytes = self.config.current.limits.max_body_bytes
             raw = await self.executor.in_thread(
                 tenant.name, partial(decompress, raw, encoding, max_bytes)
             )
         return raw, memory
 
     async def parse(
-        self,
-        protocol: ApiProtocol,
-        request: IncomingRequest,
-        tenant: Tenant,
-        opened: AsyncExitStack,
-    ) -> ParsedRequest:
+        self, request: IncomingRequest, tenant: Tenant, opened: AsyncExitStack
+    ) -> tuple[Body, Reservation]:
         raw, memory = await self.read(request, tenant, opened)
         memory.grow(parsed_memory_bytes(raw))
         run = self.executor.in_thread if len(raw) > INLINE_BYTES else self.executor.quickly
@@ -78,15 +71,13 @@ class Parser:
         body = await run(tenant.name, lambda: with_salted_media(parse_body(raw), tenant))
         memory.grow(body.memory_bytes)
         refuse_client_transfer(body)
-        choice = await self.chooser.first(protocol, request.headers, body, tenant)
-        model = self.registry.model(choice.name)
-        return ParsedRequest(request.headers, body, tenant, model, choice, memory, Advance(tenant))
+        return body, memory
 
-    async def parse_again(self, parsed: ParsedRequest, choice: ModelChoice) -> ParsedRequest:
-        """Return the request for another model. Preparing may have edited or packed its fields."""
-        raw, model = parsed.body.raw, self.registry.model(choice.name)
+    async def parse_again(self, parsed: ParsedRequest) -> ParsedRequest:
+        """Return a request with fresh fields. Preparing may have edited or packed its own."""
+        raw = parsed.body.raw
         parsed.memory.grow(parsed_memory_bytes(raw))
         run = self.executor.in_thread if len(raw) > INLINE_BYTES else self.executor.quickly
         body = await run(parsed.tenant.name, partial(parse_body, raw))
         parsed.memory.grow(body.memory_bytes)
-        return replace(parsed, body=body, model=model, choice=choice)
+        return replace(parsed, body=body)

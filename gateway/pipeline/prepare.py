@@ -15,12 +15,12 @@ from budget.serving import BudgetConfig, Mode
 from gateway.base.errors import invalid, unavailable
 from gateway.config import Config, LiveConfig
 from gateway.models.counting import WorkerCounter
-from gateway.pipeline.parse import ParsedRequest
+from gateway.pipeline.parse import ParsedRequest, Parser
 from gateway.pipeline.stored import StoredResponses
 from gateway.pipeline.trim_on_miss import choose_cut
 from gateway.protocols.outline import read_outline
 from gateway.protocols.protocol import ApiProtocol
-from gateway.request.body import Body, parse_body, parsed_memory_bytes
+from gateway.request.body import Body, parse_body
 from gateway.request.context import RequestContext, StoredResponse, body_overrides
 from gateway.request.deep_cuts import DeepCutPicker, DeepCuts
 from gateway.request.estimate import BYTES_PER_TOKEN, MediaEstimate, estimate_tokens
@@ -49,11 +49,13 @@ class Preparer:
     def __init__(
         self,
         config: LiveConfig,
+        parser: Parser,
         stored: StoredResponses,
         summaries: Summaries,
         executor: FairExecutor,
     ) -> None:
         self._config = config
+        self._parser = parser
         self._stored = stored
         self._summaries = summaries
         self._executor = executor
@@ -175,15 +177,10 @@ class Preparer:
         previous: StoredResponse | None = None,
         refused_tokens: int = 0,
     ) -> PreparedRequest:
-        # Its fields may be packed, and preparing took the pool marks out of them.
-        parsed.memory.grow(parsed_memory_bytes(parsed.body.raw))
-        body = await self._executor.in_thread(
-            parsed.tenant.name, partial(parse_body, parsed.body.raw)
-        )
-        parsed.memory.grow(body.memory_bytes)
-        context = self._context(replace(parsed, body=body), previous, media=media)
+        parsed = await self._parser.parse_again(parsed)
+        context = self._context(parsed, previous, media=media)
         context = replace(context, deep_cut_picker=picker, refused_tokens=refused_tokens)
-        return await self._run(partial(_prepare, protocol), body, context)
+        return await self._run(partial(_prepare, protocol), parsed.body, context)
 
     async def _run(
         self, work: Callable[[Body, RequestContext], T], body: Body, context: RequestContext

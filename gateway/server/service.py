@@ -102,7 +102,8 @@ class Gateway:
         background = BackgroundResponses(live, registry, connections)
         stack.push_async_callback(background.close)
         tool_loops: SharedMap[str] = SharedMap(MAX_TOOL_LOOPS)
-        preparer = Preparer(live, stored, summaries, executor)
+        parser = Parser(live, BodyMemory(live), executor)
+        preparer = Preparer(live, parser, stored, summaries, executor)
         chooser = ModelChooser(registry, stored.holder, tool_loops)
         self._sharing: Sharing | None = None
         if server := config.shared_state:
@@ -119,7 +120,7 @@ class Gateway:
             tenants=self._tenants,
             registry=registry,
             chooser=chooser,
-            parser=Parser(registry, chooser, BodyMemory(live), executor),
+            parser=parser,
             preparer=preparer,
             executor=executor,
             forwarder=Forwarder(live, registry, connections, stored),

@@ -53,6 +53,14 @@ async def test_another_name_for_a_weighted_alias_is_served_and_listed(rig, pair)
     assert card.json.get("max_model_len") == 2048
 
 
+async def test_a_side_whose_workers_never_came_up_shows_its_failures(rig, pair):
+    gateway = await rig.gateway(pair[0], aliases=EVEN)
+    statuses = Counter([(await gateway.post(ask(f"{n}", model="chat"))).status for n in range(12)])
+    await gateway.until_metric("requests_total", 12)
+    side = (await gateway.status())["weighted_aliases"]["chat"]["new"]
+    assert (side["requests"], side["failed_share"]) == (statuses[503], 1)
+
+
 async def test_a_session_id_decides_and_a_clock_in_the_system_prompt_does_not(rig, pair):
     gateway = await rig.gateway(*pair, aliases=EVEN)
 
