@@ -1,167 +1,37 @@
-"""The top level of the config file, and its small sections. `budget` and `router` add theirs."""
+"""The top level of the config file. Its sections are beside it, and in `budget` and `router`."""
 
-import re
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    FilePath,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from budget.serving import BudgetConfig, Mode
 from gateway.config.discovery import DiscoveryConfig
 from gateway.config.kv_events import KvEventsConfig
+from gateway.config.limits import Limits, Timeouts
+from gateway.config.models import ModelConfig, NamedModelConfig, Prices, RepairsConfig
 from gateway.config.origins import Origin
-from gateway.config.section import Key, Secret, Section, WorkerUrl, overlay
+from gateway.config.recording import RecordingConfig
+from gateway.config.section import Key, Name, Secret, WorkerUrl, overlay
 from gateway.config.summary_store import StoreConfig
+from gateway.config.tenants import TenantConfig
 from gateway.config.tls import Tls, WorkerTls
 from gateway.config.valkey import ValkeyServer
-from router import RoutingConfig, SplitMode
+
+__all__ = [
+    "Config",
+    "Limits",
+    "LiveConfig",
+    "ModelConfig",
+    "Prices",
+    "RecordingConfig",
+    "RepairsConfig",
+    "TenantConfig",
+    "Timeouts",
+]
 
 Port = Annotated[int, Field(ge=0, le=65535)]
-Name = Annotated[str, Field(min_length=1, max_length=200)]
 Weight = Annotated[float, Field(ge=0, le=1e9)]
-Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-
-
-class Timeouts(Section):
-    """These settings limit how long the gateway waits for workers, clients and shutdown."""
-
-    connect_seconds: PositiveFloat = 5
-    """The longest wait for a connection to a worker."""
-    first_byte_seconds: PositiveFloat | None = None
-    """The longest wait for a reply to begin. An unstreamed reply begins when it is complete."""
-    chunk_seconds: PositiveFloat | None = 300
-    """The longest wait between two chunks of a stream."""
-    stall_seconds: PositiveFloat = 60
-    """A worker that has requests, and makes no progress on any for this long, is ejected."""
-    client_seconds: PositiveFloat = 60
-    """How long a client may take to send each MiB of its body, or leave its reply unread."""
-    drain_seconds: NonNegativeFloat = 120
-    """How long open requests may go on after SIGTERM."""
-
-
-class Limits(Section):
-    """These settings limit the size and the number of requests."""
-
-    max_body_bytes: PositiveInt = 64 * 2**20
-    """The largest request body, after decompression."""
-    max_open_body_bytes: PositiveInt = 256 * 2**20
-    """The total size of all open requests' bodies, which tenants share. They take at most three
-    times this in memory: a body that takes more counts as larger."""
-    max_requests_per_worker: PositiveInt | None = None
-    """A model has at most this many open requests for each of its workers, and the rest queue.
-    The default is 2,048, or 256 with tenants, since only the gateway's own queue is fair."""
-    max_queued_requests: NonNegativeInt = 1024
-    """The length of each model's queue. A request that finds it full gets a 429."""
-    max_queue_seconds: PositiveFloat = 30
-    """A request that has queued this long gets a 429."""
-
-
-class Prices(Section):
-    """These are the prices of a million tokens, in any one currency."""
-
-    input: Price = 0
-    """Prompt tokens that a worker computes."""
-    cached_input: Price = 0
-    """Prompt tokens that a worker finds in its cache."""
-    output: Price = 0
-    """Generated tokens."""
-
-
-class RecordingConfig(Section):
-    """These settings record chat requests, with their prompts, for `warmgate replay`."""
-
-    path: Path
-    """The JSON Lines file to append to."""
-    sample: Annotated[float, Field(gt=0, le=1)] = 0.1
-    """The share of conversations to record. Each is recorded whole or not at all."""
-    max_bytes: PositiveInt = 256 * 2**20
-    """Recording stops when the file would grow past this size."""
-
-
-class RepairsConfig(Section):
-    """Repairs are edits that keep a client's prefix the same from one request to the next.
-
-    A pattern with a group named `only` drops or moves just that group's text, not the whole line.
-    """
-
-    sort_tools: bool = False
-    """Puts the tools in the order of their names."""
-    drop_system_lines: tuple[re.Pattern[str], ...] = ()
-    """Regular expressions. A line of the system prompt that has a match is removed."""
-    move_system_lines: tuple[re.Pattern[str], ...] = ()
-    """Regular expressions. A matching line of the system prompt moves to the last message's end."""
-    move_task_lines: tuple[re.Pattern[str], ...] = ()
-    """The same, for the lines of the messages between the system prompt and the first reply."""
-
-
-class TenantKey(Key):
-    """A tenant's key is read from the environment or from a file, and may have a name."""
-
-    name: Name | None = None
-    """The log, the request's page and the usage show this, to tell who made a request."""
-
-
-class TenantConfig(Section):
-    """These settings identify one tenant and limit what it may use."""
-
-    keys: Annotated[list[TenantKey], BeforeValidator(lambda keys: keys or [])] = []
-    """The API keys that identify this tenant."""
-    priority: int = Field(default=1, ge=1, le=1000)
-    """Under overload, tenants share the workers in proportion to this."""
-    tokens_per_minute: PositiveInt | None = None
-    """The rate limit on prompt and output tokens together."""
-    tokens_per_day: PositiveInt | None = None
-    """The quota of prompt and output tokens together, for each UTC day."""
-    tokens_per_month: PositiveInt | None = None
-    """The same, for each UTC calendar month."""
-    models: Annotated[list[Name], Field(min_length=1)] | None = None
-    """The only models, LoRA adapters and aliases that this tenant may use. The default is all."""
-    allow_mode_header: bool | None = None
-    """Overrides the top level's. If true, the tenant can pass its window with `x-warmgate-mode`."""
-    context_budget: BudgetConfig | None = None
-    """Each key that is given overrides the model's."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _may_be_blank(cls, given: Any) -> Any:
-        """Deleting the lines of a tenant's last key can leave nothing under its name."""
-        return {} if given is None else given
-
-
-class ModelConfig(Section):
-    """These settings apply to every model at the top level, or to one model under `models`."""
-
-    tokenizer: str | None = None
-    """A hub name or a folder. The default is the `root` that the worker reports."""
-    chat_template: FilePath | None = None
-    """The file that the workers were given as `--chat-template`."""
-    chat_template_kwargs: dict[str, Any] = {}
-    """What the workers were given as `--default-chat-template-kwargs`."""
-    media_tokens: PositiveInt = 1024
-    """The tokens counted for one image, audio or video part."""
-    context_budget: BudgetConfig = BudgetConfig()
-    routing: RoutingConfig = RoutingConfig()
-    split: SplitMode = "auto"
-    """When a prefill worker computes the prompt, if the model has one. `auto` is when it pays."""
-    repairs: RepairsConfig = RepairsConfig()
-    prices: Prices = Prices()
-
-
-class NamedModelConfig(ModelConfig):
-    """These are the settings of one model under `models`."""
-
-    fallback: list[Name] = []
-    """The served models that take its requests, in this order, while it is down or overloaded."""
 
 
 class Config(ModelConfig):

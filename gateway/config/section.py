@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, PrivateAttr, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr, model_validator
 from yarl import URL
 
 
@@ -19,6 +19,7 @@ def _worker_url(text: str) -> str:
 
 
 WorkerUrl = Annotated[str, AfterValidator(_worker_url)]
+Name = Annotated[str, Field(min_length=1, max_length=200)]
 
 
 class Section(BaseModel):
