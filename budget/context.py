@@ -111,7 +111,7 @@ class FitContext:
         _, before = self.memo.take(self.counter, purpose, history, history.request_ends)
         new, reading = self.read(request, fixed_tokens, before)
         if reading.is_resumable:
-            self.memo.keep(self.counter, purpose, history, reading.messages, reading)
+            self.memo.store(self.counter, purpose, history, reading.messages, reading)
         return uncut_pool_use(reading.weights, new, tokens, self.rules.quotas)
 
     def _uncut_costs(self, request: ChatRequest) -> list[MessageCost]:

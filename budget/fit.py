@@ -7,12 +7,12 @@ from dataclasses import replace
 from itertools import takewhile
 
 from budget.ask_user import trim_or_ask
+from budget.cached_conversation import CachedConversation
 from budget.config import BudgetConfig, Mode
 from budget.context import FitContext
 from budget.errors import ContextOverflowError, QuestionForUser
 from budget.fitted import Fitted
 from budget.history import History
-from budget.kept import KeptConversation
 from budget.memo import Memo
 from budget.messages import SYSTEM_ROLES, Message, text_of
 from budget.prompt import ChatRequest, TokenCounter
@@ -158,8 +158,8 @@ def _cut(
         return pipeline.measured
     request, uncut = pipeline.request, pipeline.measured
     history = (uncut.request is request and uncut.prompt.history) or History(request["messages"])
-    with KeptConversation.taken(context, request, history) as kept:
-        trimmer = Trimmer(context, request, uncut, kept, summaries)
+    with CachedConversation.taken(context, request, history) as cached:
+        trimmer = Trimmer(context, request, uncut, cached, summaries)
         if mode is Mode.TRIM and "ask_user" in rules.order:
             return trim_or_ask(context, trimmer, pipeline.original.original_tokens)
         return trimmer.run(rules.order)

@@ -38,10 +38,11 @@ class History:
 
 
 def serialize(data: object) -> bytes:
+    """Returns bytes that differ for different data. Unlike JSON, this need not escape a text."""
     try:
-        return msgspec.json.encode(data)
-    except UnicodeEncodeError:  # only the standard library encodes half a surrogate pair
-        return json.dumps(data).encode()
+        return msgspec.msgpack.encode(data)
+    except (UnicodeEncodeError, OverflowError):  # half a surrogate pair, or a huge number
+        return b"\xc1" + json.dumps(data).encode()  # no MessagePack begins with this byte
 
 
 def _digests(messages: Sequence[Any]) -> bytes:
@@ -49,8 +50,8 @@ def _digests(messages: Sequence[Any]) -> bytes:
         return b"".join(map(xxh3_128_digest, map(encode, messages), repeat(SECRET_SEED)))
 
     try:
-        return joined(msgspec.json.encode)
-    except UnicodeEncodeError:
+        return joined(msgspec.msgpack.encode)
+    except (UnicodeEncodeError, OverflowError):
         return joined(serialize)
 
 

@@ -60,7 +60,7 @@ class Memo:
     def take(
         self, owner: Hashable, purpose: Hashable, history: History, counts: Iterable[int]
     ) -> tuple[int, Any]:
-        """Removes and returns the state that was kept for the first of these counts of messages.
+        """Removes and returns the state that was stored for the first of these counts of messages.
 
         The count comes first. If there is no state, it returns 0 and None.
         """
@@ -70,7 +70,7 @@ class Memo:
                 return count, state
         return 0, None
 
-    def keep(
+    def store(
         self, owner: Hashable, purpose: Hashable, history: History, count: int, state: object
     ) -> None:
         """Caches a state, which the first `count` messages must determine."""

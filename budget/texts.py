@@ -19,7 +19,7 @@ class Texts:
 
     @contextmanager
     def counting_with(self, counter: TokenCounter) -> Iterator[None]:
-        """Lends one request's counter. A kept one would keep a replaced tokenizer in memory."""
+        """Lends one request's counter. A cached one would keep a replaced tokenizer in memory."""
         self._counter = counter
         try:
             yield

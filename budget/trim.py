@@ -5,12 +5,12 @@ from dataclasses import replace
 from functools import partial
 from math import ceil
 
+from budget.cached_conversation import CachedConversation
 from budget.config import CutName
 from budget.context import FitContext
 from budget.cutting.settings import CutSettings, exempt_turns
 from budget.errors import TemplateError
 from budget.fitted import Cut, Fitted
-from budget.kept import KeptConversation
 from budget.pools import Pool, PoolUse
 from budget.prompt import ChatRequest
 from budget.spans import Conversation
@@ -34,12 +34,12 @@ class Trimmer:
         context: FitContext,
         request: ChatRequest,
         uncut: Fitted,
-        kept: KeptConversation,
+        cached: CachedConversation,
         summaries: HistorySummaries | None,
     ) -> None:
         self._context, self._rules = context, context.rules
         self.request, self._uncut, self._summaries = request, uncut, summaries
-        self._kept, self._conversation = kept, kept.conversation
+        self._cached, self._conversation = cached, cached.conversation
         self._exempt_turns = 0
         if self._rules.cuts_within_budget:
             self._exempt_turns = exempt_turns(self._conversation, len(uncut.tools or ()))
@@ -55,7 +55,7 @@ class Trimmer:
         best, ratio = self._uncut, _FALLBACK_RATIOS[0]
         for renders_left in reversed(range(_MAX_RENDERS)):
             settings = self._settings(fixed + int(room * ratio), order)
-            cut = self._kept.cut(settings)
+            cut = self._cached.cut(settings)
             fitted = self._render(cut)
             best = min(best, fitted, key=lambda fitted: fitted.prompt.tokens)
             if best.prompt.tokens <= budget or ratio == 0:
@@ -110,7 +110,7 @@ class Trimmer:
             # The client's own messages rendered, so this is no fault of theirs to report.
             return uncut
         conversation, count = self._conversation, context.counter.count
-        weights, quotas = self._kept.reading.weights, self._rules.quotas
+        weights, quotas = self._cached.reading.weights, self._rules.quotas
         totals = (uncut.original_tokens, prompt.tokens)
         estimates = +cutter.saved or dict.fromkeys(cutter.saved, 1)
         shares = apportion(uncut.original_tokens - prompt.tokens, estimates)

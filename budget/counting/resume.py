@@ -88,7 +88,7 @@ def _resume(
     purpose = ("prompt", id(template), type(messages[0]) is _Merged)
     known, before = memo.take(pieces.seed, purpose, history, history.turn_starts)
     if before and not before.loops:
-        memo.keep(pieces.seed, purpose, history, settled, before)
+        memo.store(pieces.seed, purpose, history, settled, before)
         return None
     items = (before.items if before else 0) + item_count(messages[known:settled])
     if items + item_count(messages[settled:]) > MAX_ITEMS:
@@ -98,7 +98,7 @@ def _resume(
     template.resume(loops, variables, zone)
     # A short conversation may only be too short to save a loop in.
     if loops.saved or len(history.turn_starts) > 2:
-        memo.keep(pieces.seed, purpose, history, settled, _Progress(items, loops.saved))
+        memo.store(pieces.seed, purpose, history, settled, _Progress(items, loops.saved))
     return pieces.join(loops.texts)
 
 

@@ -77,7 +77,11 @@ def _in_text(text: str, *, is_written: bool = False) -> Iterator[tuple[str, floa
     for line in islice(_error_lines(text), _MAX_ERROR_LINES):
         # In quotes, so that it reads as something that was said.
         yield f"“{line.strip()}”", _ERROR_WEIGHT
-    for word in dict.fromkeys(_WORD.findall(text)):
+    # Most of a text is plain words and repeats, which string methods drop much faster.
+    unusual = (w for w in dict.fromkeys(text.split()) if not (w.isalpha() and w[1:].islower()))
+    for word in dict.fromkeys(_WORD.findall(" ".join(unusual))):
+        if word.isalpha() and word[1:].islower():
+            continue
         for name in [word] if "://" in word else word.split(":"):
             name = _LINE_NUMBER.sub("", name.rstrip("./@:+-"))
             if _is_name(name) and not (is_written and _COMPOUND.fullmatch(name)):

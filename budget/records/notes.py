@@ -39,6 +39,9 @@ _FINDERS = {
     Kind.TOOL_CALL: argument_identifiers,
     **dict.fromkeys((Kind.REPLY, Kind.USER_TEXT, Kind.REASONING), prose_identifiers),
 }
+_NAME = re.compile(r"[\w./@+-]+", re.ASCII)
+_JOINT = re.compile(r"[./@+-]")
+_MAX_JOINED_CHARS = 200
 _WORD = re.compile(r"\w+", re.ASCII)
 
 
@@ -143,20 +146,28 @@ def _choose_identifiers(
     ranked: Iterator[tuple[str, int, int]], visible: str, allowance: _Allowance
 ) -> dict[int, list[str]]:
     """Returns each record's identifiers. None appears twice, or in the text that stays."""
-    words, misses = set(_WORD.findall(visible)), 0
+    names, misses = _names_in(visible), 0
     chosen: dict[int, list[tuple[int, str]]] = defaultdict(list)
     for name, record, position in ranked:
-        parts = _WORD.findall(bare := name.strip("“”"))
-        if words.issuperset(parts) and (parts == [bare] or bare in visible):
+        if name in names if _NAME.fullmatch(name) else name.strip("“”") in visible:
             continue
         if allowance.take(record, wording.MENTIONED, name):
             chosen[record].append((position, name))
-            visible += f"\n{name}"
-            words.update(parts)
+            names |= _names_in(name)
         elif (misses := misses + 1) == _MAX_MISSES:
             break
     # In their first order, which keeps the fields of one item side by side.
-    return {record: [name for _, name in sorted(names)] for record, names in chosen.items()}
+    return {record: [name for _, name in sorted(found)] for record, found in chosen.items()}
+
+
+def _names_in(text: str) -> set[str]:
+    """Returns a text's joined words, and each one's parts, beginnings and ends."""
+    names = set(_NAME.findall(" ".join(set(text.split()))))
+    for name in [name for name in names if len(name) <= _MAX_JOINED_CHARS and not name.isalnum()]:
+        names.update(_WORD.findall(name))
+        for joint in _JOINT.finditer(name):
+            names.update((name[: joint.start()], name[joint.end() :]))
+    return names
 
 
 def _ranked_identifiers(

@@ -6,8 +6,8 @@ import threading
 import pytest
 
 from budget.counting import ChatTokenizer
+from budget.counting.pieces import Pieces
 from budget.errors import TokenizerError
-from budget.fit import Fitter
 from gateway.workers.scrape import parse_scrape
 from router import Capacity, WorkerLoad
 from tests.support.models import model_folder
@@ -170,7 +170,12 @@ async def test_probes_are_answered_while_a_tokenizer_loads_and_a_large_prompt_is
         return statuses
 
     monkeypatch.setattr(ChatTokenizer, "load", held(ChatTokenizer.load))
-    monkeypatch.setattr(Fitter, "fit", held(Fitter.fit))
+    encode, first_time = Pieces.fresh_ids, [held(Pieces.fresh_ids)]
+
+    def encode_large_when_told(pieces, piece):
+        return (first_time.pop() if first_time and len(piece) > 200_000 else encode)(pieces, piece)
+
+    monkeypatch.setattr(Pieces, "fresh_ids", encode_large_when_told)
     gateway = await rig.gateway(await rig.stub(window=100_000), wait=False, media_tokens=17)
     assert await probed() == [200, 503]
     await gateway.until_metric("ready", 1)

@@ -99,5 +99,5 @@ def test_a_growing_conversation_takes_the_state_of_its_last_request():
         roles = cycle(("user", "assistant"))
         history = History([{"role": next(roles), "content": text} for text in texts])
         taken.append(memo.take("owner", "text", history, history.request_ends))
-        memo.keep("owner", "text", history, len(texts), texts)
+        memo.store("owner", "text", history, len(texts), texts)
     assert taken == [(0, None), (1, "a"), (3, "abc"), (7, "abcdefg"), (0, None), (0, None)]

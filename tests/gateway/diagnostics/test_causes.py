@@ -128,7 +128,7 @@ async def test_requests_under_different_salts_are_never_compared(rig):
     client = await rig.gateway(*await rig.simulated(1))
     requests = zip(with_clock(scripts()[0]), count(), strict=False)
     status = await send(client, ({**request, "cache_salt": f"s{n}"} for request, n in requests))
-    assert (main_cause(status), status["cached_tokens"]) == (None, 0)
+    assert (main_cause(status), status["cached_tokens"]) == ("unknown", 0)
 
 
 async def test_a_slow_first_reply_is_not_taken_for_eviction(rig):
@@ -138,7 +138,7 @@ async def test_a_slow_first_reply_is_not_taken_for_eviction(rig):
         await client.post({**request, "max_tokens": 1})
         await slow.read()
     await client.until_metric("requests_total", 2)
-    assert main_cause(await send(client, [])) is None
+    assert main_cause(await send(client, [])) == "unknown"  # it never saw the earlier turns
 
 
 async def test_plain_prompts_and_batches_add_up_too(rig):

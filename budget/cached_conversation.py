@@ -1,6 +1,6 @@
-"""A cut conversation is kept from turn to turn, so that only its new turns are read and cut.
+"""A cut conversation is cached from turn to turn, so that only its new turns are read and cut.
 
-A kept conversation changes, so a request takes it out of the memo and puts it back when done.
+A cached conversation changes, so a request takes it out of the memo and puts it back when done.
 """
 
 import sys
@@ -30,7 +30,7 @@ _SPAN_BYTES, _CUT_SPAN_BYTES, _CUT_BYTES = (
 _SECONDS_PER_MESSAGE, _SECONDS_PER_SPAN = 3e-5, 3e-5
 
 
-class KeptConversation:
+class CachedConversation:
     """The spans of a conversation's latest request, and the cuts that have taken them."""
 
     def __init__(self, texts: Texts) -> None:
@@ -48,15 +48,15 @@ class KeptConversation:
         # Some templates print today's date, so a cached size could make replicas cut differently.
         fixed_tokens = context.fixed_tokens(request, is_cached=False)
         purpose = ("cut", context.reading_key(request, fixed_tokens))
-        _, kept = memo.take(counter, purpose, history, history.request_ends)
-        kept = kept or cls(Texts(counter, memo))
+        _, cached = memo.take(counter, purpose, history, history.request_ends)
+        cached = cached or cls(Texts(counter, memo))
         try:
-            with kept._texts.counting_with(counter):
-                kept._read(context, request, fixed_tokens)
-                yield kept
+            with cached._texts.counting_with(counter):
+                cached._read(context, request, fixed_tokens)
+                yield cached
         finally:
-            if kept._reading and kept._reading.is_resumable:
-                memo.keep(counter, purpose, history, kept._reading.messages, kept)
+            if cached._reading and cached._reading.is_resumable:
+                memo.store(counter, purpose, history, cached._reading.messages, cached)
 
     @property
     def reading(self) -> Reading:
