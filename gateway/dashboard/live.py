@@ -15,7 +15,7 @@ from gateway.config.changes import config_hash
 from gateway.dashboard.window import HEADLINE_SECONDS, WINDOW_SECONDS, Window
 from gateway.diagnostics.advice import Overrides
 from gateway.diagnostics.causes.diagnosis import Diagnoser
-from gateway.diagnostics.causes.records import PromptRecord
+from gateway.diagnostics.causes.shared import SharedPrompt
 from gateway.diagnostics.findings import Findings
 from gateway.diagnostics.observer import Observer, uncached_counter
 from gateway.diagnostics.recent_requests import RecentRequests
@@ -35,8 +35,8 @@ class Dashboard:
     def __init__(self, registry: Registry, metrics: Metrics) -> None:
         self.requests = RecentRequests()
         self.window = Window()
-        self.publish: Callable[[str, PromptRecord], None] | None = None
-        """This gets the record of each model's prompts, for the replicas to `learn`."""
+        self.publish: Callable[[str, SharedPrompt], None] | None = None
+        """This gets each model's shared prompts, for the replicas to `learn`."""
         self.config_hash = ""
         self.config_problem: str | None = None
         self._info = Gauge(
@@ -98,9 +98,9 @@ class Dashboard:
                 self._observers[name].observe_workers(time.monotonic(), usages)
             await asyncio.sleep(_SAMPLE_SECONDS)
 
-    def learn(self, model: str, record: PromptRecord, now: float) -> None:
+    def learn(self, model: str, prompt: SharedPrompt, now: float) -> None:
         if model in self._registry.models:
-            self._observers[model].diagnoser.learn(record, now)
+            self._observers[model].diagnoser.learn(prompt, now)
 
     def timeline(self, model: str) -> Timeline:
         return self._observers[model].timeline

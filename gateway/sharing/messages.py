@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Raw, Struct
 
-from gateway.diagnostics.causes.records import PromptRecord
+from gateway.diagnostics.causes.shared import SharedPrompt
 from gateway.models.cordons import CordonTable
 from gateway.tenants.admission import SlotReport
 from router import Change
@@ -35,7 +35,7 @@ class Routed(_Message):
 
 class Diagnosed(_Message):
     model: str
-    record: PromptRecord
+    prompt: SharedPrompt
 
 
 class MapEntry(_Message):

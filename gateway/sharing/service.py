@@ -58,7 +58,7 @@ class Sharing:
         self._owes_state = False
         self._was_tried = asyncio.Event()
         registry.on_new_model = self._share_model
-        dashboard.publish = lambda model, record: self._send(messages.Diagnosed(model, record))
+        dashboard.publish = lambda model, prompt: self._send(messages.Diagnosed(model, prompt))
         for name, shared in maps.items():
             shared.publish = partial(self._send_entry, name)
 
@@ -169,7 +169,7 @@ class Sharing:
                 if model := self._registry.models.get(message.model):
                     model.pools[Role(message.role)].router.apply(sender, message.change, now)
             case messages.Diagnosed():
-                self._dashboard.learn(message.model, message.record, now)
+                self._dashboard.learn(message.model, message.prompt, now)
             case messages.MapEntry() if message.map in self._maps:  # a later release may add one
                 self._maps[message.map].apply(message.key, message.value)
             case messages.Spent():

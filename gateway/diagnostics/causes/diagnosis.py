@@ -15,7 +15,7 @@ from gateway.diagnostics.causes.changes import Change, RequestPart
 from gateway.diagnostics.causes.history import Comparison, Fingerprint, RequestHistory, SentChat
 from gateway.diagnostics.causes.holders import Holder, Holders, WasLost
 from gateway.diagnostics.causes.recent import SeenBlocks
-from gateway.diagnostics.causes.records import PromptRecord, chat_record, learn_chat
+from gateway.diagnostics.causes.shared import SharedPrompt, learn_chat, shared_chat
 from router import BLOCK_TOKENS, Prefix
 
 _SEEN_BLOCKS = 1 << 17
@@ -78,11 +78,11 @@ class Diagnoser:
     def __init__(
         self,
         secret: int | None = None,
-        publish: Callable[[PromptRecord], None] | None = None,
+        publish: Callable[[SharedPrompt], None] | None = None,
         *,
         sees_all_traffic: bool = True,
     ) -> None:
-        """`publish` gets each prompt's record, for replicas with the same `secret` to `learn`."""
+        """`publish` gets each shared prompt, for replicas with the same `secret` to `learn`."""
         self._publish, self._sees_all_traffic = publish, sees_all_traffic
         self._seen = SeenBlocks(_SEEN_BLOCKS)
         self._history = RequestHistory(secrets.randbits(64) if secret is None else secret)
@@ -94,14 +94,14 @@ class Diagnoser:
         self._reconfigured_at = now
         self._history.forget_preambles()
 
-    def learn(self, record: PromptRecord, now: float) -> None:
-        arrived_at = now - record.age_seconds
-        self._seen.add(record.block_hashes, arrived_at)
+    def learn(self, shared: SharedPrompt, now: float) -> None:
+        arrived_at = now - shared.age_seconds
+        self._seen.add(shared.block_hashes, arrived_at)
         self._holders.replace(
-            record.block_hashes, Holder(record.worker, arrived_at, record.conversation_key)
+            shared.block_hashes, Holder(shared.worker, arrived_at, shared.conversation_key)
         )
-        if record.chat:
-            learn_chat(self._history, record.chat, arrived_at)
+        if shared.chat:
+            learn_chat(self._history, shared.chat, arrived_at)
 
     def diagnose(
         self, served: ServedPrompt, now: float, was_lost: WasLost | None = None
@@ -123,9 +123,9 @@ class Diagnoser:
             else:
                 broken = _explain(comparison, served, self._reconfigured_at)
         if self._publish:
-            chat = chat_record(comparison.current, comparison.before) if comparison else None
+            chat = shared_chat(comparison.current, comparison.before) if comparison else None
             self._publish(
-                PromptRecord(
+                SharedPrompt(
                     now - served.arrived_at,
                     prefix.block_hashes,
                     chat,

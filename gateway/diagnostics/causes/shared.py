@@ -1,4 +1,4 @@
-"""A prompt's record is what another replica needs to diagnose the next turn: hashes and sizes."""
+"""A shared prompt is what another replica needs to diagnose the next turn: hashes and sizes."""
 
 from array import array
 
@@ -22,7 +22,7 @@ class _Chat(Struct, array_like=True, gc=False):
     previous_key: int | None
 
 
-class PromptRecord(Struct, array_like=True, gc=False):
+class SharedPrompt(Struct, array_like=True, gc=False):
     age_seconds: float
     """The request arrived this long ago. Replicas have no clock in common."""
     block_hashes: list[int]
@@ -31,7 +31,7 @@ class PromptRecord(Struct, array_like=True, gc=False):
     conversation_key: int = 0
 
 
-def chat_record(sent: Fingerprint, before: Fingerprint | None) -> _Chat:
+def shared_chat(sent: Fingerprint, before: Fingerprint | None) -> _Chat:
     preamble = sent.preamble
     return _Chat(
         (
