@@ -1,14 +1,17 @@
-"""A weighted alias of 90 to 10 beside one model: 10,000 conversations, two replicas.
+"""A weighted alias of 90 to 10 beside one model: 10,000 conversations, two replicas, one Valkey.
 
 Both fleets have ten simulated workers. Each turn goes to the other replica than the turn before,
 and every second conversation has a session id. Usage: python -m tests.bench.weighted_alias
 """
 
 import asyncio
+import tempfile
 from collections import Counter
+from pathlib import Path
 from random import Random
 
 from gateway.models.tokenizers import Tokenizers
+from tests.real.replicas import Store, acquainted
 from tests.support.rig import Rig
 
 CONVERSATIONS, TURNS, CLIENTS = 10_000, 3, 16
@@ -33,15 +36,17 @@ async def converse(replicas, number, tokens):
     return "+".join(sorted(models))
 
 
-async def measure(name, fleet):
+async def measure(name, fleet, store):
     sides, tokens, numbers = Counter(), Counter(), iter(range(CONVERSATIONS))
     async with Rig(Tokenizers()) as rig:
         urls = [url for model, count in fleet.items() for url in await rig.simulated(count, model)]
         settings = {
             "aliases": {"chat": fleet if len(fleet) > 1 else "old"},
             "health_check_seconds": 1,
+            "shared_state": store.settings,
         }
         replicas = [await rig.gateway(*urls, **settings) for _ in range(2)]
+        await acquainted(*replicas)
 
         async def client():
             for number in numbers:
@@ -59,4 +64,5 @@ async def measure(name, fleet):
 
 if __name__ == "__main__":
     for label, workers in FLEETS.items():
-        asyncio.run(measure(label, workers))
+        with tempfile.TemporaryDirectory() as folder, Store(Path(folder)) as valkey:
+            asyncio.run(measure(label, workers, valkey))
