@@ -15,6 +15,7 @@ from gateway.server.reload import ConfigSource
 from gateway.server.service import running
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_RELEASE_SECONDS = 10
 
 
 async def serve(config: Config, source: ConfigSource | None = None) -> None:
@@ -48,3 +49,11 @@ def _limit_idle_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 2 * 2**20)
         libc.mallopt(_M_TRIM_THRESHOLD, 4 * 2**20)
+        _keep_releasing_free_pages(libc)
+
+
+def _keep_releasing_free_pages(libc: ctypes.CDLL) -> None:
+    """glibc releases only the end of a heap by itself, and loading a tokenizer leaves over 100 MB
+    free in the middle. Requests would make those pages resident again, a few each minute."""
+    libc.malloc_trim(0)
+    asyncio.get_running_loop().call_later(_RELEASE_SECONDS, _keep_releasing_free_pages, libc)
