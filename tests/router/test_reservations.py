@@ -4,7 +4,7 @@ from itertools import count
 
 import pytest
 
-from router import RoutingConfig
+from router import RoutingConfig, WorkerLoad
 from router.router import RETRY_SECONDS
 from tests.router.prompts import pool, prompt, serve, text
 
@@ -118,3 +118,17 @@ def test_the_evicted_conversation_moves_to_a_worker_with_room_and_the_rest_stay(
 def test_offloading_enlarges_the_cache():
     router, now = crowded(offload_tokens=100_000)
     assert router.admit(turn(0, 8100), now).predicted_cached_tokens > 10_000
+
+
+def test_replicas_move_the_same_conversations_whichever_they_meet_first():
+    def moved(users):
+        router = pool(workers=2, cache_tokens=36_000)
+        for name in ("w0", "w1"):
+            router.observe(name, WorkerLoad(5, 0), 0)  # another gateway's requests
+        for user in users:
+            router.route(turn(user, 8000), 1, exclude={"w1"}).release(1)
+        return {user for user in users if serve(router, turn(user, 8100), 1).worker == "w1"}
+
+    first = moved([0, 1, 2, 3, 4])
+    assert len(first) == 2
+    assert moved([4, 3, 2, 1, 0]) == moved([2, 4, 0, 3, 1]) == first

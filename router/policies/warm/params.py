@@ -19,7 +19,12 @@ class WarmParams(NamedTuple):
 
     disagreement_prompts: float = 2
     disagreement_tokens: int = 4096
-    """Without shared state or KV events, a replica pays this to leave the home that others use."""
+    """Without KV events, a replica pays this to leave a home that the others go on using."""
+    replica_min_utilization: float = 0.7
+    replica_imbalance: float = 1.15
+    """Such replicas migrate only what is past that utilization and this multiple of the mean."""
+    target_load_factor: float = 2
+    """Their migration's target may have up to this multiple of its source's requests."""
 
 
 PARAMS = WarmParams()

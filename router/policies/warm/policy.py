@@ -4,7 +4,8 @@ from collections import Counter, deque
 
 from router.engine import Engine
 from router.hashing import BLOCK_TOKENS
-from router.policies.base import Choice, RoutingContext, rendezvous
+from router.policies.base import Choice, RoutingContext
+from router.policies.warm import replicas
 from router.policies.warm.cost import Costs
 from router.policies.warm.demand import Demand
 from router.policies.warm.params import PARAMS
@@ -19,10 +20,16 @@ class WarmPolicy:
         self._hit_counts: Counter[int] = Counter()
 
     def choose(self, context: RoutingContext) -> Choice | None:
+        if priority := replicas.eviction_priority(context):
+            if target := priority.migration_target():
+                return Choice(target, "cache_pressure")
+            if priority.should_wait():
+                return None
         is_popular = not context.conversation and self._record_popularity(context)
-        costs = Costs(context, _home(context), self._demand, is_popular=is_popular)
+        home = replicas.home(context)
+        costs = Costs(context, home, self._demand, is_popular=is_popular)
         engine = costs.cheapest()
-        if should_wait(context, engine):
+        if not priority and should_wait(context, engine):
             return None
         return Choice(engine, "popular_prefix" if is_popular else _reason(context, costs, engine))
 
@@ -38,20 +45,6 @@ class WarmPolicy:
             if others := counts.pop(oldest) - 1:
                 counts[oldest] = others
         return block > 0 and counts[hit] > 1 and counts[hit] * engines > len(recent)
-
-
-def _home(context: RoutingContext) -> Engine:
-    """Return the engine where every replica will look for the conversation.
-
-    That is where it went last. Replicas that share no state may never have learned of that engine,
-    so a conversation that has gone cold, and can move for free, goes back to where its key hashes.
-    """
-    previous = context.previous
-    if previous and context.has_other_replicas and not previous.cache.is_precise:
-        is_cold = 2 * context.cached_tokens(previous) < context.prefix.tokens
-        if is_cold and not context.return_model.has_even_pauses:
-            previous = None
-    return previous or rendezvous(context.home_key, context.placeable)
 
 
 def _reason(context: RoutingContext, costs: Costs, engine: Engine) -> str:

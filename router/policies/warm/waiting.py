@@ -5,6 +5,7 @@ from router.policies.base import RoutingContext
 
 
 def should_wait(context: RoutingContext, engine: Engine) -> bool:
+    """Decide for a gateway that knows what the engine has evicted."""
     cache, repeated = engine.cache, context.repeated_tokens(context.previous)
     evicted = (repeated - context.cached_tokens(engine)) * (1 - cache.survival_rate)
     if evicted <= 0 or not 0 < engine.cache_tokens < engine.reservations.tokens_with(
@@ -13,10 +14,10 @@ def should_wait(context: RoutingContext, engine: Engine) -> bool:
         return False
     eviction = cache.approximate.eviction(context.prefix, context.now)
     tokens = evicted * cache.prediction_accuracy
-    return eviction is not None and _waiting_pays(context, engine, tokens, eviction.age_seconds)
+    return eviction is not None and waiting_pays(context, engine, tokens, eviction.age_seconds)
 
 
-def _waiting_pays(
+def waiting_pays(
     context: RoutingContext, engine: Engine, evicted_tokens: float, eviction_age_seconds: float
 ) -> bool:
     """Tell whether a moment's wait saves the other requests more time than it takes.
