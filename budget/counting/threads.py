@@ -26,7 +26,7 @@ THREAD_CPU_SECONDS = 0.1
 
 
 class RenewedThreads(ThreadPoolExecutor):
-    """This pool replaces a thread, between two calls, once it has used `THREAD_CPU_SECONDS`.
+    """This pool ends a thread after a call, if it holds a permit or has used `THREAD_CPU_SECONDS`.
 
     A standard pool cannot end one thread, so each of its threads passes calls to one that can end.
     """
@@ -50,7 +50,7 @@ def _pass_on(own: threading.local, call: Callable[[], T]) -> T:
         try:
             return call()
         finally:
-            is_due = time.thread_time() > THREAD_CPU_SECONDS
+            is_due = hasattr(_this_thread, "permit") or time.thread_time() > THREAD_CPU_SECONDS
 
     try:
         result: T = own.thread.submit(run).result()

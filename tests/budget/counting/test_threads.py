@@ -81,6 +81,21 @@ async def test_a_call_with_much_new_text_leaves_the_common_thread_to_others(enco
         executor.close()
 
 
+async def test_an_idle_thread_keeps_no_cache_of_its_own(encoding):
+    tokenizer, executor = ChatTokenizer.load(model_folder()), FairExecutor()
+
+    def count():
+        tokenizer.count(" word" * 30_000)
+        return threading.current_thread()
+
+    try:
+        thread = await executor.in_thread("red", count)
+        assert thread in encoding
+        assert not thread.is_alive()
+    finally:
+        executor.close()
+
+
 async def test_loading_a_tokenizer_leaves_no_cache(encoding):
     await Tokenizers().load(str(model_folder()), ModelConfig())
     assert encoding
