@@ -2,8 +2,8 @@
 
 import json
 import secrets
-from collections.abc import Callable, Iterator, Sequence
-from itertools import islice, repeat
+from collections.abc import Iterable, Sequence
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -15,26 +15,64 @@ LOOK_BACK_TURNS = 32
 SECRET_SEED = secrets.randbits(64)  # so that nobody can prepare a hash collision
 
 
-class History:
-    """The messages need not have been checked. How the client wrote their JSON makes no change."""
+class HashedMessage(dict[str, Any]):
+    """A hashed message carries its digest. Requests share it, so nothing in it may be changed.
 
-    __slots__ = ("_digests", "request_ends", "turn_starts")
+    `dict(message)` and `{**message}` are plain copies, which are hashed anew.
+    """
+
+    __slots__ = ("digest",)
+    digest: bytes
+
+
+class Digests:
+    """The digests of a list's items give a key for each beginning of the list."""
+
+    __slots__ = ("_joined",)
+
+    def __init__(self, digests: Iterable[bytes]) -> None:
+        self._joined = memoryview(b"".join(digests))
+
+    def __len__(self) -> int:
+        return len(self._joined) // DIGEST_BYTES
+
+    def key(self, count: int, seed: int) -> bytes:
+        """Returns a key that stands for the first `count` items."""
+        return xxh3_128_digest(self._joined[: count * DIGEST_BYTES], seed)
+
+
+class History(Digests):
+    """A history is the digests of chat messages, which need not have been checked."""
+
+    __slots__ = ("request_ends", "turn_starts")
 
     def __init__(self, messages: Sequence[Any]) -> None:
-        self.turn_starts = list(islice(_replies_from_last(messages), LOOK_BACK_TURNS))
+        super().__init__(message_digests(messages))
+        self.turn_starts = _latest_replies(messages)
         """The latest turns begin at these indexes, newest first."""
         self.request_ends = [len(messages), *self.turn_starts]
         """This request and the ones before it had this many messages."""
-        self._digests = _digests(messages)
 
     @property
     def settled(self) -> int:
         """Returns the number of messages before the newest turn."""
         return self.turn_starts[0] if self.turn_starts else 0
 
-    def key(self, count: int, seed: int) -> bytes:
-        """Returns a key that stands for the first `count` messages."""
-        return xxh3_128_digest(memoryview(self._digests)[: count * DIGEST_BYTES], seed)
+
+def hashed(message: dict[str, Any], digest: bytes | None = None) -> HashedMessage:
+    """Returns a message with its digest, which is that of its JSON text if the caller has it."""
+    copy = HashedMessage(message)
+    copy.digest = digest or _digest(message)
+    return copy
+
+
+def message_digests(messages: Iterable[Any]) -> list[bytes]:
+    return [m.digest if type(m) is HashedMessage else _digest(m) for m in messages]
+
+
+def text_digests(texts: Iterable[msgspec.Raw]) -> list[bytes]:
+    """Returns the digests of JSON texts. No object's text is also what `serialize` returns."""
+    return list(map(xxh3_128_digest, texts, repeat(SECRET_SEED)))
 
 
 def serialize(data: object) -> bytes:
@@ -45,18 +83,16 @@ def serialize(data: object) -> bytes:
         return b"\xc1" + json.dumps(data).encode()  # no MessagePack begins with this byte
 
 
-def _digests(messages: Sequence[Any]) -> bytes:
-    def joined(encode: Callable[[object], bytes]) -> bytes:
-        return b"".join(map(xxh3_128_digest, map(encode, messages), repeat(SECRET_SEED)))
-
-    try:
-        return joined(msgspec.msgpack.encode)
-    except (UnicodeEncodeError, OverflowError):
-        return joined(serialize)
+def _digest(message: object) -> bytes:
+    return xxh3_128_digest(serialize(message), SECRET_SEED)
 
 
-def _replies_from_last(messages: Sequence[Any]) -> Iterator[int]:
-    """Yields the index of each reply. A final assistant message is one to be continued."""
+def _latest_replies(messages: Sequence[Any]) -> list[int]:
+    """Returns the replies' indexes. A final assistant message is one to be continued."""
+    found = []
     for index in range(len(messages) - 2, 0, -1):
         if isinstance(message := messages[index], dict) and message.get("role") == "assistant":
-            yield index
+            found.append(index)
+            if len(found) == LOOK_BACK_TURNS:
+                break
+    return found

@@ -6,19 +6,24 @@ import time
 from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from copy import copy
-from dataclasses import fields, is_dataclass
+from dataclasses import is_dataclass
 from threading import Lock
 from typing import Any, Self, TypeVar
 
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
-from budget.history import History, serialize
+from budget.history import LOOK_BACK_TURNS, Digests, serialize
 
 T = TypeVar("T")
-MAX_BYTES = 384 << 20
+MAX_BYTES = 512 << 20
 IDLE_BYTES, IDLE_SECONDS = 96 << 20, 300
 """Past this size the memo evicts what has been unused this long: most conversations have ended."""
 _MARK_SECONDS = 5
+_SPARE_SHARE = 0.6
+"""`resume` caches only while the memo is emptier: its states save the least time for their size."""
+_RESUME_STRIDE = 8
+_UNSETTLED_ITEMS = 4
+"""Clients move their cache marks among this many of the last items."""
 _FLAT, _COLLECTIONS = (str, bytes, int, float), (tuple, list, set, frozenset)
 _ENTRY_BYTES = 220  # a place in the table, the size, and what the allocator adds to key and value
 
@@ -36,7 +41,7 @@ class Memo:
         entries = _Entries(max_bytes, clock)
         self.find, self.find_all, self.put = entries.find, entries.find_all, entries.put
         """These take keys as they are, which all views share."""
-        self._pop = entries.pop
+        self._pop, self._spare_bytes = entries.pop, entries.spare_bytes
         self._seed = secrets.randbits(64)  # secret, so that nobody can prepare a hash collision
 
     def view(self) -> Self:
@@ -58,7 +63,7 @@ class Memo:
         return value
 
     def take(
-        self, owner: Hashable, purpose: Hashable, history: History, counts: Iterable[int]
+        self, owner: Hashable, purpose: Hashable, digests: Digests, counts: Iterable[int]
     ) -> tuple[int, Any]:
         """Removes and returns the state that was stored for the first of these counts of messages.
 
@@ -66,15 +71,44 @@ class Memo:
         """
         seed = self._seed_of(owner, purpose)
         for count in counts:
-            if (state := self._pop(history.key(count, seed))) is not None:
+            if (state := self._pop(digests.key(count, seed))) is not None:
                 return count, state
         return 0, None
 
     def store(
-        self, owner: Hashable, purpose: Hashable, history: History, count: int, state: object
+        self, owner: Hashable, purpose: Hashable, digests: Digests, count: int, state: object
     ) -> None:
         """Caches a state, which the first `count` messages must determine."""
-        self.put(history.key(count, self._seed_of(owner, purpose)), state)
+        self.put(digests.key(count, self._seed_of(owner, purpose)), state)
+
+    def resume(
+        self,
+        owner: Hashable,
+        purpose: Hashable,
+        digests: Digests,
+        empty: T,
+        extend: Callable[[T, slice], T],
+    ) -> tuple[int, T]:
+        """Returns a count of a list's first items, and the state that has taken them.
+
+        `extend` returns a new state, which has also taken a slice of the items. The caller adds
+        the items after the count, and leaves the state as it is.
+        """
+        end = (len(digests) - _UNSETTLED_ITEMS) // _RESUME_STRIDE * _RESUME_STRIDE
+        if end <= 0:
+            return 0, empty
+        key = digests.key(end, self._seed_of(owner, purpose))
+        if (state := self.find(key)) is not None:
+            return end, state
+        earlier = range(end - _RESUME_STRIDE, 0, -_RESUME_STRIDE)[:LOOK_BACK_TURNS]
+        count, state = self.take(owner, purpose, digests, earlier)
+        state = empty if state is None else state
+        if _bytes_of(state) >= self._spare_bytes():
+            return count, state
+        state = extend(state, slice(count, end))
+        if _bytes_of(state) < self._spare_bytes():
+            self.put(key, state)
+        return end, state
 
     def _seed_of(self, owner: Hashable, purpose: Hashable) -> int:
         return xxh3_64_intdigest(repr((hash(owner), purpose)).encode(), self._seed)
@@ -90,6 +124,9 @@ class _Entries:
         self._sized: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
         self._bytes = 0
         self._lock = Lock()
+
+    def spare_bytes(self) -> int:
+        return int(self._max_bytes * _SPARE_SHARE) - self._bytes
 
     def find(self, key: Hashable) -> Any:
         """Returns the value that was put under a key, or None."""
@@ -154,6 +191,6 @@ def _bytes_of(value: object) -> int:
         return size + sum(map(_bytes_of, value))
     if isinstance(value, dict):
         return size + sum(map(_bytes_of, [*value, *value.values()]))
-    if is_dataclass(value):
-        return size + sum(_bytes_of(getattr(value, field.name)) for field in fields(value))
+    if is_dataclass(value) and "__sizeof__" not in vars(type(value)):
+        return size + sum([_bytes_of(getattr(value, name)) for name in value.__dataclass_fields__])
     return size

@@ -14,7 +14,7 @@ from budget.counting import ChatTokenizer
 from budget.counting.checkpoints import Interrupted, checkpoint, on_checkpoint
 from budget.counting.estimate import CALIBRATION_TEXTS, TokenEstimator
 from budget.counting.media import placeholder_ids
-from budget.counting.messages import BILLING_HEADER
+from budget.counting.messages import BILLING_HEADER, MAX_ITEMS
 from budget.counting.probes import PROBE_REQUESTS
 from budget.counting.shapes import Json, must_be, optional, required, under_path
 from budget.counting.text_only import without_media
@@ -23,6 +23,7 @@ from budget.counting.tokenizer import HARMONY_TOKEN
 from budget.counting.variables import check_template_kwargs
 from budget.errors import HubError, TemplateError
 from budget.fit import Fitter
+from budget.history import Digests, HashedMessage, hashed, message_digests, text_digests
 from budget.memo import Memo
 from budget.messages import (
     Message,

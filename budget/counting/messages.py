@@ -34,7 +34,7 @@ def template_messages(messages: object, media: MediaParts, *, as_parts: bool) ->
 
 def item_count(messages: Sequence[object]) -> int:
     """Returns the number of messages, parts and tool calls."""
-    objects = (message for message in messages if type(message) is dict)
+    objects = (message for message in messages if isinstance(message, dict))
     lengths = [len(value) for m in objects for value in m.values() if type(value) is list]
     return len(messages) + sum(lengths)
 

@@ -18,7 +18,6 @@ from gateway.diagnostics.wording import number
 from gateway.offline.setups import Setup
 from gateway.offline.terminal import print_advice, table, text
 from gateway.protocols.budget_report import dry_fit
-from gateway.protocols.detect import entries_key
 from gateway.protocols.protocol import ApiProtocol
 from gateway.protocols.translated import TranslatedProtocol
 from gateway.protocols.translation import TOP_LEVEL
@@ -50,7 +49,7 @@ def _places(body: Body, protocol: ApiProtocol, chat: Chat, context: RequestConte
     if isinstance(protocol, TranslatedProtocol):
         sources = protocol.translate(body, context).sources
         entries = [sources[m[ORIGIN_KEY]].index if ORIGIN_KEY in m else TOP_LEVEL for m in messages]
-    return ["the opening" if n == TOP_LEVEL else f"{entries_key(protocol)}[{n}]" for n in entries]
+    return ["the opening" if n == TOP_LEVEL else f"{protocol.entries_field}[{n}]" for n in entries]
 
 
 def _show(chat: Chat, places: list[str], setup: Setup, console: Console) -> None:

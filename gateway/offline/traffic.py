@@ -14,7 +14,6 @@ from gateway.base.errors import UsageError
 from gateway.diagnostics.causes.fingerprint import encoded
 from gateway.offline.forms import Saved, is_message, read_saved
 from gateway.offline.json_files import Placed, errors_at, read_objects
-from gateway.protocols.detect import entries_key
 from gateway.protocols.uncounted import MAX_WARNINGS, Uncounted, uncounted
 
 
@@ -40,7 +39,7 @@ class TrafficRequest:
         saved = self.saved
         if self.end == len(saved.chat["messages"]):
             return saved.fields
-        key, end = entries_key(saved.protocol), (saved.entries or range(self.end + 1))[self.end]
+        key, end = saved.protocol.entries_field, (saved.entries or range(self.end + 1))[self.end]
         return {**saved.fields, key: saved.fields[key][:end]}
 
     @property
@@ -127,7 +126,7 @@ class Traffic:
         for items in (messages, saved.chat.get("tools")):
             self._intern(items)
         if saved.entries:
-            for key in (entries_key(saved.protocol), "tools"):
+            for key in (saved.protocol.entries_field, "tools"):
                 self._intern(saved.fields.get(key))
         start, replies = system_message_count(messages), _replies(messages)
 

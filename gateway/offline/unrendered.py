@@ -7,7 +7,6 @@ from budget import InvalidRequestError
 from budget.serving import ChatRequest, Message, TokenCounter, text_of
 from gateway.offline.setups import Setup
 from gateway.offline.traffic import Traffic, TrafficRequest
-from gateway.protocols.detect import entries_key
 from gateway.protocols.uncounted import MAX_WARNINGS, Uncounted
 
 
@@ -50,6 +49,8 @@ def _changes(
             edits["tool calls"] = {"tool_calls": []}
         for what in filter(is_new, edits):
             entry = saved.entries[index] if saved.entries else index
-            place = f"{entries_key(saved.protocol)}[{entry}]" if entry >= 0 else "The system prompt"
+            place = (
+                f"{saved.protocol.entries_field}[{entry}]" if entry >= 0 else "The system prompt"
+            )
             edited = [*messages[:index], message | edits[what], *messages[index + 1 :]]
             yield what, place, {**request, "messages": edited}

@@ -195,7 +195,7 @@ class Handler:
     ) -> ParsedRequest:
         headers, tenant = request.headers, outcome.tenant
         tenant.check_limits(time.monotonic())
-        body, memory = await self.parser.parse(request, tenant, opened)
+        body, memory = await self.parser.parse(protocol, request, tenant, opened)
         outcome.first_choice = choice = await self.chooser.first(protocol, headers, body, tenant)
         model = self.registry.model(choice.name)
         outcome.parsed = ParsedRequest(

@@ -5,14 +5,17 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 
+from budget.serving import Memo
 from gateway.config import LiveConfig
 from gateway.models.model import Model
 from gateway.pipeline.client import IncomingRequest
 from gateway.protocols.fields import with_salted_media
+from gateway.protocols.protocol import ApiProtocol
 from gateway.protocols.transfer import refuse_client_transfer
 from gateway.request.body import Body, most_values, parse_body, parsed_memory_bytes
 from gateway.request.choice import ModelChoice
 from gateway.request.encoding import content_encoding, decompress
+from gateway.request.entries import parse_conversation
 from gateway.tenants.advance import Advance
 from gateway.tenants.cpu import FairExecutor
 from gateway.tenants.memory import MEMORY_PER_BODY_BYTE, BodyMemory, Reservation
@@ -43,6 +46,7 @@ class Parser:
     config: LiveConfig
     memory: BodyMemory
     executor: FairExecutor
+    memo: Memo
 
     async def read(
         self, request: IncomingRequest, tenant: Tenant, opened: AsyncExitStack
@@ -60,7 +64,11 @@ class Parser:
         return raw, memory
 
     async def parse(
-        self, request: IncomingRequest, tenant: Tenant, opened: AsyncExitStack
+        self,
+        protocol: ApiProtocol,
+        request: IncomingRequest,
+        tenant: Tenant,
+        opened: AsyncExitStack,
     ) -> tuple[Body, Reservation]:
         raw, memory = await self.read(request, tenant, opened)
         memory.grow(parsed_memory_bytes(raw))
@@ -68,16 +76,23 @@ class Parser:
         if self.memory.is_scarce:  # a refusal must not cost a parse
             values = await run(tenant.name, partial(most_values, raw))
             memory.grow(parsed_memory_bytes(raw, values))
-        body = await run(tenant.name, lambda: with_salted_media(parse_body(raw), tenant))
+        body = await run(tenant.name, partial(self._decode, raw, protocol, tenant))
         memory.grow(body.memory_bytes)
         refuse_client_transfer(body)
         return body, memory
 
     async def parse_again(self, parsed: ParsedRequest) -> ParsedRequest:
-        """Return a request with fresh fields. Preparing may have edited or packed its own."""
+        """Return a request whose fields are not packed."""
+        if not parsed.body.is_packed:
+            return parsed
         raw = parsed.body.raw
         parsed.memory.grow(parsed_memory_bytes(raw))
         run = self.executor.in_thread if len(raw) > INLINE_BYTES else self.executor.quickly
         body = await run(parsed.tenant.name, partial(parse_body, raw))
         parsed.memory.grow(body.memory_bytes)
         return replace(parsed, body=body)
+
+    def _decode(self, raw: bytes, protocol: ApiProtocol, tenant: Tenant) -> Body:
+        field = protocol.entries_field
+        body = parse_conversation(raw, field, self.memo, tenant.name) if field else parse_body(raw)
+        return with_salted_media(body, tenant)

@@ -20,7 +20,7 @@ from gateway.pipeline.stored import StoredResponses
 from gateway.pipeline.trim_on_miss import choose_cut
 from gateway.protocols.outline import read_outline
 from gateway.protocols.protocol import ApiProtocol
-from gateway.request.body import Body, parse_body
+from gateway.request.body import Body
 from gateway.request.context import RequestContext, StoredResponse, body_overrides
 from gateway.request.deep_cuts import DeepCutPicker, DeepCuts
 from gateway.request.estimate import BYTES_PER_TOKEN, MediaEstimate, estimate_tokens
@@ -94,7 +94,7 @@ class Preparer:
         run = self._executor.in_thread if len(body.raw) > SMALL_BYTES else self._executor.on_loop
         packed = await run(parsed.tenant.name, partial(pack, prepared))
         memory.resize(packed.packed_bytes + (0 if packed.body.raw is body.raw else len(body.raw)))
-        return replace(parsed, body=Body(body.raw, packed.body.fields)), packed
+        return replace(parsed, body=replace(body, fields=packed.body.fields)), packed
 
     async def compute_pools(self, prepared: PreparedRequest, tenant: str) -> None:
         """Work out a request's pools for the account phase, in a thread if that is slow."""
@@ -190,7 +190,6 @@ class Preparer:
         if not context.may_block and body.memory_bytes <= LARGE_BYTES:
             with suppress(TooSlowForLoop):
                 return await self._executor.on_loop(tenant.name, call, QUICK_SECONDS)
-            call = partial(work, parse_body(body.raw), context)  # the fields may be half edited
         try:
             return await self._executor.in_thread(
                 tenant.name, lambda: _with_pools(call()), may_block=context.may_block

@@ -33,6 +33,7 @@ _TOKENIZES_HARMONY = (0, 35)
 
 class ChatCompletions(OpenAiProtocol):
     path = "/v1/chat/completions"
+    entries_field = "messages"
     has_stream_interval = True
 
     def fit(self, body: Body, context: RequestContext) -> Chat:

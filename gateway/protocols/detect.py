@@ -36,11 +36,6 @@ def protocol_of(fields: Fields) -> ApiProtocol:
     return MESSAGES if is_messages and not is_chat else CHAT
 
 
-def entries_key(protocol: ApiProtocol) -> str:
-    """Return the name of the field that lists the conversation."""
-    return "input" if protocol is RESPONSES else "messages"
-
-
 def objects(value: object) -> list[dict[str, Any]]:
     return [item for _, item in indexed_objects(value)]
 

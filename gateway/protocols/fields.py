@@ -1,18 +1,18 @@
 """The request fields and content parts that vLLM reads alike on every generating route."""
 
 from array import array
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-import msgspec
-
-from budget.serving import POOL_MARK, checkpoint
+from budget.serving import POOL_MARK, Json, checkpoint
 from gateway.base.errors import invalid
 from gateway.request.body import Body
 from gateway.request.context import RequestContext
+from gateway.request.values import MEDIA_ID
 from gateway.tenants.tenant import Tenant
 
 _THINKING_BUDGET = "thinking_token_budget"
+_PART_LISTS = ("content", "output")
 
 
 def refuse_hidden_prompts(body: Body) -> None:
@@ -70,32 +70,35 @@ def ask_for_usage(body: Body) -> dict[str, Any]:
 
 def with_salted_media(body: Body, tenant: Tenant) -> Body:
     """Salt each `uuid`, since vLLM caches media under it alone, across tenants."""
-    parts = _messages_and_parts(body) if tenant.name else ()
-    named = [part for part in parts if isinstance(part.get("uuid"), str)]
-    for part in named:
-        part["uuid"] = tenant.salt(part["uuid"])
-    return _encoded(body) if named else body
 
+    def salted(part: Json) -> Json:
+        name = part.get(MEDIA_ID)
+        return {**part, MEDIA_ID: tenant.salt(name)} if isinstance(name, str) else part
 
-def without_pool_marks(body: Body) -> Body:
-    """Remove the pool marks from a body whose translation already holds them."""
-    if POOL_MARK.encode() not in body.raw:
+    if not (tenant.name and MEDIA_ID in body.contents.edited_keys):
         return body
-    for part in _messages_and_parts(body):
-        part.pop(POOL_MARK, None)
-    return _encoded(body)
+    fields = _with_each_part(body.fields, salted)
+    return body if fields == body.fields else body.with_fields(fields)
 
 
-def _messages_and_parts(body: Body) -> Iterator[dict[str, Any]]:
-    pending = [value for name, value in body.fields.items() if name != "tools"]
-    while pending:
+def without_pool_marks(fields: Mapping[str, Any], body: Body) -> Mapping[str, Any]:
+    """Remove the pool marks from the fields that were written for a body."""
+
+    def unmarked(part: Json) -> Json:
+        return {key: value for key, value in part.items() if key != POOL_MARK}
+
+    return _with_each_part(fields, unmarked) if POOL_MARK in body.contents.edited_keys else fields
+
+
+def _with_each_part(fields: Mapping[str, Any], edit: Callable[[Json], Json]) -> Json:
+    """Return a copy of the fields in which each message and each part has been edited."""
+
+    def edited(value: Any) -> Any:
         checkpoint()
-        if isinstance(value := pending.pop(), list):
-            pending += value
-        elif isinstance(value, dict):
-            yield value
-            pending += value.get("content"), value.get("output")
+        if isinstance(value, list):
+            return list(map(edited, value))
+        if not isinstance(value, dict):
+            return value
+        return edit(value) | {key: edited(value[key]) for key in _PART_LISTS if key in value}
 
-
-def _encoded(body: Body) -> Body:
-    return Body(msgspec.json.encode(body.fields), body.fields, body.values)
+    return {name: value if name == "tools" else edited(value) for name, value in fields.items()}

@@ -37,6 +37,8 @@ class ApiProtocol(ABC):
     """A protocol is one route's requests, replies and errors. `server/public.py` lists them."""
 
     path: str
+    entries_field = ""
+    """A conversation's entries, which are messages or items, are listed in this field."""
     event_filter: re.Pattern[bytes]
     """Only the events that match are parsed. The others are relayed unread."""
     preamble: re.Pattern[bytes] | None = None

@@ -41,12 +41,13 @@ class TranslatedProtocol(ApiProtocol):
 
     def prepare(self, body: Body, context: RequestContext) -> PreparedRequest:
         translation = self.translate(body, context)
-        body = without_pool_marks(body)
         chat = fit_translation(translation, context)
         fitted = chat.fitted
-        fields: Fields = body.fields
-        if fitted.request is not translation.request:
-            fields = self.from_chat(fields, translation, fitted.request)
+        if fitted.request is translation.request:
+            fields = without_pool_marks(body.fields, body)
+        else:
+            written = self.from_chat(body.fields, translation, fitted.request)
+            fields = without_pool_marks(written, body)
             fitted = _recounted(fitted, self.to_chat(fields, context).request, context)
         chat = replace(chat, fitted=fitted)
         if not translation.exact or tokenize_differs(context):
@@ -71,10 +72,10 @@ def _recounted(fitted: Fitted, sent: ChatRequest, context: RequestContext) -> Fi
 
 
 def _are_alike(sent: ChatRequest, fitted: ChatRequest) -> bool:
-    """Whether two requests differ only in their origins, which `sent` takes over from `fitted`."""
-    for own, other in zip(sent["messages"], fitted["messages"], strict=False):
-        if ORIGIN_KEY in other:
-            own[ORIGIN_KEY] = other[ORIGIN_KEY]
-        else:
-            del own[ORIGIN_KEY]
-    return sent == fitted
+    """Whether two requests differ only in their messages' origins."""
+    own, others = sent["messages"], fitted["messages"]
+    return (
+        len(own) == len(others)
+        and {**sent, "messages": others} == fitted
+        and all(m == {**o, ORIGIN_KEY: m[ORIGIN_KEY]} for m, o in zip(own, others, strict=True))
+    )

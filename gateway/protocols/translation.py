@@ -1,19 +1,29 @@
 """A translation links another API's request to its chat form, so that cuts can be written back."""
 
 import json
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
-from budget import InvalidRequestError, Pool
-from budget.serving import ORIGIN_KEY, POOL_MARK, Json, must_be, text_field, under_path
+from budget import Pool
+from budget.serving import (
+    ORIGIN_KEY,
+    POOL_MARK,
+    HashedMessage,
+    Json,
+    hashed,
+    text_field,
+)
 from gateway.request.edits import Edit
+from gateway.request.values import memory_bytes
 
 TOP_LEVEL = -1
 """A system prompt that is outside the list of messages has this index."""
 STRUCTURED_OUTPUT = {"type": "json_object"}
 """Any output format is written this way. It tells the fitter not to answer the client in prose."""
+_SOURCE_BYTES = 250  # with its lists, and its places in the translation's
 as_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 
@@ -30,6 +40,7 @@ class MessageSource:
     """Its other blocks or items include tool calls and reasoning."""
 
 
+_NO_SYSTEM = MessageSource({"role": "system"}, TOP_LEVEL)
 SourcedMessage = tuple[Json, MessageSource | None]
 """A message that the fitter wrote has no source."""
 
@@ -46,14 +57,19 @@ class ToolEdits:
 
 @dataclass(slots=True)
 class Translation:
+    """A translation takes the client's entries in order, and then the top-level fields."""
+
     text_type: str
     """Each API has its own `type` for a text part."""
     request: Json = field(default_factory=lambda: {"messages": []})
-    sources: list[MessageSource] = field(default_factory=list)
+    sources: list[MessageSource] = field(default_factory=lambda: [_NO_SYSTEM])
+    """The first source is kept for the top-level system prompt."""
     exact: bool = True
     """A translation is inexact if the worker may convert the request differently."""
     unrendered: list[int] = field(default_factory=list)
     """The client's entries at these indices make no chat message, and are never cut."""
+    deferred: list[Json] = field(default_factory=list)
+    """Entries have brought these system texts and tools, which act on the top-level fields."""
     joined: dict[str, list[str]] = field(default_factory=dict)
     """Each system text maps to the client's texts that make it up."""
     edits: list[Edit] = field(default_factory=list)
@@ -61,6 +77,49 @@ class Translation:
     warnings: list[str] = field(default_factory=list)
     """Each warning names something that the client asked for and will not get."""
     _parts: dict[int, Json] = field(default_factory=dict)
+    _frozen_bytes: int = 0
+
+    def copy(self) -> "Translation":
+        """Return a translation that can take more entries while this one stays as it is."""
+        return replace(
+            self,
+            request={"messages": list(self.request["messages"])},
+            sources=list(self.sources),
+            unrendered=list(self.unrendered),
+            deferred=list(self.deferred),
+            joined=dict(self.joined),
+            edits=[],
+            warnings=list(self.warnings),
+            _parts=dict(self._parts),
+        )
+
+    def freeze(self, entries: list[Json], deferred: list[Json]) -> None:
+        """Hash the messages that the latest entries have made, so that requests can share them."""
+        messages, count = self.request["messages"], 0
+        while count < len(messages) and type(messages[~count]) is not HashedMessage:
+            self.sources[~count].message = messages[~count] = hashed(messages[~count])
+            count += 1
+        held = [*entries, *deferred, *messages[len(messages) - count :]]
+        self._frozen_bytes += memory_bytes(held) + _SOURCE_BYTES * (count + len(entries))
+
+    def __sizeof__(self) -> int:
+        return self._frozen_bytes + sys.getsizeof(self._parts)
+
+    def reopen_last(self) -> MessageSource:
+        """Return the last source, to which more may then be added."""
+        source = self.sources[-1]
+        if type(source.message) is HashedMessage:
+            message = {k: list(v) if isinstance(v, list) else v for k, v in source.message.items()}
+            source = replace(source, message=message, others=list(source.others))
+            self.sources[-1], self.request["messages"][-1] = source, message
+        return source
+
+    def open_with(self, text: str, parts: list[Json]) -> None:
+        """Put the top-level system prompt first, unless it is empty."""
+        message = {"role": "system", "content": text, ORIGIN_KEY: 0}
+        self.sources[0] = MessageSource(message, TOP_LEVEL, parts)
+        if text:
+            self.request["messages"].insert(0, message)
 
     def add(self, message: Json, index: int, parts: list[Json] | None = None) -> MessageSource:
         message[ORIGIN_KEY] = len(self.sources)
@@ -151,7 +210,7 @@ def _loses_pin(content: object, given: list[Json]) -> bool:
 
 
 def _marked_like(part: Json, given: Json) -> Json:
-    """Copy a text part with the client's pool mark, which the original is about to lose."""
+    """Copy a text part with the client's pool mark, which the worker will not get."""
     if POOL_MARK not in given:
         return part
     plain = {key: value for key, value in part.items() if key != POOL_MARK}
@@ -160,19 +219,6 @@ def _marked_like(part: Json, given: Json) -> Json:
 
 def _functions(request: Mapping[str, Any]) -> dict[str, Json]:
     return {tool["function"]["name"]: tool["function"] for tool in request.get("tools") or ()}
-
-
-def read_each(entries: object, param: str, read: Callable[[int, Json], None]) -> None:
-    """Read a list of objects. An error gets the path of the entry at fault."""
-    if not isinstance(entries, list):
-        raise must_be(param, "an array")
-    for index, entry in enumerate(entries):
-        try:
-            if not isinstance(entry, dict):
-                raise must_be("", "an object")
-            read(index, entry)
-        except InvalidRequestError as error:
-            raise under_path(f"{param}[{index}]", error) from None
 
 
 def chat_tool(name: str, tool: Json, parameters: object) -> Json:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from budget.serving import POOL_MARK, Json, text_field
 from gateway.protocols.chat import CHAT
-from gateway.protocols.detect import entries_key, indexed_objects
+from gateway.protocols.detect import indexed_objects
 from gateway.protocols.messages.documents import document_blocks
 from gateway.protocols.messages.protocol import MESSAGES
 from gateway.protocols.protocol import ApiProtocol, Fields
@@ -63,7 +63,7 @@ def _search(fields: Fields, protocol: ApiProtocol) -> Iterator[Uncounted]:
     for index, tool in indexed_objects(fields.get("tools")):
         if protocol is RESPONSES and not ToolReader().read([tool], "tools"):
             yield Uncounted(f"tools[{index}]", "vLLM does not show the model tools of this type")
-    key = entries_key(protocol)
+    key = protocol.entries_field
     for index, entry in indexed_objects(fields.get(key)):
         place = f"{key}[{index}]"
         if protocol is not RESPONSES or entry.get("type", "message") == "message":

@@ -2,20 +2,19 @@
 
 import gc
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import msgspec
 
-from budget.serving import checkpoint
 from gateway.base.errors import ApiError, invalid
 from gateway.request.options import coerce_options
 from gateway.request.surrogates import lone_surrogate
+from gateway.request.values import TOO_DEEP, Contents, survey
 
-MAX_DEPTH = 128
 MAX_VALUES = 2_000_000
 _BYTES_PER_VALUE = 150
-_TOO_DEEP = f"The body is nested deeper than the limit of {MAX_DEPTH} levels."
+_DECODER = msgspec.json.Decoder()
 _KINDS = {bool: "true or false", int: "a whole number", str: "a string", dict: "an object"}
 
 T = TypeVar("T")
@@ -25,13 +24,13 @@ T = TypeVar("T")
 class Body:
     raw: bytes
     fields: dict[str, Any]
-    values: int = 0
-    """The client's body has this many JSON values."""
+    """Other requests may share what is in the fields, so an edit makes a copy."""
+    contents: Contents = field(default_factory=Contents)
 
     @property
     def memory_bytes(self) -> int:
         """Estimate the memory that a request takes while this body is parsed."""
-        return parsed_memory_bytes(self.raw, self.values)
+        return parsed_memory_bytes(self.raw, self.contents.values)
 
     def get(self, name: str, kind: type[T]) -> T | None:
         """Return a field, or raise a 400 if it has another type."""
@@ -39,6 +38,14 @@ class Body:
         if value is not None and type(value) is not kind:
             raise invalid(f"{name} must be {_KINDS[kind]}.", name)
         return value
+
+    @property
+    def is_packed(self) -> bool:
+        return any(isinstance(value, msgspec.Raw) for value in self.fields.values())
+
+    def with_fields(self, fields: dict[str, Any]) -> "Body":
+        """Return the body that a client would have sent with these fields."""
+        return Body(msgspec.json.encode(fields), fields, self.contents)
 
     def encode(self, fields: Mapping[str, Any]) -> bytes:
         """Encode `fields`. If they only add to the client's, the client's bytes are reused."""
@@ -65,11 +72,11 @@ def most_values(raw: bytes) -> int:
     return values
 
 
-def decode_json(text: bytes | msgspec.Raw) -> Any:
+def decode_json(text: bytes | msgspec.Raw, decoder: msgspec.json.Decoder[Any] = _DECODER) -> Any:
     """Decoding holds the GIL, and collections on the way would make that four times as long."""
     gc.disable()
     try:
-        return msgspec.json.decode(text)
+        return decoder.decode(text)
     finally:
         gc.enable()
 
@@ -81,7 +88,7 @@ def parse_body(raw: bytes) -> Body:
     try:
         fields = decode_json(raw)
     except RecursionError:
-        raise invalid(_TOO_DEEP) from None
+        raise invalid(TOO_DEEP) from None
     except UnicodeError:
         raise lone_surrogate(raw) or invalid("The body is not valid UTF-8.") from None
     except msgspec.DecodeError as error:
@@ -89,19 +96,4 @@ def parse_body(raw: bytes) -> Body:
     if not isinstance(fields, dict):
         raise invalid("The body must be a JSON object.")
     coerce_options(fields)
-    return Body(raw, fields, _count_values(fields))
-
-
-def _count_values(fields: dict[str, Any]) -> int:
-    """Count the values one level at a time, and raise a 400 if there are too many levels."""
-    level: list[Any] = [fields]
-    values = 0
-    for _ in range(MAX_DEPTH):
-        checkpoint()
-        # These are the items of the lists and the values of the dicts, found at the speed of C.
-        if not (level := gc.get_referents(*level)):
-            return values
-        values += len(level)
-    if any(isinstance(value, dict | list) for value in level):
-        raise invalid(_TOO_DEEP)
-    return values
+    return Body(raw, fields, survey([fields]))

@@ -24,4 +24,4 @@ def estimate_tokens(body: Body, media_tokens: int) -> int:
         text_bytes -= body.raw.find(b'"', url.end()) - url.end()
         if parts == _MAX_MEDIA:
             break
-    return max(body.values, text_bytes // BYTES_PER_TOKEN) + parts * media_tokens
+    return max(body.contents.values, text_bytes // BYTES_PER_TOKEN) + parts * media_tokens

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from gateway.request.body import Body, decode_json
+from gateway.request.body import decode_json
 from gateway.request.prepared import Chat, PreparedRequest
 
 SMALL_FIELD_BYTES = 1024
@@ -49,7 +49,7 @@ def pack(prepared: PreparedRequest) -> PreparedRequest:
     fields = _converted(prepared.fields, packed)
     return replace(
         prepared,
-        body=Body(body.raw, _converted(body.fields, packed)),
+        body=replace(body, fields=_converted(body.fields, packed)),
         fields=fields,
         chat=chat,
         pools=lambda: pools,

@@ -102,7 +102,7 @@ class Gateway:
         background = BackgroundResponses(live, registry, connections)
         stack.push_async_callback(background.close)
         tool_loops: SharedMap[str] = SharedMap(MAX_TOOL_LOOPS)
-        parser = Parser(live, BodyMemory(live), executor)
+        parser = Parser(live, BodyMemory(live), executor, tokenizers.memo)
         preparer = Preparer(live, parser, stored, summaries, executor)
         chooser = ModelChooser(registry, stored.holder, tool_loops)
         self._sharing: Sharing | None = None

@@ -10,7 +10,7 @@ from budget.serving import Json, optional
 from gateway.base.errors import invalid
 from gateway.protocols.compaction import THRESHOLD_IGNORED
 from gateway.protocols.protocol import Fields
-from gateway.protocols.translation import read_each
+from gateway.protocols.reader import read_each
 from gateway.request.edits import AppliedEdit
 
 _Count = Annotated[int, msgspec.Meta(ge=0)]

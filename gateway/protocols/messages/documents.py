@@ -1,7 +1,5 @@
 """vLLM drops the documents in a tool result, so those that hold text are forwarded as text."""
 
-import msgspec
-
 from budget.serving import POOL_MARK, Json
 from gateway.protocols.protocol import Fields
 from gateway.request.body import Body
@@ -12,8 +10,8 @@ DROPPED = "vLLM drops a block of a tool result, such as a PDF, that is neither t
 def with_documents_as_text(body: Body) -> Body:
     if not any(map(document_blocks, _result_items(body.fields))):
         return body
-    fields = {**body.fields, "messages": list(map(_message, body.fields["messages"]))}
-    return Body(msgspec.json.encode(fields), fields, body.values)
+    messages = list(map(_message, body.fields["messages"]))
+    return body.with_fields({**body.fields, "messages": messages})
 
 
 def document_blocks(item: object) -> list[Json]:
@@ -39,7 +37,7 @@ def _result_items(fields: Fields) -> list[object]:
     return [
         item
         for message in _listed(fields, "messages")
-        if type(message) is dict and type(message.get("content")) is list
+        if isinstance(message, dict) and type(message.get("content")) is list
         for block in message["content"]
         if type(block) is dict and type(block.get("content")) is list and _is_result(block)
         for item in block["content"]
@@ -47,8 +45,8 @@ def _result_items(fields: Fields) -> list[object]:
 
 
 def _message(message: Json) -> Json:
-    blocks = _listed(message)
-    return {**message, "content": list(map(_block, blocks))} if blocks else message
+    blocks = list(map(_block, _listed(message)))
+    return message if blocks == _listed(message) else {**message, "content": blocks}
 
 
 def _block(block: Json) -> Json:

@@ -74,6 +74,7 @@ class _Reply(msgspec.Struct):
 
 class Messages(TranslatedProtocol):
     path = "/v1/messages"
+    entries_field = "messages"
     output_limit = "max_tokens"
     salted_since = SALTS_MESSAGES
     from_chat = staticmethod(write_messages)
@@ -91,7 +92,7 @@ class Messages(TranslatedProtocol):
         merge = context.counter.merges_inline_system
         thinking = (optional(fields, "thinking", dict) or {}).get("type")
         effort = _least_effort(context) if thinking in ("disabled", "between_tools") else None
-        return read_messages(fields, merge_system=merge, effort=effort)
+        return read_messages(fields, merge_system=merge, effort=effort, context=context)
 
     def read_context_management(
         self, fields: Fields, translation: Translation, context: RequestContext

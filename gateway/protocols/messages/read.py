@@ -1,20 +1,21 @@
 """A Messages request is read as the chat request that vLLM makes of it."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from budget.serving import BILLING_HEADER, ERROR_KEY, Json, must_be, optional, required
 from gateway.protocols.messages.documents import DROPPED
+from gateway.protocols.reader import EntryReader, read_each
 from gateway.protocols.translation import (
     STRUCTURED_OUTPUT,
-    TOP_LEVEL,
     Translation,
     as_json,
     chat_call,
     chat_tool,
     named_choice,
-    read_each,
 )
+from gateway.request.context import RequestContext
 
 TOOL_CHANGES = ("tool_addition", "tool_removal")
 _UNRENDERED = ("text", "image", "thinking", "tool_use", "redacted_thinking", "tool_reference")
@@ -22,19 +23,22 @@ _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 
 
 def read_messages(
-    fields: Mapping[str, Any], *, merge_system: bool | None, effort: str | None
+    fields: Mapping[str, Any],
+    *,
+    merge_system: bool | None,
+    effort: str | None,
+    context: RequestContext | None = None,
 ) -> Translation:
     """Translate a request. `merge_system` joins the system messages; a given `effort` wins.
 
     If `merge_system` is None, later system messages stay in place and make the count an estimate.
     """
-    reader = _Reader(fields.get("system"), merge_system)
-    read_each(fields.get("messages"), "messages", reader.message)
-    translation = reader.finish()
+    translation = _Reader(merge_system).translate(fields.get("messages"), context)
+    tool_changes = _add_system(translation, fields.get("system"))
     output = optional(fields, "output_config", dict) or {}
     translation.set(
         model=fields.get("model"),
-        tools=_tools(fields, reader.tool_changes) or None,
+        tools=_tools(fields, tool_changes) or None,
         tool_choice=_tool_choice(optional(fields, "tool_choice", dict) or {}),
         max_tokens=fields.get("max_tokens"),
         response_format=STRUCTURED_OUTPUT if output.get("format") else None,
@@ -50,69 +54,70 @@ def changed_tool_name(block: Json) -> str:
     return required(named.get("name"), str, ".tool.name")
 
 
-class _Reader:
-    def __init__(self, system: object, merge_system: bool | None) -> None:
-        self.tool_changes: list[tuple[str, Json]] = []
-        self._merge_system = merge_system
-        self._out = Translation("text")
-        self._system: list[Json] = []
-        self._first_system = self._out.add({"role": "system", "content": ""}, TOP_LEVEL)
-        if isinstance(system, str):
-            self._system = [{"text": system}]
-        elif system is not None:
-            self._first_system.parts = self._instructions(system, "system")
-            self._system = list(self._first_system.parts)
+@dataclass(frozen=True, slots=True)
+class _Reader(EntryReader):
+    param, text_type = "messages", "text"
+    merge_system: bool | None
 
-    def message(self, index: int, message: Json) -> None:
-        role, content = message.get("role"), message.get("content")
-        made = len(self._out.sources)
+    def read(self, out: Translation, index: int, entry: Json) -> None:
+        role, content = entry.get("role"), entry.get("content")
+        made = len(out.sources)
         if role == "system":
-            self._later_system(index, content)
+            self._later_system(out, index, content)
         elif role not in ("user", "assistant"):
             raise must_be(".role", "user, assistant or system")
         elif isinstance(content, str):
-            self._out.add({"role": role, "content": content}, index)
+            out.add({"role": role, "content": content}, index)
         else:
-            _Blocks(self._out, index, role).read(content)
-        if len(self._out.sources) == made:
-            self._out.unrendered.append(index)
-        self._out.copy_pool_mark(message, made)
+            _Blocks(out, index, role).read(content)
+        if len(out.sources) == made:
+            out.unrendered.append(index)
+        out.copy_pool_mark(entry, made)
 
-    def finish(self) -> Translation:
-        self._first_system.message["content"] = self._join(self._system)
-        if not self._first_system.message["content"]:
-            del self._out.request["messages"][0]
-        return self._out
-
-    def _later_system(self, index: int, content: object) -> None:
+    def _later_system(self, out: Translation, index: int, content: object) -> None:
         blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
-        texts = self._instructions(blocks, ".content")
-        if self._merge_system:
-            self._system += texts
+        texts, tool_changes = _instructions(out, blocks, ".content")
+        out.deferred += tool_changes
+        if self.merge_system:
+            out.deferred += texts
         elif texts:
-            self._out.exact &= self._merge_system is not None
-            self._out.add({"role": "system", "content": self._join(texts)}, index, texts)
+            out.exact &= self.merge_system is not None
+            out.add({"role": "system", "content": _join(out, texts)}, index, texts)
 
-    def _join(self, blocks: list[Json]) -> str:
-        texts = [block["text"] for block in blocks]
-        self._out.joined[joined := "".join(texts)] = texts
-        return joined
 
-    def _instructions(self, blocks: object, param: str) -> list[Json]:
-        texts = []
+def _add_system(out: Translation, system: object) -> list[Json]:
+    """Add the system prompt with what is merged into it, and return all changes of tools."""
+    blocks = [] if system is None or isinstance(system, str) else system
+    parts, tool_changes = _instructions(out, blocks, "system")
+    texts = [{"text": system}] if isinstance(system, str) else parts
+    merged = [block for block in out.deferred if block["type"] == "text"]
+    out.open_with(_join(out, texts + merged), parts)
+    return tool_changes + [block for block in out.deferred if block["type"] in TOOL_CHANGES]
 
-        def read(_: int, block: Json) -> None:
-            if block.get("type") in TOOL_CHANGES:
-                self.tool_changes.append((changed_tool_name(block), block))
-            elif block.get("type") == "text":
-                text = optional(block, "text", str, ".")
-                if text and not text.startswith(BILLING_HEADER):
-                    texts.append(block)
-            else:
-                self._out.exact = False
 
-        read_each(blocks, param, read)
-        return texts
+def _join(out: Translation, blocks: list[Json]) -> str:
+    texts = [block["text"] for block in blocks]
+    out.joined[joined := "".join(texts)] = texts
+    return joined
+
+
+def _instructions(out: Translation, blocks: object, param: str) -> tuple[list[Json], list[Json]]:
+    """Return the blocks that the model reads, and those that change its tools."""
+    texts, tool_changes = [], []
+
+    def read(_: int, block: Json) -> None:
+        if block.get("type") in TOOL_CHANGES:
+            changed_tool_name(block)  # a fault is reported with this block's path
+            tool_changes.append(block)
+        elif block.get("type") == "text":
+            text = optional(block, "text", str, ".")
+            if text and not text.startswith(BILLING_HEADER):
+                texts.append(block)
+        else:
+            out.exact = False
+
+    read_each(blocks, param, read)
+    return texts, tool_changes
 
 
 class _Blocks:
@@ -219,14 +224,15 @@ def _referred(item: Json) -> Any:
     return item.get("tool_name") or item.get("name")
 
 
-def _tools(fields: Mapping[str, Any], changes: list[tuple[str, Json]]) -> list[Json]:
+def _tools(fields: Mapping[str, Any], changes: list[Json]) -> list[Json]:
     """Return the tools that are in effect at the end of the conversation."""
     tools: list[Json] = []
     read_each(fields.get("tools") or [], "tools", lambda _, tool: tools.append(_tool(tool)))
     if not changes:
         return tools
     by_name, removed = {tool["function"]["name"]: tool for tool in tools}, set()
-    for name, block in changes:
+    for block in changes:
+        name = changed_tool_name(block)
         if block["type"] == "tool_removal":
             removed.add(name)
             continue

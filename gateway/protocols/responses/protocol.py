@@ -46,6 +46,7 @@ class _Reply(msgspec.Struct):
 
 class Responses(TranslatedProtocol):
     path = "/v1/responses"
+    entries_field = "input"
     output_limit = "max_output_tokens"
     from_chat = staticmethod(write_responses)
     event_filter = re.compile(
@@ -58,7 +59,7 @@ class Responses(TranslatedProtocol):
     hides_aborts = True
 
     def to_chat(self, fields: Fields, context: RequestContext) -> Translation:
-        translation = read_responses(fields, context.release)
+        translation = read_responses(fields, context.release, context)
         # For gpt-oss, vLLM builds this API's prompt by other rules than a chat's.
         translation.exact &= not context.counter.uses_harmony
         return translation
@@ -93,14 +94,13 @@ class Responses(TranslatedProtocol):
     ) -> PreparedRequest:
         """The worker puts its stored history before the input, where no cut can reach it."""
         translation = self.translate(body, context)
-        body = without_pool_marks(body)
         fitter, tokens = context.fitter, _estimate(previous.fields, body.fields, context)
         if context.enforces_budget and not fitter.admits(tokens, body.get(self.output_limit, int)):
             raise ContextOverflowError(tokens, tokens, fitter.budget, fitter.window)
         limits = clamp_output(body, (self.output_limit,), tokens, context)
         return PreparedRequest(
             body=body,
-            fields={**body.fields, **limits, **context.overrides(body)},
+            fields={**without_pool_marks(body.fields, body), **limits, **context.overrides(body)},
             count=Count(tokens, tokens, fitter.budget, exact=False, mode=context.mode),
             clamped_max_tokens=limits.get(self.output_limit),
             required_worker=previous.worker_url,

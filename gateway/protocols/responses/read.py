@@ -1,22 +1,23 @@
 """A Responses request is read as the chat request that vLLM makes of it."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
 from budget.serving import ERROR_KEY, POOL_MARK, Json, must_be, optional, required
 from gateway.protocols.compaction import compaction_refused
+from gateway.protocols.reader import EntryReader, read_each
 from gateway.protocols.responses.tools import SEARCH, ToolReader, full_name
 from gateway.protocols.translation import (
     STRUCTURED_OUTPUT,
-    TOP_LEVEL,
     MessageSource,
     Translation,
     as_json,
     chat_call,
     named_choice,
-    read_each,
 )
+from gateway.request.context import RequestContext
 from gateway.workers.version import Release
 
 _LATER_PARTS = "vLLM drops all parts but the first of a past reply or of its reasoning."
@@ -24,20 +25,21 @@ _RESULTS = ("function_call_output", "custom_tool_call_output")
 _SEEN_BY_TEMPLATES = ("name", "task", "tools")
 
 
-def read_responses(fields: Mapping[str, Any], release: Release | None = None) -> Translation:
+def read_responses(
+    fields: Mapping[str, Any], release: Release | None = None, context: RequestContext | None = None
+) -> Translation:
     """Translate a request as this release of vLLM does, or else as the newest does."""
-    tool_reader = ToolReader(release)
-    reader = _Reader(tool_reader, fields.get("tools") or [])
-    translation, items = reader.out, input_items(fields)
-    if instructions := optional(fields, "instructions", str):
-        translation.add({"role": "system", "content": instructions}, TOP_LEVEL)
-    read_each(items, "input", reader.item)
+    tool_reader, items = ToolReader(release), input_items(fields)
+    declared = tool_reader.read(fields.get("tools") or [], "tools")
+    translation = _Reader(release).translate(items, context)
+    translation.open_with(optional(fields, "instructions", str) or "", [])
     translation.exact &= tool_reader.exact
+    tools = _with_more_tools(declared, translation.deferred)
     reasoning = optional(fields, "reasoning", dict) or {}
     translation.set(
         model=fields.get("model"),
-        tools=reader.tools or None,
-        tool_choice=_tool_choice(fields.get("tool_choice")) if reader.tools else None,
+        tools=tools or None,
+        tool_choice=_tool_choice(fields.get("tool_choice")) if tools else None,
         response_format=STRUCTURED_OUTPUT if _has_output_format(fields) else None,
         max_tokens=fields.get("max_output_tokens"),
         reasoning_effort=optional(reasoning, "effort", str, "reasoning."),
@@ -77,92 +79,64 @@ def _is_unfinished(item: Json) -> bool:
     return continuable and item.get("status") in ("in_progress", "incomplete")
 
 
-class _Reader:
-    def __init__(self, tool_reader: ToolReader, tools: object) -> None:
-        self.out = Translation("input_text")
-        self.tools = tool_reader.read(tools, "tools")
-        self._tool_reader = tool_reader
-        self._positions: dict[str, int] = {}
-        for position, tool in enumerate(self.tools):
-            self._positions.setdefault(tool["function"]["name"], position)
+def _with_more_tools(declared: list[Json], more: list[Json]) -> list[Json]:
+    """A later tool takes the place of the first one with its name."""
+    tools, positions = list(declared), dict[str, int]()
+    for position, tool in enumerate(tools):
+        positions.setdefault(tool["function"]["name"], position)
+    for tool in more:
+        position = positions.setdefault(tool["function"]["name"], len(tools))
+        tools[position : position + 1] = [tool]
+    return tools
 
-    def item(self, index: int, item: Json) -> None:
-        kind = required(item.get("type", "message"), str, ".type")
+
+@dataclass(frozen=True, slots=True)
+class _Reader(EntryReader):
+    param, text_type = "input", "input_text"
+    release: Release | None
+
+    def read(self, out: Translation, index: int, entry: Json) -> None:
+        kind = required(entry.get("type", "message"), str, ".type")
         if kind == "reasoning":
-            thought = self._first_text(item, "content" if item.get("content") else "summary")
-            self._reply(index, item, "reasoning").message["reasoning"] = thought
+            thought = _first_text(out, entry, "content" if entry.get("content") else "summary")
+            _reply(out, index, entry, "reasoning").message["reasoning"] = thought
         elif kind in _RESULTS:
-            call_id = optional(item, "call_id", str, ".")
-            flag = {ERROR_KEY: True} if item.get("status") in ("incomplete", "failed") else {}
-            self._add({"role": "tool", "tool_call_id": call_id, **flag}, index, item, "output")
+            call_id = optional(entry, "call_id", str, ".")
+            flag = {ERROR_KEY: True} if entry.get("status") in ("incomplete", "failed") else {}
+            _add(out, {"role": "tool", "tool_call_id": call_id, **flag}, index, entry, "output")
         elif kind == "tool_search_output":
-            self._search_result(index, item)
+            self._search_result(out, index, entry)
         elif kind == "additional_tools":
-            self._more_tools(index, item)
+            out.exact = False
+            out.unrendered.append(index)
+            out.deferred += ToolReader(self.release).read(entry.get("tools"), ".tools")
         elif kind in ("compaction", "compaction_trigger"):
             raise compaction_refused(f"input[{index}]")
         elif kind == "item_reference":
             raise must_be("", "the item itself, since a reference to one cannot be counted")
         elif kind == "agent_message":
-            self._add({"role": "user"}, index, {**item, "content": _agent_parts(item)}, "content")
-            self.out.sources[-1].others = [item]
+            _add(out, {"role": "user"}, index, {**entry, "content": _agent_parts(entry)}, "content")
+            out.sources[-1].others = [entry]
         elif kind != "message":
-            call = self._call(kind, item)
-            self._reply(index, item, None).message.setdefault("tool_calls", []).append(call)
-        elif item.get("role") == "assistant":
-            source = self._reply(index, item, "content")
-            source.message["content"] = self._first_text(item, "content")
-            source.parts = item["content"][:1] if isinstance(item.get("content"), list) else []
+            call = self._call(out, kind, entry)
+            _reply(out, index, entry, None).message.setdefault("tool_calls", []).append(call)
+        elif entry.get("role") == "assistant":
+            source = _reply(out, index, entry, "content")
+            source.message["content"] = _first_text(out, entry, "content")
+            source.parts = entry["content"][:1] if isinstance(entry.get("content"), list) else []
         else:
-            seen = {key: item[key] for key in _SEEN_BY_TEMPLATES if key in item}
-            role = required(item.get("role"), str, ".role")
-            self._add({"role": role, **seen}, index, item, "content")
+            seen = {key: entry[key] for key in _SEEN_BY_TEMPLATES if key in entry}
+            role = required(entry.get("role"), str, ".role")
+            _add(out, {"role": role, **seen}, index, entry, "content")
 
-    def _reply(self, index: int, item: Json, key: str | None) -> MessageSource:
-        """Add an item to the last assistant message, or to a new one if that has `key` already."""
-        source = self.out.sources[-1] if self.out.sources else None
-        if not source or source.message["role"] != "assistant" or key in source.message:
-            source = self.out.add({"role": "assistant"}, index)
-        source.others.append(item)
-        return source
-
-    def _add(self, message: Json, index: int, item: Json, key: str) -> None:
-        content = item.get(key)
-        parts: list[Json] = []
-        if not isinstance(content, str):
-            read_each(content, f".{key}", lambda _, part: parts.append(part))
-            # One text renders alike as a part and as a string, and so it must be cut alike.
-            if message["role"] != "system" and len(parts) == 1 and _is_plain_text(parts[0]):
-                content = parts[0]["text"]
-        self.out.add({**message, "content": content}, index, parts).others = [item]
-        self.out.copy_pool_mark(item, -1)
-
-    def _search_result(self, index: int, item: Json) -> None:
-        self.out.exact = False
-        loaded = self._tool_reader.read(item.get("tools") or [], ".tools")
+    def _search_result(self, out: Translation, index: int, item: Json) -> None:
+        out.exact = False
+        loaded = ToolReader(self.release).read(item.get("tools") or [], ".tools")
         text = "\n".join([as_json({**tool["function"], "type": "function"}) for tool in loaded])
         call_id = optional(item, "call_id", str, ".") or ""
-        result = {"role": "tool", "tool_call_id": call_id, "content": text}
-        self.out.add(result, index).others = [item]
+        out.add({"role": "tool", "tool_call_id": call_id, "content": text}, index).others = [item]
 
-    def _more_tools(self, index: int, item: Json) -> None:
-        self.out.exact = False
-        self.out.unrendered.append(index)
-        for tool in self._tool_reader.read(item.get("tools"), ".tools"):
-            position = self._positions.setdefault(tool["function"]["name"], len(self.tools))
-            self.tools[position : position + 1] = [tool]
-
-    def _first_text(self, item: Json, key: str) -> str:
-        """vLLM reads only the first part of a reply or of reasoning."""
-        content = item.get(key) or ""
-        if isinstance(content, str):
-            return content
-        first, *later = required(content, list, f".{key}")
-        if later:
-            self.out.warn(_LATER_PARTS)
-        return optional(required(first, dict, f".{key}[0]"), "text", str, f".{key}[0].") or ""
-
-    def _call(self, kind: str, item: Json) -> Json:
+    def _call(self, out: Translation, kind: str, item: Json) -> Json:
         """An item of an unknown type counts as a call, which a cut keeps whole or drops whole."""
         call_id, arguments = optional(item, "call_id", str, "."), item.get("arguments")
         if kind in ("function_call", "custom_tool_call"):
@@ -171,13 +145,47 @@ class _Reader:
             if kind == "function_call":
                 arguments = required(arguments, str, ".arguments")
                 return chat_call(call_id, full_name(namespace, name), arguments)
-            name = self._tool_reader.custom_name(namespace, name)
+            tool_reader = ToolReader(self.release)
+            name = tool_reader.custom_name(namespace, name)
+            out.exact &= tool_reader.exact
             return chat_call(call_id, name, as_json({"input": item.get("input") or ""}))
-        self.out.exact = False
+        out.exact = False
         if kind == "tool_search_call":
             text = arguments if isinstance(arguments, str) else as_json(arguments or {})
             return chat_call(call_id, SEARCH, text)
         return chat_call(call_id, kind, as_json(item))
+
+
+def _reply(out: Translation, index: int, item: Json, key: str | None) -> MessageSource:
+    """Add an item to the last assistant message, or to a new one if that has `key` already."""
+    last = out.sources[-1].message
+    is_new = last["role"] != "assistant" or key in last
+    source = out.add({"role": "assistant"}, index) if is_new else out.reopen_last()
+    source.others.append(item)
+    return source
+
+
+def _add(out: Translation, message: Json, index: int, item: Json, key: str) -> None:
+    content = item.get(key)
+    parts: list[Json] = []
+    if not isinstance(content, str):
+        read_each(content, f".{key}", lambda _, part: parts.append(part))
+        # One text renders alike as a part and as a string, and so it must be cut alike.
+        if message["role"] != "system" and len(parts) == 1 and _is_plain_text(parts[0]):
+            content = parts[0]["text"]
+    out.add({**message, "content": content}, index, parts).others = [item]
+    out.copy_pool_mark(item, -1)
+
+
+def _first_text(out: Translation, item: Json, key: str) -> str:
+    """vLLM reads only the first part of a reply or of reasoning."""
+    content = item.get(key) or ""
+    if isinstance(content, str):
+        return content
+    first, *later = required(content, list, f".{key}")
+    if later:
+        out.warn(_LATER_PARTS)
+    return optional(required(first, dict, f".{key}[0]"), "text", str, f".{key}[0].") or ""
 
 
 def _is_plain_text(part: Json) -> bool:

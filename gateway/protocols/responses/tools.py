@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from budget.serving import Json, optional, required
-from gateway.protocols.translation import ToolEdits, chat_tool, read_each
+from gateway.protocols.reader import read_each
+from gateway.protocols.translation import ToolEdits, chat_tool
 from gateway.workers.version import Release
 
 SEARCH = "tool_search"
