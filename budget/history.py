@@ -9,6 +9,8 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_128_digest
 
+from budget.pools import has_marks
+
 DIGEST_BYTES = 16
 LOOK_BACK_TURNS = 32
 """Other replicas may have served the turns since this one last saw a conversation."""
@@ -21,8 +23,9 @@ class HashedMessage(dict[str, Any]):
     `dict(message)` and `{**message}` are plain copies, which are hashed anew.
     """
 
-    __slots__ = ("digest",)
+    __slots__ = ("digest", "has_marks")
     digest: bytes
+    has_marks: bool
 
 
 class Digests:
@@ -62,7 +65,7 @@ class History(Digests):
 def hashed(message: dict[str, Any], digest: bytes | None = None) -> HashedMessage:
     """Returns a message with its digest, which is that of its JSON text if the caller has it."""
     copy = HashedMessage(message)
-    copy.digest = digest or _digest(message)
+    copy.digest, copy.has_marks = digest or _digest(message), has_marks(message)
     return copy
 
 

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from budget.chat.marks import POOL_MARK
 from budget.config import BudgetConfig
 from budget.counting import ChatTokenizer
 from budget.errors import InvalidRequestError
@@ -12,7 +11,7 @@ from budget.fit import Fitter
 from budget.fitted import Fitted
 from budget.memo import Memo
 from budget.messages import text_of
-from budget.pools import Pool
+from budget.pools import POOL_MARK, Pool
 
 _logger = logging.getLogger("budget")
 

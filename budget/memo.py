@@ -140,10 +140,8 @@ class _Entries:
 
     def find_all(self, keys: Sequence[Hashable]) -> list[Any]:
         """Returns the value under each key, or raises `KeyError`."""
-        sized = self._sized
-        for key in keys:
-            sized.move_to_end(key)
-        return [sized[key][0] for key in keys]
+        deque(map(self._sized.move_to_end, keys), maxlen=0)
+        return [value for value, _ in map(self._sized.__getitem__, keys)]
 
     def pop(self, key: Hashable) -> Any:
         """Removes and returns the value that was put under a key, or returns None."""

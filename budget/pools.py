@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any
+
+POOL_MARK = "x-warmgate-pool"
+"""A client assigns a message or a part to a pool with this key, which is its pool mark."""
 
 
 class Pool(StrEnum):
@@ -28,3 +32,13 @@ class MessageCost:
     """A message belongs to the pool of its largest span."""
     original_tokens: int
     tokens: int
+
+
+def is_marked(item: object) -> bool:
+    return isinstance(item, dict) and POOL_MARK in item
+
+
+def has_marks(message: dict[str, Any]) -> bool:
+    """Returns whether a message or one of its parts has a pool mark."""
+    content = message.get("content")
+    return POOL_MARK in message or (type(content) is list and any(map(is_marked, content)))

@@ -7,7 +7,6 @@ The interface is internal: only `budget.__all__` is kept stable from release to 
 # ruff: noqa: F401
 # mypy: implicit-reexport
 
-from budget.chat.marks import POOL_MARK
 from budget.chat.read import ERROR_KEY, ORIGIN_KEY
 from budget.config import BudgetConfig, Mode
 from budget.counting import ChatTokenizer
@@ -34,6 +33,7 @@ from budget.messages import (
     text_of,
     tool_name,
 )
+from budget.pools import POOL_MARK
 from budget.prompt import ChatRequest, Prompt, TokenCounter
 from budget.rewrites.search import ALWAYS_SEARCHED_TOKENS
 from budget.rewrites.tools import MANY_TOOLS

@@ -4,6 +4,8 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from io import BytesIO
+from itertools import repeat
 from typing import Self
 
 from xxhash import xxh3_64_intdigest
@@ -27,9 +29,9 @@ def hash_scope(scope: str) -> int:
 def hash_blocks(parent_hash: int, packed_ids: bytes, block_tokens: int) -> list[int]:
     """Return `parent_hash`, then a hash of each whole block that is seeded with the one before."""
     size, hashes = block_tokens * TOKEN_BYTES, [parent_hash]
-    for end in range(size, len(packed_ids) + 1, size):
-        parent_hash = xxh3_64_intdigest(packed_ids[end - size : end], parent_hash)
-        hashes.append(parent_hash)
+    blocks = map(BytesIO(packed_ids).read, repeat(size, len(packed_ids) // size))
+    # The seeds are read from the list as it grows, so the whole loop runs in C.
+    hashes += map(xxh3_64_intdigest, blocks, hashes)
     return hashes
 
 

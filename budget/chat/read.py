@@ -6,11 +6,10 @@ from itertools import groupby
 from typing import Any
 
 from budget.chat.costs import Lifetime, Rendering, TemplateCosts, arguments_tokens, text_tokens
-from budget.chat.marks import POOL_MARK
 from budget.chat.retrieved import RetrievalMarkers, is_tagged, number_siblings, split_tagged
 from budget.memo import Memo
 from budget.messages import SYSTEM_ROLES, Message, PendingCalls, function_of, text_field, tool_name
-from budget.pools import Pool
+from budget.pools import POOL_MARK, Pool
 from budget.prompt import ChatRequest, TokenCounter
 from budget.spans import NO_TURN, Conversation, Kind, Span, Turn
 

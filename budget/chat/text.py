@@ -1,9 +1,8 @@
 """A whole message's text is read or replaced here, without parsing it into spans."""
 
-from budget.chat.marks import POOL_MARK
 from budget.chat.retrieved import without_tagged
 from budget.messages import Message, text_of
-from budget.pools import Pool
+from budget.pools import POOL_MARK, Pool
 from budget.prompt import ChatRequest
 
 

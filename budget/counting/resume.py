@@ -1,5 +1,6 @@
 """A conversation's prompt is resumed from its last turn's, so that only new messages are read."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
@@ -15,14 +16,23 @@ from budget.counting.tracked import NotResumableError, Reads
 from budget.history import History
 from budget.messages import SYSTEM_ROLES
 
+_OBJECT_BYTES = 400
+
 
 @dataclass(frozen=True, slots=True)
 class _Progress:
-    """The progress on some messages, which are valid and have no media."""
+    """The progress on some messages, which are valid and have no media and none to be merged."""
 
     items: int
     loops: dict[int, SavedLoop]
     """Without a saved loop there is nothing to skip, and the conversation is rendered whole."""
+
+    def __sizeof__(self) -> int:
+        held = (
+            (loop.namespaces, loop.text.head, loop.text.keys, loop.text.tail)
+            for loop in self.loops.values()
+        )
+        return _OBJECT_BYTES + sum(_OBJECT_BYTES + sum(map(sys.getsizeof, texts)) for texts in held)
 
 
 class _NoMedia(MediaParts):
@@ -44,13 +54,10 @@ def resumed_prompt(
         return None, None
     history = None
     try:
-        history = rendered = History(messages)
+        history = History(messages)
         if not (template.is_resumable and history.settled):
             return None, history
-        if not template.knows_developer and "developer" in [m["role"] for m in messages]:
-            messages = _with_merged_instructions(messages, template)
-            rendered = History(messages)
-        return _resume(template, messages, rendered, variables, zone, pieces), history
+        return _resume(template, messages, history, variables, zone, pieces), history
     except Exception:  # noqa: BLE001 (a template can fail in any way)
         return None, history
 
@@ -87,6 +94,9 @@ def _resume(
     settled, memo = history.settled, pieces.memo
     purpose = ("prompt", id(template), type(messages[0]) is _Merged)
     known, before = memo.take(pieces.seed, purpose, history, history.turn_starts)
+    if not template.knows_developer and any(m["role"] == "developer" for m in messages[known:]):
+        merged = _with_merged_instructions(messages, template)
+        return _resume(template, merged, History(merged), variables, zone, pieces)
     if before and not before.loops:
         memo.store(pieces.seed, purpose, history, settled, before)
         return None
@@ -107,7 +117,7 @@ class _Merged(dict[str, Any]):
 
 
 def _with_merged_instructions(messages: list[Any], template: ChatTemplate) -> list[Any]:
-    if item_count(messages) > MAX_ITEMS:
+    if item_count([m for m in messages if m["role"] in SYSTEM_ROLES]) > MAX_ITEMS:
         raise NotResumableError
     first, *others = without_developer(
         [

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from budget.chat.marks import POOL_MARK
 from budget.chat.text import placeholder_message
 from budget.chat.write import apply_edits
 from budget.context import FitContext
-from budget.pools import Pool
+from budget.pools import POOL_MARK, Pool
 from budget.prompt import ChatRequest
 from budget.spans import Conversation, Edits, Kind, Span
 from budget.summaries import prompts

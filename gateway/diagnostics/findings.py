@@ -23,8 +23,9 @@ K = TypeVar("K")
 
 _NEAR_QUOTA = 0.95  # a pool that is being cut stays a little under its quota
 _MAX_KEYS = 256
-# Reading a request's parts takes longer than all the rest, so after the first few it is sampled.
-_READ_FIRST, _READ_SHARE = 32, 1 / 32
+# Reading a whole prompt takes longer than all the rest, so after the first few it is sampled.
+# Those are 32 short prompts, or fewer long ones with as much to show.
+_FIRST_MESSAGES, _LEAST_MESSAGES, _READ_SHARE = 1024, 32, 1 / 32
 # A problem is over once it has stayed away for this many replies, and this many of its usual gaps.
 _QUIET_REPLIES, _QUIET_GAPS = 20, 10
 
@@ -50,7 +51,7 @@ class Findings:
         self.clear()
 
     def clear(self) -> None:
-        self._replies = 0
+        self._replies = self._read_messages = 0
         self._occurrences: dict[Cause | RequestPart, tuple[int, int]] = {}
         """Each problem has the number of replies that showed it, and the last one's number."""
         self.window = 0
@@ -97,7 +98,7 @@ class Findings:
         self._occurrences[problem] = times + 1, self._replies
 
     def wants_prompt(self) -> bool:
-        return self.totals["samples"] < _READ_FIRST or self._rng.random() < _READ_SHARE
+        return self._read_messages < _FIRST_MESSAGES or self._rng.random() < _READ_SHARE
 
     def add_prompt(
         self, forwarded: ChatRequest, pools: dict[Pool, PoolUse], tenant: str = ""
@@ -114,6 +115,7 @@ class Findings:
             totals["many_tools"] += 1
             self.most_tools = max(self.most_tools, len(tools))
         messages = forwarded["messages"]
+        self._read_messages += max(len(messages), _LEAST_MESSAGES)
         start = system_message_count(messages)
         system, rest = messages[:start], messages[start:]
         fixed_tokens = pools[Pool.SYSTEM_SCHEMA].tokens

@@ -14,6 +14,7 @@ from gateway.config.file import load_model_settings
 from gateway.models.tokenizers import load_tokenizer, tokenizer_key
 from gateway.request.body import Body
 from gateway.request.context import RequestContext
+from gateway.request.values import survey
 
 _NOT_SIMULATED = ("summaries", "trim_on_miss")
 
@@ -69,7 +70,7 @@ def not_simulated(setups: list[Setup]) -> str:
 
 def body_of(request: ChatRequest) -> Body:
     fields = {key: value for key, value in request.items() if key != "model"}
-    return Body(msgspec.json.encode(fields), fields)
+    return Body(msgspec.json.encode(fields), fields, survey([fields]))
 
 
 def _for_model(path: Path, source: str) -> tuple[ModelConfig, str | None]:

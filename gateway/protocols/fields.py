@@ -75,7 +75,7 @@ def with_salted_media(body: Body, tenant: Tenant) -> Body:
         name = part.get(MEDIA_ID)
         return {**part, MEDIA_ID: tenant.salt(name)} if isinstance(name, str) else part
 
-    if not (tenant.name and MEDIA_ID in body.contents.edited_keys):
+    if not (tenant.name and MEDIA_ID in body.contents.rare):
         return body
     fields = _with_each_part(body.fields, salted)
     return body if fields == body.fields else body.with_fields(fields)
@@ -87,7 +87,7 @@ def without_pool_marks(fields: Mapping[str, Any], body: Body) -> Mapping[str, An
     def unmarked(part: Json) -> Json:
         return {key: value for key, value in part.items() if key != POOL_MARK}
 
-    return _with_each_part(fields, unmarked) if POOL_MARK in body.contents.edited_keys else fields
+    return _with_each_part(fields, unmarked) if POOL_MARK in body.contents.rare else fields
 
 
 def _with_each_part(fields: Mapping[str, Any], edit: Callable[[Json], Json]) -> Json:

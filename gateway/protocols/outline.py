@@ -38,15 +38,19 @@ def read_outline(fields: Fields) -> Outline:
         prompt = fields.get("prompt")
         start = prompt[:_PROMPT_OPENING_LENGTH] if isinstance(prompt, str | list) else ""
         return Outline(msgspec.json.encode(start))
-    items = _objects(given) or [{"role": "user", "content": given}]
-    first = takewhile(_is_from_client, items)
+    items = given if isinstance(given, list) else [{"role": "user", "content": given}]
+    first = takewhile(_is_from_client, filter(_is_object, items))
     texts = [text for item in first if item.get("role") == "user" for text in _texts(item)]
-    last = takewhile(_is_from_client, reversed(items))
+    last = takewhile(_is_from_client, filter(_is_object, reversed(items)))
     return Outline(msgspec.json.encode(texts), any(map(_has_tool_result, last)))
 
 
+def _is_object(value: object) -> bool:
+    return isinstance(value, dict)
+
+
 def _objects(value: object) -> list[_Item]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+    return list(filter(_is_object, value)) if isinstance(value, list) else []
 
 
 def _is_from_client(item: _Item) -> bool:

@@ -2,9 +2,11 @@
 
 import json
 import sys
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from budget import Pool
@@ -24,6 +26,7 @@ TOP_LEVEL = -1
 STRUCTURED_OUTPUT = {"type": "json_object"}
 """Any output format is written this way. It tells the fitter not to answer the client in prose."""
 _SOURCE_BYTES = 250  # with its lists, and its places in the translation's
+_INDEX = attrgetter("index")
 as_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 
@@ -68,8 +71,8 @@ class Translation:
     """A translation is inexact if the worker may convert the request differently."""
     unrendered: list[int] = field(default_factory=list)
     """The client's entries at these indices make no chat message, and are never cut."""
-    deferred: list[Json] = field(default_factory=list)
-    """Entries have brought these system texts and tools, which act on the top-level fields."""
+    deferred: list[tuple[int, Json]] = field(default_factory=list)
+    """The entries at these indices hold system texts and tools for the top-level fields."""
     joined: dict[str, list[str]] = field(default_factory=dict)
     """Each system text maps to the client's texts that make it up."""
     edits: list[Edit] = field(default_factory=list)
@@ -93,14 +96,16 @@ class Translation:
             _parts=dict(self._parts),
         )
 
-    def freeze(self, entries: list[Json], deferred: list[Json]) -> None:
+    def freeze(self, entries: list[Json], deferred: list[tuple[int, Json]]) -> None:
         """Hash the messages that the latest entries have made, so that requests can share them."""
         messages, count = self.request["messages"], 0
         while count < len(messages) and type(messages[~count]) is not HashedMessage:
             self.sources[~count].message = messages[~count] = hashed(messages[~count])
             count += 1
-        held = [*entries, *deferred, *messages[len(messages) - count :]]
-        self._frozen_bytes += memory_bytes(held) + _SOURCE_BYTES * (count + len(entries))
+        held = [*entries, *(value for _, value in deferred), *messages[len(messages) - count :]]
+        self._frozen_bytes += memory_bytes(held) + _SOURCE_BYTES * (
+            count + len(entries) + len(deferred)
+        )
 
     def __sizeof__(self) -> int:
         return self._frozen_bytes + sys.getsizeof(self._parts)
@@ -164,6 +169,14 @@ class Translation:
                 yield unrendered.pop(), []
             yield index, list(group)
         yield from ((index, []) for index in reversed(unrendered))
+
+    def is_untouched(self, index: int, group: list[SourcedMessage]) -> bool:
+        """Whether a group has all the messages that its entry made, as they were made."""
+        for message, source in group:
+            if source is None or message is not source.message:
+                return False
+        first = bisect_left(self.sources, index, key=_INDEX)
+        return len(group) == bisect_right(self.sources, index, first, key=_INDEX) - first
 
     def parts(self, message: Json, source: MessageSource | None) -> list[Json]:
         """Return a fitted message's content as the client's own parts, with their other keys."""

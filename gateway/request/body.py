@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import msgspec
@@ -25,7 +25,7 @@ class Body:
     raw: bytes
     fields: dict[str, Any]
     """Other requests may share what is in the fields, so an edit makes a copy."""
-    contents: Contents = field(default_factory=Contents)
+    contents: Contents
 
     @property
     def memory_bytes(self) -> int:

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 
 from budget.serving import POOL_MARK, checkpoint
@@ -12,29 +12,33 @@ from gateway.base.errors import invalid
 MAX_DEPTH = 128
 TOO_DEEP = f"The body is nested deeper than the limit of {MAX_DEPTH} levels."
 MEDIA_ID = "uuid"
-_EDITED_KEYS = frozenset((MEDIA_ID, POOL_MARK))
+DOCUMENT_TYPES = ("document", "search_result")
+_RARE_KEYS = frozenset((MEDIA_ID, POOL_MARK))
 
 
 @dataclass(frozen=True, slots=True)
 class Contents:
-    """The contents say how many values some JSON has, and which keys that the gateway edits."""
+    """The contents are what a survey has found in some JSON."""
 
     values: int = 0
-    edited_keys: frozenset[str] = frozenset()
+    rare: frozenset[str] = frozenset()
+    """The gateway edits objects with these keys or types. If there are none, it need not search."""
 
     def __add__(self, other: "Contents") -> "Contents":
-        return Contents(self.values + other.values, self.edited_keys | other.edited_keys)
+        return Contents(self.values + other.values, self.rare | other.rare)
 
 
 def survey(values: list[Any], depth: int = 1) -> Contents:
     """Return the contents of values that stand at this depth. Raise a 400 if they go too deep."""
-    count, keys = 0, set[str]()
+    count, rare = 0, set[str]()
     for level_depth, (level, objects) in enumerate(_levels(values), depth):
         if level_depth > MAX_DEPTH and any(isinstance(value, dict | list) for value in level):
             raise invalid(TOO_DEEP)
         count += len(level)
-        keys |= _EDITED_KEYS.intersection(chain.from_iterable(objects))
-    return Contents(count, frozenset(keys))
+        types = list(map(dict.get, objects, repeat("type")))
+        rare.update(filter(types.__contains__, DOCUMENT_TYPES))
+        rare.update(_RARE_KEYS.intersection(chain.from_iterable(objects)))
+    return Contents(count, frozenset(rare))
 
 
 def memory_bytes(values: list[Any]) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 from aiohttp import StreamReader, web
+from aiohttp.http import RawRequestMessage
 from aiohttp.streams import EMPTY_PAYLOAD
 
 from gateway.config import LiveConfig
@@ -28,6 +29,8 @@ class ClientConnection(web.RequestHandler):
         self._open_body: StreamReader | None = None
         """The open request has this body. It is the one being parsed, unless more are queued."""
         self._head_bytes = self._held_bytes = 0
+        self._body_bytes_due = 0
+        """At least this much of a body whose length is stated has yet to be parsed."""
         self._head_timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -40,9 +43,11 @@ class ClientConnection(web.RequestHandler):
         self._end_head()
 
     def data_received(self, data: bytes) -> None:
-        # aiohttp passes no bytes to have the parser go on after a pause.
-        for start in range(0, len(data) or 1, _SLICE_BYTES):
-            self._parse(data[start : start + _SLICE_BYTES])
+        start = 0
+        while start < (len(data) or 1):  # aiohttp passes no bytes to go on after a pause
+            end = start + max(_SLICE_BYTES, self._body_bytes_due)
+            self._parse(data[start:end])
+            start = end
         if self._head_bytes and not self._head_timer and self.transport:
             seconds = self._config.current.timeouts.client_seconds
             self._head_timer = self._loop.call_later(seconds, self._time_out, seconds)
@@ -74,8 +79,10 @@ class ClientConnection(web.RequestHandler):
             self._held_bytes += len(data)
             self._wait()
         super().data_received(data)
+        self._body_bytes_due -= len(data)
         if len(self._messages) > queued:
-            _, self._parsed_body = self._messages[-1]
+            head, self._parsed_body = self._messages[-1]
+            self._body_bytes_due = _stated_length(head) - len(data)
             self._end_head()
         elif is_head:
             self._head_bytes += len(data)
@@ -118,3 +125,8 @@ class ClientConnection(web.RequestHandler):
         if self.transport:
             self.transport.abort()
         self.force_close()
+
+
+def _stated_length(head: object) -> int:
+    """The parser has checked the header. For a malformed request it queues an error instead."""
+    return int(head.headers.get("content-length", 0)) if isinstance(head, RawRequestMessage) else 0

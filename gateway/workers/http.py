@@ -60,7 +60,7 @@ class Connection(asyncio.Protocol):
         self.status, self.headers, self._complete, self._reusable = 0, {}, False, True
         self._unread_bytes = 0
         self._raise_if_broken()
-        self._transport.write(_head(url, headers, len(body)) + body[:ONE_WRITE_BYTES])
+        self._transport.writelines((_head(url, headers, len(body)), body[:ONE_WRITE_BYTES]))
         for start in range(ONE_WRITE_BYTES, len(body), ONE_WRITE_BYTES):
             while self._writing_paused and not self.status:
                 await self._wait()

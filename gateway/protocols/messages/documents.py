@@ -1,17 +1,18 @@
 """vLLM drops the documents in a tool result, so those that hold text are forwarded as text."""
 
 from budget.serving import POOL_MARK, Json
-from gateway.protocols.protocol import Fields
 from gateway.request.body import Body
+from gateway.request.values import DOCUMENT_TYPES
 
 DROPPED = "vLLM drops a block of a tool result, such as a PDF, that is neither text nor an image."
 
 
 def with_documents_as_text(body: Body) -> Body:
-    if not any(map(document_blocks, _result_items(body.fields))):
+    if body.contents.rare.isdisjoint(DOCUMENT_TYPES):
         return body
-    messages = list(map(_message, body.fields["messages"]))
-    return body.with_fields({**body.fields, "messages": messages})
+    given = _listed(body.fields, "messages")
+    messages = list(map(_message, given))
+    return body if messages == given else body.with_fields({**body.fields, "messages": messages})
 
 
 def document_blocks(item: object) -> list[Json]:
@@ -31,17 +32,6 @@ def document_blocks(item: object) -> list[Json]:
     pieces += content if isinstance(content, list) else [content]
     mark = {POOL_MARK: item[POOL_MARK]} if POOL_MARK in item else {}
     return [mark | (p if isinstance(p, dict) else {"type": "text", "text": p}) for p in pieces]
-
-
-def _result_items(fields: Fields) -> list[object]:
-    return [
-        item
-        for message in _listed(fields, "messages")
-        if isinstance(message, dict) and type(message.get("content")) is list
-        for block in message["content"]
-        if type(block) is dict and type(block.get("content")) is list and _is_result(block)
-        for item in block["content"]
-    ]
 
 
 def _message(message: Json) -> Json:

@@ -77,10 +77,9 @@ class _Reader(EntryReader):
     def _later_system(self, out: Translation, index: int, content: object) -> None:
         blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
         texts, tool_changes = _instructions(out, blocks, ".content")
-        out.deferred += tool_changes
-        if self.merge_system:
-            out.deferred += texts
-        elif texts:
+        deferred = tool_changes + texts if self.merge_system else tool_changes
+        out.deferred += [(index, block) for block in deferred]
+        if texts and not self.merge_system:
             out.exact &= self.merge_system is not None
             out.add({"role": "system", "content": _join(out, texts)}, index, texts)
 
@@ -90,9 +89,9 @@ def _add_system(out: Translation, system: object) -> list[Json]:
     blocks = [] if system is None or isinstance(system, str) else system
     parts, tool_changes = _instructions(out, blocks, "system")
     texts = [{"text": system}] if isinstance(system, str) else parts
-    merged = [block for block in out.deferred if block["type"] == "text"]
+    merged = [block for _, block in out.deferred if block["type"] == "text"]
     out.open_with(_join(out, texts + merged), parts)
-    return tool_changes + [block for block in out.deferred if block["type"] in TOOL_CHANGES]
+    return tool_changes + [block for _, block in out.deferred if block["type"] in TOOL_CHANGES]
 
 
 def _join(out: Translation, blocks: list[Json]) -> str:

@@ -1,6 +1,5 @@
 """A fitted chat request is written back as the Messages request that it came from."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from operator import itemgetter
 from typing import Any
@@ -20,17 +19,14 @@ def write_messages(
     fields: Mapping[str, Any], translation: Translation, fitted: Mapping[str, Any]
 ) -> Json:
     written, given = dict(fields), fields["messages"]
-    sizes = Counter(source.index for source in translation.sources)
     messages: list[Json] = []
-    systems = (index for index, entry in enumerate(given) if entry["role"] == "system")
-    changing = [index for index in systems if _tool_changes(given[index]["content"])]
+    changing = [index for index, block in translation.deferred if block["type"] in TOOL_CHANGES]
     for index, group in translation.by_entry(fitted["messages"], changing):
-        untouched = all(source and message is source.message for message, source in group)
         if index == TOP_LEVEL:
-            if not untouched:
+            if not translation.is_untouched(index, group):
                 written["system"] = _content(translation, group[0], fields.get("system"))
                 given = _without_merged_text(given, translation.unrendered)
-        elif index is not None and untouched and len(group) == sizes[index]:
+        elif index is not None and translation.is_untouched(index, group):
             messages.append(given[index])
         elif index is not None and not group:  # its text was cut, and its tools are still in use
             messages.append({**given[index], "content": _tool_changes(given[index]["content"])})

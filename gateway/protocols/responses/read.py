@@ -34,7 +34,7 @@ def read_responses(
     translation = _Reader(release).translate(items, context)
     translation.open_with(optional(fields, "instructions", str) or "", [])
     translation.exact &= tool_reader.exact
-    tools = _with_more_tools(declared, translation.deferred)
+    tools = _with_more_tools(declared, [tool for _, tool in translation.deferred])
     reasoning = optional(fields, "reasoning", dict) or {}
     translation.set(
         model=fields.get("model"),
@@ -109,7 +109,8 @@ class _Reader(EntryReader):
         elif kind == "additional_tools":
             out.exact = False
             out.unrendered.append(index)
-            out.deferred += ToolReader(self.release).read(entry.get("tools"), ".tools")
+            tools = ToolReader(self.release).read(entry.get("tools"), ".tools")
+            out.deferred += [(index, tool) for tool in tools]
         elif kind in ("compaction", "compaction_trigger"):
             raise compaction_refused(f"input[{index}]")
         elif kind == "item_reference":

@@ -6,7 +6,7 @@ from budget import Cut
 from budget.pools import Pool, PoolUse
 from gateway.config import Prices
 from gateway.metrics.series import Metrics
-from gateway.request.body import Body
+from gateway.request.body import parse_body
 from gateway.request.outcome import RelayResult, RequestOutcome
 from gateway.request.prepared import Count, PreparedRequest
 from gateway.usage.billing import Billing
@@ -18,7 +18,7 @@ PRICES = {"input": 2_000_000, "cached_input": 500_000, "output": 10_000_000}
 
 
 def recorded(count, pools=(), usage=None, prices=None):
-    prepared = PreparedRequest(Body(b"{}", {}), {}, count=count, pools=lambda: dict(pools))
+    prepared = PreparedRequest(parse_body(b"{}"), {}, count=count, pools=lambda: dict(pools))
     attempts = (RelayResult(first_token_at=1, usage=usage),)
     outcome = RequestOutcome(
         "/", 0, 2, 200, model="m", prices=prices, prepared=prepared, attempts=attempts
