@@ -18,6 +18,7 @@ _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 # Scripts that do not separate words give every pair of neighbours, or a character that is alone.
 _INDIC = "\u0900-\u0963\u0966-\u0dff"  # their vowel signs are no letters to `\w`
 _WORD = re.compile(rf"[{_INDIC}]+|[^\W_{_UNSPACED}{_INDIC}]+")
+_ASCII_WORDS = "".join(c if c.isalnum() else " " for c in map(chr, range(128)))
 _PAIR = re.compile(rf"(?=([{_UNSPACED}]{{2}}|(?<![{_UNSPACED}])[{_UNSPACED}]))")
 # Between kana, one character is a word.
 _KANJI = re.compile("(?<![\u3400-\u9fff])[\u3400-\u9fff](?=[\u3040-\u30ff])")
@@ -53,7 +54,7 @@ class Segment:
 
     def __init__(self, passages: Sequence[str]) -> None:
         words = [_words(passage) for passage in passages]
-        terms = _terms({word for found in words for word in found})
+        terms = _terms(set().union(*words))
         keys = [
             terms[word] << 32 | place
             for place, found in enumerate(words)
@@ -100,7 +101,7 @@ def scores(segments: Sequence[Segment], question: str, rare_share: float) -> NDA
 def _words(text: str) -> list[str]:
     text = unicodedata.normalize("NFKC", text).casefold()
     if text.isascii():
-        return _WORD.findall(text)
+        return text.translate(_ASCII_WORDS).split()
     return _WORD.findall(_ARABIC_VOWELS.sub("", text)) + _PAIR.findall(text) + _KANJI.findall(text)
 
 
@@ -109,14 +110,14 @@ def _terms(words: set[str]) -> dict[str, int]:
     by_stemming = defaultdict(list)
     for word in words - STOPWORDS:
         if STOP_CHARACTERS.isdisjoint(word):
-            script = unicodedata.name(word[0], "").partition(" ")[0]
+            script = "" if word.isascii() else unicodedata.name(word[0], "").partition(" ")[0]
             by_stemming[_STEMMING.get(script, _OTHER_STEMMING)].append(word)
     terms = {}
     for (language, letters), alike in by_stemming.items():
         plain = map(_unaccented, alike) if language == "english" else alike
         stems = Stemmer(language, 0).stemWords(plain)  # threads cannot share a stemmer
         for word, stem in zip(alike, stems, strict=True):
-            is_name = any(map(str.isdigit, stem))
+            is_name = not stem.isalpha() and any(map(str.isdigit, stem))
             terms[word] = xxh32_intdigest((stem if is_name else stem[:letters]).encode())
     return terms
 

@@ -24,7 +24,7 @@ _SPARE_SHARE = 0.6
 _RESUME_STRIDE = 8
 _UNSETTLED_ITEMS = 4
 """Clients move their cache marks among this many of the last items."""
-_FLAT, _COLLECTIONS = (str, bytes, int, float), (tuple, list, set, frozenset)
+_FLAT, _COLLECTIONS = (str, bytes, int, float), (tuple, list, set, frozenset, dict)
 _ENTRY_BYTES = 220  # a place in the table, the size, and what the allocator adds to key and value
 
 
@@ -186,9 +186,9 @@ def _bytes_of(value: object) -> int:
     if isinstance(value, _FLAT):
         return size
     if isinstance(value, _COLLECTIONS):
-        return size + sum(map(_bytes_of, value))
-    if isinstance(value, dict):
-        return size + sum(map(_bytes_of, [*value, *value.values()]))
+        items = [*value, *value.values()] if isinstance(value, dict) else value
+        is_flat = set(map(type, items)).issubset(_FLAT)
+        return size + sum(map(sys.getsizeof if is_flat else _bytes_of, items))
     if is_dataclass(value) and "__sizeof__" not in vars(type(value)):
         return size + sum([_bytes_of(getattr(value, name)) for name in value.__dataclass_fields__])
     return size

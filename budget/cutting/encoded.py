@@ -5,9 +5,10 @@ import re
 from budget.records.wording import base64_notice
 
 LEAST_CHARS = 1024
+_LEAST_LINE_CHARS = 60
 # A run may be wrapped into lines, and JSON may escape its slashes and line ends.
 _CHARACTER = r"(?:[A-Za-z0-9+/_-]++|\\++/)"
-_LINE = rf"(?=[A-Za-z0-9+/_\\-]{{60}}){_CHARACTER}++"
+_LINE = rf"(?=[A-Za-z0-9+/_\\-]{{{_LEAST_LINE_CHARS}}}){_CHARACTER}++"
 _RUN = re.compile(
     rf"(?:(?<![\\A-Za-z0-9+/_-])|(?<=\\[nt])){_LINE}(?:(?:\r?\n|(?:\\++r)?\\++n){_LINE})*+=*"
 )
@@ -17,6 +18,8 @@ _LEAST_CAPITALS_SHARE = 0.2
 
 def without_base64(text: str) -> str:
     """Returns the text with a notice for each long run of base64, or "" if it has none."""
+    if max(map(len, text.split()), default=0) < _LEAST_LINE_CHARS:  # quicker than the pattern
+        return ""
     shorter = _RUN.sub(_notice, text)
     return shorter if len(shorter) < len(text) else ""
 

@@ -31,9 +31,9 @@ _FILE = re.compile(r"[\w./-]{4,}\.[a-z]{1,3}")
 _LINE_OR_SIZE = re.compile(r"\d{2,4}[a-z]?")
 _EMAIL = re.compile(r"[\w.+-]+@[\w-]+(?:\.[\w-]+)+", re.ASCII)
 _QUOTED = re.compile(r"[`「『《“【]([^\n`「『《“【」』》”】]{2,40})[`」』》”】]")
-_ERROR = re.compile(
-    r"(?:rror|ERROR|xception|fatal|panic): +[^\s#]|FAILED|denied|not found|错误|失败"
-)
+_ERROR_LABELS = ("rror: ", "ERROR: ", "xception: ", "fatal: ", "panic: ")
+_ERROR_WORDS = ("FAILED", "denied", "not found", "错误", "失败")
+_ERROR = re.compile(rf"(?:{'|'.join(_ERROR_LABELS)}) *[^\s#]|{'|'.join(_ERROR_WORDS)}")
 _SOURCE_CODE = re.compile(r"\b(?:except|catch|raise|throw|class|def|return|assert)\b|#|//|[\"'`]")
 _ID_KEY = re.compile(r"(?:id|number|code|号)s?$", re.IGNORECASE)
 _NAME_KEY = re.compile(r"name$|名", re.IGNORECASE)
@@ -78,12 +78,13 @@ def _in_text(text: str, *, is_written: bool = False) -> Iterator[tuple[str, floa
         # In quotes, so that it reads as something that was said.
         yield f"“{line.strip()}”", _ERROR_WEIGHT
     # Most of a text is plain words and repeats, which string methods drop much faster.
-    unusual = (w for w in dict.fromkeys(text.split()) if not (w.isalpha() and w[1:].islower()))
+    unusual = [w for w in dict.fromkeys(text.split()) if not (w.isalpha() and w[1:].islower())]
     for word in dict.fromkeys(_WORD.findall(" ".join(unusual))):
         if word.isalpha() and word[1:].islower():
             continue
-        for name in [word] if "://" in word else word.split(":"):
-            name = _LINE_NUMBER.sub("", name.rstrip("./@:+-"))
+        for part in [word] if "://" in word else word.split(":"):
+            name = part.rstrip("./@:+-")
+            name = _LINE_NUMBER.sub("", name) if "-" in name else name
             if _is_name(name) and not (is_written and _COMPOUND.fullmatch(name)):
                 yield name, _weight(name, is_written)
     for name in _QUOTED.findall(text):
@@ -97,11 +98,14 @@ def _weight(name: str, is_written: bool) -> float:
         return _FILE_WEIGHT
     if _LINE_OR_SIZE.fullmatch(name):
         return _NUMBER_WEIGHT
-    return 2 * _ID_WEIGHT if _EMAIL.fullmatch(name) else _ID_WEIGHT
+    return 2 * _ID_WEIGHT if "@" in name and _EMAIL.fullmatch(name) else _ID_WEIGHT
 
 
 def _error_lines(text: str) -> Iterator[str]:
     """Yields lines that report an error, as opposed to source code that handles or raises one."""
+    # A search for each word is many times quicker than the pattern.
+    if not any(map(text.__contains__, _ERROR_LABELS + _ERROR_WORDS)):
+        return
     for match in _ERROR.finditer(text):
         before = text[max(0, match.start() - _MAX_VALUE_CHARS) : match.start()].rpartition("\n")[2]
         if not _SOURCE_CODE.search(before):
@@ -111,9 +115,13 @@ def _error_lines(text: str) -> Iterator[str]:
 def _is_name(word: str) -> bool:
     if not (3 <= len(word) <= _MAX_NAME_CHARS and _NAME_LIKE.search(word)):
         return False
-    first, slash, second = word.lower().partition("/")
-    is_choice = slash and first.isalpha() and second.isalpha() and STOPWORDS & {first, second}
-    return not (is_choice or _PROSE.fullmatch(word))
+    return not (("/" in word and _is_choice(word)) or _PROSE.fullmatch(word))
+
+
+def _is_choice(word: str) -> bool:
+    """Returns whether a word is like "and/or", and so no path."""
+    first, _, second = word.lower().partition("/")
+    return first.isalpha() and second.isalpha() and not STOPWORDS.isdisjoint((first, second))
 
 
 def _in_json(text: str) -> list[tuple[str, float]]:

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import count, islice, repeat
 from typing import NamedTuple
 
 from budget.prose import holds_prose, is_prose, parsed, strings
@@ -40,7 +40,7 @@ _FINDERS = {
     **dict.fromkeys((Kind.REPLY, Kind.USER_TEXT, Kind.REASONING), prose_identifiers),
 }
 _NAME = re.compile(r"[\w./@+-]+", re.ASCII)
-_JOINT = re.compile(r"[./@+-]")
+_AFTER_JOINT = re.compile(r"[./@+-](?=([^ ]*))")
 _MAX_JOINED_CHARS = 200
 _WORD = re.compile(r"\w+", re.ASCII)
 
@@ -163,10 +163,9 @@ def _choose_identifiers(
 def _names_in(text: str) -> set[str]:
     """Returns a text's joined words, and each one's parts, beginnings and ends."""
     names = set(_NAME.findall(" ".join(set(text.split()))))
-    for name in [name for name in names if len(name) <= _MAX_JOINED_CHARS and not name.isalnum()]:
-        names.update(_WORD.findall(name))
-        for joint in _JOINT.finditer(name):
-            names.update((name[: joint.start()], name[joint.end() :]))
+    joined = " ".join([n for n in names if len(n) <= _MAX_JOINED_CHARS and not n.isalnum()])
+    names.update(_WORD.findall(joined), _AFTER_JOINT.findall(joined))
+    names.update([end[::-1] for end in set(_AFTER_JOINT.findall(joined[::-1]))])
     return names
 
 
@@ -179,9 +178,10 @@ def _ranked_identifiers(
     few, as on a receipt, rather than one of many, as in a listing.
     """
     scores: dict[str, float] = defaultdict(float)
-    locations: dict[str, tuple[int, int]] = {}
-    unread_chars = max(allowance_tokens * _CHARS_READ_PER_TOKEN, _LEAST_CHARS_READ)
+    records: dict[str, int] = {}
+    positions: dict[str, int] = {}
     position = 0
+    unread_chars = max(allowance_tokens * _CHARS_READ_PER_TOKEN, _LEAST_CHARS_READ)
     for record, age_turns, span, text, _ in reversed(sources):
         if unread_chars <= 0:
             break
@@ -191,12 +191,13 @@ def _ranked_identifiers(
         weight = recency * (_OWN_WORDS_WEIGHT if span.kind in _BY_MODEL else 1)
         weight /= (4 + len(found)) ** 0.5
         position -= len(found)
-        for offset, (name, likelihood) in enumerate(found.items()):
+        for name, likelihood in found.items():
             scores[name] += weight * likelihood
-            # The call or result that first brought it up says most about what it is.
-            locations[name] = (record, position + offset)
+        # The call or result that first brought it up says most about what it is.
+        records.update(zip(found, repeat(record)))
+        positions.update(zip(found, count(position)))
     for name in sorted(scores, key=lambda name: -scores[name] / (8 + _bytes(name)) ** 0.5):
-        yield name, *locations[name]
+        yield name, records[name], positions[name]
 
 
 def _bytes(name: str) -> int:

@@ -2,13 +2,13 @@
 
 import asyncio
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import fastokens
 import pytest
 
 from budget.counting import ChatTokenizer
+from budget.counting.threads import THREAD_CHARACTERS, RenewedThreads
 from gateway.config import ModelConfig
 from gateway.models.tokenizers import Tokenizers
 from gateway.tenants.cpu import FairExecutor
@@ -33,6 +33,16 @@ def encoding(monkeypatch):
     return encoding
 
 
+@pytest.fixture
+def first_thread_is_busy():
+    started, ended = threading.Event(), threading.Event()
+    with RenewedThreads(1) as pool:
+        pool.submit(lambda: (started.set(), ended.wait()))
+        started.wait()
+        yield
+        ended.set()
+
+
 def test_few_threads_encode_however_many_count(encoding):
     tokenizer, together = ChatTokenizer.load(model_folder()), threading.Barrier(40)
 
@@ -44,10 +54,10 @@ def test_few_threads_encode_however_many_count(encoding):
 
     with ThreadPoolExecutor(40) as threads:
         assert list(threads.map(count, range(40))) == list(range(40))
-    assert 1 < len(encoding) <= 13
+    assert 1 < len(encoding) <= 14
 
 
-async def test_turns_that_are_counted_at_once_share_one_cache(encoding):
+async def test_turns_that_are_counted_at_once_share_two_caches(encoding):
     tokenizer, executor = ChatTokenizer.load(model_folder()), FairExecutor()
     together = threading.Barrier(8)
     encoding.clear()
@@ -60,11 +70,12 @@ async def test_turns_that_are_counted_at_once_share_one_cache(encoding):
         calls = [executor.in_thread(str(n), lambda n=n: count(n)) for n in range(1, 9)]
         assert await asyncio.gather(*calls) == list(range(1, 9))
         assert encoding
-        assert sum(thread.is_alive() for thread in encoding) <= 1
+        assert sum(thread.is_alive() for thread in encoding) <= 2
     finally:
         executor.close()
 
 
+@pytest.mark.usefixtures("first_thread_is_busy")
 @pytest.mark.parametrize("words", [[100_000], range(300)], ids=["long", "many"])
 async def test_a_call_with_much_new_text_leaves_the_common_thread_to_others(encoding, words):
     tokenizer, executor = ChatTokenizer.load(model_folder()), FairExecutor()
@@ -81,6 +92,7 @@ async def test_a_call_with_much_new_text_leaves_the_common_thread_to_others(enco
         executor.close()
 
 
+@pytest.mark.usefixtures("first_thread_is_busy")
 async def test_an_idle_thread_keeps_no_cache_of_its_own(encoding):
     tokenizer, executor = ChatTokenizer.load(model_folder()), FairExecutor()
 
@@ -104,16 +116,18 @@ async def test_loading_a_tokenizer_leaves_no_cache(encoding):
         assert not thread.is_alive()
 
 
-async def test_a_thread_that_has_worked_long_ends():
-    def work(seconds):
-        while time.thread_time() < seconds:
-            pass
-        return threading.current_thread()
+async def test_calls_in_a_row_keep_one_cache_until_it_has_grown(encoding):
+    tokenizer, executor = ChatTokenizer.load(model_folder()), FairExecutor()
 
-    executor = FairExecutor()
+    async def counted(*texts):
+        encoding.clear()
+        await executor.in_thread("red", lambda: list(map(tokenizer.count, texts)))
+        (thread,) = encoding
+        return thread
+
     try:
-        assert (await executor.in_thread("red", lambda: work(0))).is_alive()
-        assert not (await executor.in_thread("red", lambda: work(0.15))).is_alive()
-        assert (await executor.in_thread("red", lambda: work(0))).is_alive()
+        assert not (await counted("word " * THREAD_CHARACTERS)).is_alive()
+        first = await counted(*(f"name{number}" for number in range(300)))
+        assert await counted("more") is first
     finally:
         executor.close()
