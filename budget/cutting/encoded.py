@@ -18,7 +18,9 @@ _LEAST_CAPITALS_SHARE = 0.2
 
 def without_base64(text: str) -> str:
     """Returns the text with a notice for each long run of base64, or "" if it has none."""
-    if max(map(len, text.split()), default=0) < _LEAST_LINE_CHARS:  # quicker than the pattern
+    # Splitting is many times quicker than the pattern. A line's end takes up to two characters.
+    lengths = [chars + 2 for chars in map(len, text.split()) if chars >= _LEAST_LINE_CHARS]
+    if sum(lengths) < LEAST_CHARS:
         return ""
     shorter = _RUN.sub(_notice, text)
     return shorter if len(shorter) < len(text) else ""

@@ -87,7 +87,7 @@ def _in_text(text: str, *, is_written: bool = False) -> Iterator[tuple[str, floa
             name = _LINE_NUMBER.sub("", name) if "-" in name else name
             if _is_name(name) and not (is_written and _COMPOUND.fullmatch(name)):
                 yield name, _weight(name, is_written)
-    for name in _QUOTED.findall(text):
+    for name in _QUOTED.findall(text) if "`" in text or not text.isascii() else ():
         if " " not in name:
             yield name, _VALUE_WEIGHT
 
