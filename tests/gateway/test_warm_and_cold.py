@@ -13,13 +13,15 @@ from budget import BudgetError
 from budget.counting import ChatTokenizer
 from budget.counting.checkpoints import Interrupted, on_checkpoint
 from budget.counting.loading import load_tokenizer
-from budget.serving import BudgetConfig, Fitter, Memo, Mode
-from gateway.request.body import parse_body
+from budget.serving import POOL_MARK, BudgetConfig, Fitter, Memo, Mode
+from gateway.protocols.fields import with_salted_media
 from gateway.request.context import RequestContext
+from gateway.request.entries import parse_conversation
 from gateway.server.public import PROTOCOLS
+from gateway.tenants.tenant import Tenant
 from tests.budget.chats import LONG_SHAPES, generated, prose, say
 from tests.budget.counting.shapes import TOOL
-from tests.gateway.apis.forms import FORMS
+from tests.gateway.apis.forms import EPHEMERAL, FORMS, MESSAGES
 from tests.support.models import model_folder
 
 SHAPES = ("chat", "tools", "commands", "pastes", *LONG_SHAPES)
@@ -29,6 +31,7 @@ BUDGETS = (
     {"window": 4000, "pools": {"tool_results": 900, "history": 900}},
     {"window": 100_000},
 )
+CLEAR_TOOL_USES = "clear_tool_uses_20250919"
 SPELLINGS = ({}, {"ensure_ascii": False}, {"indent": 1}, {"sort_keys": True})
 
 
@@ -51,8 +54,9 @@ class Replica:
         """Returns a function, since the reports are read only once the reply has ended."""
         protocol = next(protocol for protocol in PROTOCOLS if protocol.path == path)
         context = RequestContext(self._tokenizer.scoped(salt), self._fitter, Mode.TRIM, salt=salt)
+        body = parse_conversation(raw, protocol.entries_field, self._memo, salt)
         try:
-            prepared = protocol.prepare(parse_body(raw), context)
+            prepared = protocol.prepare(with_salted_media(body, Tenant(salt)), context)
         except BudgetError as error:
             return str(error).split
         sent, fitted = (prepared.encode(), prepared.count, prepared.prefix), prepared.chat.fitted
@@ -102,17 +106,38 @@ def histories(dice):
         yield sent
 
 
-@pytest.mark.parametrize("seed", range(12))
+def with_edited_parts(request, path):
+    """Adds what the gateway edits, and a cache mark that moves on each turn."""
+    request = json.loads(json.dumps(request))
+    entries = request.get("messages") or request["input"]
+    for number, entry in enumerate(entries):
+        parts = entry.get("content") if isinstance(entry.get("content"), list) else []
+        for part in parts:
+            part.pop("cache_control", None)
+            part |= EPHEMERAL if number == len(entries) - 1 else {}
+            if part["type"] == "tool_result" and number % 3 == 0:
+                source = {"type": "text", "data": part["content"]}
+                part["content"] = [{"type": "document", "source": source}]
+        if number % 7 == 2 and entry.get("role") == "user":
+            (parts[0] if parts else entry).update({POOL_MARK: "retrieval", "uuid": f"id{number}"})
+    if path == MESSAGES:
+        clearing = {"trigger": {"type": "tool_uses", "value": 4}, "clear_tool_inputs": True}
+        request["context_management"] = {"edits": [{"type": CLEAR_TOOL_USES, **clearing}]}
+    return request
+
+
+@pytest.mark.parametrize("seed", range(18))
 def test_a_warm_replica_prepares_what_a_cold_one_does(seed):
     dice, template = Random(seed), ("qwen2_5", "qwen3")[seed % 2]
-    path, budget = list(FORMS)[seed % 3], BUDGETS[seed // 3]
+    path, budget = list(FORMS)[seed % 3], BUDGETS[seed // 3 % len(BUDGETS)]
     warm = Replica(template, Memo(300_000) if seed == 4 else Memo())
     warm.reload(budget)
     late_reports = []
     for turns in histories(dice):
         chat = {"model": "m", "messages": [m for turn in turns for m in turn], "tools": [TOOL]}
         spelling = dice.choice(SPELLINGS) if dice.random() < 0.2 else {}
-        raw = json.dumps(FORMS[path](chat), **spelling).encode()
+        request = FORMS[path](chat) if seed < 12 else with_edited_parts(FORMS[path](chat), path)
+        raw = json.dumps(request, **spelling).encode()
         salt = dice.choice("aaaaaab")
         if dice.random() < 0.03:
             warm.reload(budget := dice.choice(BUDGETS))

@@ -1,0 +1,68 @@
+"""A conversation that is parsed entry by entry gives what a parse of the whole body does."""
+
+import json
+from random import Random
+
+import pytest
+
+from budget.memo import Memo
+from gateway.base.errors import ApiError
+from gateway.request.body import parse_body
+from gateway.request.entries import parse_conversation
+from gateway.request.values import MAX_DEPTH
+
+ENTRIES = [json.dumps({"role": "user", "content": f"Question {n}"}).encode() for n in range(30)]
+ODD_VALUES = (
+    *(b"null", b"1.0", b"1e400", b"9" * 30, b'"\\ud83d"', b'"\xff"', b'"\n"', b"NaN", b"[1,]"),
+    *(b'{"a":1,"a":2}', b'{"uuid":"a"}', b'[{"type":"document"}]', b'{"type":[]}'),
+    *(b"[" * depth + b"]" * depth for depth in (*range(MAX_DEPTH - 3, MAX_DEPTH + 1), 10**5)),
+)
+
+
+def body(entries, fields=b""):
+    return b'{"model":"m","messages":[%s]%s}' % (b",".join(entries), fields)
+
+
+def outcome(parse, *arguments):
+    try:
+        parsed = parse(*arguments)
+    except ApiError as error:
+        return error.status, str(error)
+    return parsed.raw, json.dumps(parsed.fields), parsed.contents
+
+
+def assert_alike(raw, memo):
+    for _ in ("cold", "warm"):
+        assert outcome(parse_conversation, raw, "messages", memo, "") == outcome(parse_body, raw)
+
+
+@pytest.mark.parametrize("value", ODD_VALUES, ids=lambda value: f"{value[:8]}{len(value)}")
+def test_an_odd_value_is_read_or_refused_alike_wherever_it_stands(value):
+    memo = Memo()
+    for place in (0, 12, 30):
+        for entry in (value, b'{"content":%s}' % value):
+            assert_alike(body([*ENTRIES[:place], entry, *ENTRIES[place:]]), memo)
+    for name in (b"tools", b"messages", b"cache_salt", b"stream"):
+        assert_alike(body(ENTRIES, b',"%s":%s' % (name, value)), memo)
+
+
+def test_a_damaged_body_is_read_or_refused_alike():
+    dice, memo, whole = Random(1), Memo(), body(ENTRIES, b',"tools":[{"a":[1]}],"stream":"true"')
+    assert_alike(b"\xef\xbb\xbf" + whole, memo)
+    for _ in range(500):
+        place = dice.randrange(len(whole))
+        inserted = bytes(dice.choices(b'{}[]",:\\ 1\xc3', k=dice.randrange(3)))
+        assert_alike(whole[:place] + inserted + whole[place + dice.randrange(3) :], memo)
+
+
+def test_entries_are_shared_only_within_a_tenant_and_its_salt():
+    memo = Memo()
+
+    def first_entry(tenant, salt):
+        raw = body(ENTRIES, b',"cache_salt":"%s"' % salt)
+        return parse_conversation(raw, "messages", memo, tenant).fields["messages"][0]
+
+    first = first_entry("red", b"a")
+    assert first_entry("red", b"a") is first
+    assert first_entry("red", b"b") is not first
+    assert first_entry("blue", b"a") is not first
