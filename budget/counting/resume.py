@@ -90,18 +90,22 @@ def _resume(
     variables: Json,
     zone: tzinfo | None,
     pieces: Pieces,
+    max_items: int = MAX_ITEMS,
 ) -> bytes | None:
     settled, memo = history.settled, pieces.memo
     purpose = ("prompt", id(template), type(messages[0]) is _Merged)
     known, before = memo.take(pieces.seed, purpose, history, history.turn_starts)
     if not template.knows_developer and any(m["role"] == "developer" for m in messages[known:]):
+        max_items -= item_count([m for m in messages if m["role"] in SYSTEM_ROLES])
+        if max_items < 0:
+            return None
         merged = _with_merged_instructions(messages, template)
-        return _resume(template, merged, History(merged), variables, zone, pieces)
+        return _resume(template, merged, History(merged), variables, zone, pieces, max_items)
     if before and not before.loops:
         memo.store(pieces.seed, purpose, history, settled, before)
         return None
     items = (before.items if before else 0) + item_count(messages[known:settled])
-    if items + item_count(messages[settled:]) > MAX_ITEMS:
+    if items + item_count(messages[settled:]) > max_items:
         return None
     saved = before.loops if before else {}
     loops = start_loops(template, messages, known, settled, saved, pieces.extend)
@@ -117,8 +121,6 @@ class _Merged(dict[str, Any]):
 
 
 def _with_merged_instructions(messages: list[Any], template: ChatTemplate) -> list[Any]:
-    if item_count([m for m in messages if m["role"] in SYSTEM_ROLES]) > MAX_ITEMS:
-        raise NotResumableError
     first, *others = without_developer(
         [
             template_message(m, _NO_MEDIA, template.as_parts) if m["role"] in SYSTEM_ROLES else m

@@ -94,7 +94,7 @@ class Preparer:
         run = self._executor.in_thread if len(body.raw) > SMALL_BYTES else self._executor.on_loop
         packed = await run(parsed.tenant.name, partial(pack, prepared))
         memory.resize(packed.packed_bytes + (0 if packed.body.raw is body.raw else len(body.raw)))
-        return replace(parsed, body=replace(body, fields=packed.body.fields)), packed
+        return replace(parsed, body=replace(packed.body, raw=body.raw)), packed
 
     async def compute_pools(self, prepared: PreparedRequest, tenant: str) -> None:
         """Work out a request's pools for the account phase, in a thread if that is slow."""

@@ -1,7 +1,6 @@
 """A translation links another API's request to its chat form, so that cuts can be written back."""
 
 import json
-import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -26,6 +25,7 @@ TOP_LEVEL = -1
 STRUCTURED_OUTPUT = {"type": "json_object"}
 """Any output format is written this way. It tells the fitter not to answer the client in prose."""
 _SOURCE_BYTES = 250  # with its lists, and its places in the translation's
+_PART_BYTES = 120
 _INDEX = attrgetter("index")
 as_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
@@ -108,7 +108,7 @@ class Translation:
         )
 
     def __sizeof__(self) -> int:
-        return self._frozen_bytes + sys.getsizeof(self._parts)
+        return self._frozen_bytes + _PART_BYTES * len(self._parts)
 
     def reopen_last(self) -> MessageSource:
         """Return the last source, to which more may then be added."""

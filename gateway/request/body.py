@@ -26,6 +26,8 @@ class Body:
     fields: dict[str, Any]
     """Other requests may share what is in the fields, so an edit makes a copy."""
     contents: Contents
+    is_packed: bool = False
+    """The fields of a packed body are only good for sending."""
 
     @property
     def memory_bytes(self) -> int:
@@ -38,10 +40,6 @@ class Body:
         if value is not None and type(value) is not kind:
             raise invalid(f"{name} must be {_KINDS[kind]}.", name)
         return value
-
-    @property
-    def is_packed(self) -> bool:
-        return any(isinstance(value, msgspec.Raw) for value in self.fields.values())
 
     def with_fields(self, fields: dict[str, Any]) -> "Body":
         """Return the body that a client would have sent with these fields."""

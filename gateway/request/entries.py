@@ -34,7 +34,7 @@ _NO_ENTRIES = _ParsedEntries([], Contents(), 0)
 
 
 def parse_conversation(raw: bytes, entries_field: str, memo: Memo, owner: Hashable) -> Body:
-    """Return what `parse_body` does. The entries are shared with the owner's other requests."""
+    """Return the fields that `parse_body` does. The owner's requests share their entries."""
     if len(raw) > MAX_VALUES:
         most_values(raw)
     with suppress(ValueError, RecursionError):  # `parse_body` names the fault

@@ -49,7 +49,7 @@ def pack(prepared: PreparedRequest) -> PreparedRequest:
     fields = _converted(prepared.fields, packed)
     return replace(
         prepared,
-        body=replace(body, fields=_converted(body.fields, packed)),
+        body=replace(body, fields=_converted(body.fields, packed), is_packed=True),
         fields=fields,
         chat=chat,
         pools=lambda: pools,

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, repeat
+from itertools import chain, filterfalse, repeat
 from typing import Any
 
 from budget.serving import POOL_MARK, checkpoint
@@ -43,11 +43,14 @@ def survey(values: list[Any], depth: int = 1) -> Contents:
 
 def memory_bytes(values: list[Any]) -> int:
     """Return the memory that some values and their keys take. What they share counts once."""
-    held: dict[int, object] = {}
+    held: dict[int, Any] = {}
     for level, objects in _levels(values):
         for found in (level, list(chain.from_iterable(objects))):
             held.update(zip(map(id, found), found, strict=True))
-    return sum(map(sys.getsizeof, held.values()))
+    # A string that is not ASCII keeps a copy in UTF-8 once it has been written as JSON.
+    texts = filterfalse(str.isascii, filter(str.__instancecheck__, held.values()))
+    utf8_bytes = sum([len(text.encode(errors="surrogatepass")) for text in texts])
+    return utf8_bytes + sum(map(sys.getsizeof, held.values()))
 
 
 def _levels(level: list[Any]) -> Iterator[tuple[list[Any], list[dict[str, Any]]]]:

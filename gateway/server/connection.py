@@ -29,8 +29,8 @@ class ClientConnection(web.RequestHandler):
         self._open_body: StreamReader | None = None
         """The open request has this body. It is the one being parsed, unless more are queued."""
         self._head_bytes = self._held_bytes = 0
-        self._body_bytes_due = 0
-        """At least this much of a body whose length is stated has yet to be parsed."""
+        self._stated_bytes = 0
+        """The body that is being parsed has this length, if its head states one."""
         self._head_timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -45,7 +45,9 @@ class ClientConnection(web.RequestHandler):
     def data_received(self, data: bytes) -> None:
         start = 0
         while start < (len(data) or 1):  # aiohttp passes no bytes to go on after a pause
-            end = start + max(_SLICE_BYTES, self._body_bytes_due)
+            body = self._parsed_body
+            due_bytes = 0 if body.is_eof() else self._stated_bytes - body.total_bytes
+            end = start + max(_SLICE_BYTES, due_bytes)
             self._parse(data[start:end])
             start = end
         if self._head_bytes and not self._head_timer and self.transport:
@@ -79,16 +81,23 @@ class ClientConnection(web.RequestHandler):
             self._held_bytes += len(data)
             self._wait()
         super().data_received(data)
-        self._body_bytes_due -= len(data)
         if len(self._messages) > queued:
             head, self._parsed_body = self._messages[-1]
-            self._body_bytes_due = _stated_length(head) - len(data)
             self._end_head()
+            self._read_stated_length(head)
         elif is_head:
             self._head_bytes += len(data)
             if self._head_bytes >= MAX_HEAD_BYTES:
                 message = f"The headers are over the limit of {MAX_HEAD_BYTES} bytes."
                 self._refuse(431, "headers_too_large", message)
+
+    def _read_stated_length(self, head: object) -> None:
+        """For a malformed request the parser queues an error in place of a head."""
+        stated = head.headers.get("content-length", 0) if isinstance(head, RawRequestMessage) else 0
+        try:
+            self._stated_bytes = int(stated)
+        except ValueError:  # the parser allows any number of leading zeros
+            self._refuse(400, "invalid_request", "Content-Length has too many digits.")
 
     def _wait(self) -> None:
         if self.transport:
@@ -125,8 +134,3 @@ class ClientConnection(web.RequestHandler):
         if self.transport:
             self.transport.abort()
         self.force_close()
-
-
-def _stated_length(head: object) -> int:
-    """The parser has checked the header. For a malformed request it queues an error instead."""
-    return int(head.headers.get("content-length", 0)) if isinstance(head, RawRequestMessage) else 0

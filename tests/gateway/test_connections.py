@@ -47,6 +47,24 @@ async def test_headers_have_a_limit_together(rig):
         assert error_in(await all_of(reader)) == (431, "headers_too_large")
 
 
+@pytest.mark.parametrize("queued", [0, 40])
+async def test_headers_after_a_large_body_have_the_same_limit(rig, queued):
+    gateway, body = await rig.gateway(await rig.stub()), json.dumps(ask(user="x" * 150_000))
+    reader, writer = await connect(
+        rig, gateway.url, MODELS * queued + POST % len(body) + body.encode()
+    )
+    await asyncio.wait_for(reader.readuntil(b'"usage"'), 20)
+    writer.write(unfinished_head(120) + b"Connection: close\r\n\r\n")
+    assert b" 200 " not in await all_of(reader)
+
+
+async def test_a_length_of_thousands_of_digits_is_refused(rig, caplog):
+    gateway = await rig.gateway(await rig.stub())
+    reader, _ = await connect(rig, gateway.url, (POST % 2).replace(b" 2", b" %05000d" % 2) + b"{}")
+    assert error_in(await all_of(reader)) == (400, "invalid_request")
+    assert "Traceback" not in caplog.text
+
+
 @pytest.mark.parametrize("earlier", [b"", MODELS])
 async def test_unfinished_headers_time_out_however_they_trickle(rig, earlier):
     gateway = await rig.gateway(await rig.stub(), timeouts={"client_seconds": 0.3})

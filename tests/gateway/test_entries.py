@@ -1,8 +1,10 @@
 """A conversation that is parsed entry by entry gives what a parse of the whole body does."""
 
 import json
+import tracemalloc
 from random import Random
 
+import msgspec
 import pytest
 
 from budget.memo import Memo
@@ -66,3 +68,14 @@ def test_entries_are_shared_only_within_a_tenant_and_its_salt():
     assert first_entry("red", b"a") is first
     assert first_entry("red", b"b") is not first
     assert first_entry("blue", b"a") is not first
+
+
+@pytest.mark.parametrize("word", ["word ", "слово ", "词语", "🙂"])
+def test_shared_entries_stay_within_the_bound_once_they_have_been_sent(word):
+    memo, entries = Memo(max_bytes=2_000_000), [json.dumps({"content": word * 2000}).encode()] * 20
+    tracemalloc.start()
+    for tenant in range(30):
+        msgspec.json.encode(parse_conversation(body(entries), "messages", memo, tenant).fields)
+    held_bytes, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert 500_000 < held_bytes < 1_400_000

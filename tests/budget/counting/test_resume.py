@@ -141,3 +141,9 @@ def test_only_the_same_salt_skips_what_it_has_rendered(name, role, loaded, refer
     counter.scoped("a").prompt(chat(*messages[:-2]))
     assert loop_passes(counter.scoped("a"), chat(*messages)) < 20
     assert loop_passes(counter.scoped("b"), chat(*messages)) > 200
+
+
+def test_the_limit_on_parts_counts_those_of_merged_instructions(loaded):
+    parts = [{"type": "text", "text": "a"}] * 30_000
+    request = chat(SYSTEM, say("developer", parts), say("user", parts), say("assistant", "b"), USER)
+    assert "limit of 50000" in outcome(tokenizer(loaded, loaded.templates["default"]), request)

@@ -24,6 +24,8 @@ def forms(path, passage):
     yield [{"role": "user", "content": [marked, question, IMAGES[path] | RETRIEVED]}]
     yield [{"role": "user", "content": [marked]}, last]
     yield [{"role": "user", "content": passage, **RETRIEVED}, last]
+    if path == RESPONSES:
+        yield [{"type": "agent_message", "content": [marked]}, last]
 
 
 @pytest.mark.parametrize("path", [MESSAGES, RESPONSES])
@@ -32,7 +34,8 @@ async def test_marked_text_may_be_cut_and_no_mark_is_forwarded(rig, path, senten
     worker = await rig.stub()
     worker.reply = quiet
     gateway = await rig.gateway(worker)
-    for entries in forms(path, "Returns are free.\n\n" * sentences):
+    conversations = list(forms(path, "Returns are free.\n\n" * sentences))
+    for entries in conversations:
         reply = await gateway.post({"messages" if path == MESSAGES else "input": entries}, path)
         assert reply.status == 200, reply.raw
         forwarded = worker.received[-1].raw.decode()
@@ -40,7 +43,7 @@ async def test_marked_text_may_be_cut_and_no_mark_is_forwarded(rig, path, senten
         assert QUESTION in forwarded
         assert ("image" in forwarded) == ("image" in str(entries))
     assert await gateway.metric("cuts_total", step="shrink_retrieval") == (
-        4 if sentences > 1 else 0
+        len(conversations) if sentences > 1 else 0
     )
 
 
