@@ -15,7 +15,7 @@ from budget.recall.search import Recalled, recall
 from budget.spans import Conversation, Edits, Span
 from budget.usage import saved_tokens
 
-_SECONDS_PER_TURN = 5e-5
+_SECONDS_PER_TURN = 1.5e-4
 
 
 @dataclass(slots=True)

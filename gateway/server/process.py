@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import gc
 import os
 import platform
 import resource
@@ -15,6 +16,7 @@ from gateway.server.reload import ConfigSource
 from gateway.server.service import running
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_COLLECTIONS_PER_FULL_ONE = 100
 _RELEASE_SECONDS = 10
 
 
@@ -23,6 +25,8 @@ async def serve(config: Config, source: ConfigSource | None = None) -> None:
     log_to_stderr()
     sys.setswitchinterval(0.001)  # the event loop waits this long for a counting thread
     _limit_idle_memory()
+    # A full collection walks all that is cached while streams wait, and seldom finds anything.
+    gc.set_threshold(*gc.get_threshold()[:2], _COLLECTIONS_PER_FULL_ONE)
     # A stream takes two sockets, and the usual soft limit is 1,024.
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):  # macOS refuses its own hard limit

@@ -71,15 +71,25 @@ async def brief(request):
     return web.json_response({})
 
 
+def described(turns):
+    """A step is a turn whose prompt is much shorter than the one before."""
+    pairs = list(pairwise(turns))
+    steps = [now[0] for before, now in pairs if now[2] < 0.9 * before[2]]
+    others = [now[0] for before, now in pairs if now[2] >= 0.9 * before[2]]
+    line = f"{turns[-1][1]:7} -> {turns[-1][2]:6} tokens: first {turns[0][0]:4.0f} ms"
+    line += f", then {median(others):.1f} (most {max(others):.0f})"
+    return line + (f", and {len(steps)} steps of {median(steps):.0f}" if steps else "")
+
+
 class Measured:
     def __init__(self, served, gateway, workers):
         self.process, self._gateway, self._workers = served.process, gateway, workers
         self._clock = ctypes.c_int()
         ctypes.CDLL(None).clock_getcpuclockid(self.process.pid, ctypes.byref(self._clock))
 
-    async def turn(self, request, path=CHAT):
+    async def turn(self, request, salt, path=CHAT):
         """The process's CPU in ms, and the tokens before and after the cut."""
-        body = msgspec.json.encode(FORMS[path](request))
+        body = msgspec.json.encode(FORMS[path](request) | {"cache_salt": salt})
         started = time.clock_gettime(self._clock.value)
         reply = await self._gateway.post(body, path)
         await asyncio.sleep(0.01)  # the accounting comes after the reply
@@ -90,15 +100,14 @@ class Measured:
         tokens = (int(reply.headers[f"x-warmgate-{n}-tokens"]) for n in ("original", "prompt"))
         return milliseconds, *tokens
 
-    async def report(self, name, requests, path=CHAT):
-        """A step is a turn whose prompt is much shorter than the one before."""
-        turns = [await self.turn(request, path) for request in requests]
-        pairs = list(pairwise(turns))
-        steps = [now[0] for before, now in pairs if now[2] < 0.9 * before[2]]
-        others = [now[0] for before, now in pairs if now[2] >= 0.9 * before[2]]
-        line = f"{name:28} {turns[-1][1]:7} -> {turns[-1][2]:6} tokens: first {turns[0][0]:4.0f} ms"
-        line += f", then {median(others):.1f} (most {max(others):.0f})"
-        print(line + (f", and {len(steps)} steps of {median(steps):.0f}" if steps else ""))
+    async def report(self, name, requests, paths=(CHAT,)):
+        """The APIs take turns, so that they meet the same noise, and their salts share nothing."""
+        turns = {f"{name} {path}": [] for path in paths}
+        for request in requests:
+            for path, case in zip(paths, turns, strict=True):
+                turns[case].append(await self.turn(request, case, path))
+        for case, figures in turns.items():
+            print(f"{case:44}{described(figures)}")
 
     async def report_live(self, conversation):
         """Each has a cache salt of its own, so they share nothing. Returns the peak in MiB."""
@@ -106,7 +115,7 @@ class Measured:
         for number, request in enumerate(last_requests(conversation, 3, "large")):
             spent = []
             for salt in range(LIVE_CONVERSATIONS):
-                spent.append((await self.turn({**request, "cache_salt": str(salt)}))[0])
+                spent.append((await self.turn(request, str(salt)))[0])
                 peak_mib = max(peak_mib, process.memory_info().rss >> 20)
             print(
                 f"{LIVE_CONVERSATIONS} conversations, turn {number + 1}: {median(spent):.1f} ms, "
@@ -130,9 +139,9 @@ async def main():
         measured = Measured(*await rig.process(*flags), workers)
         whole = joined(agents, 110_000, count)
         for name, tokens in (("whole", 110_000), ("cut", 220_000)):
-            requests = last_requests(joined(agents, tokens, count), TURNS, "large")
-            for path in FORMS if name in options.only else ():
-                await measured.report(f"{name} {path}", requests, path)
+            if name in options.only:
+                requests = last_requests(joined(agents, tokens, count), TURNS, "large")
+                await measured.report(name, requests, FORMS)
         if "step" in options.only:
             requests = last_requests(joined(agents, 280_000, count), 300, "large")
             await measured.report("steps", requests)
