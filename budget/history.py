@@ -73,7 +73,7 @@ def message_digests(messages: Iterable[Any]) -> list[bytes]:
     return [m.digest if type(m) is HashedMessage else _digest(m) for m in messages]
 
 
-def text_digests(texts: Iterable[msgspec.Raw]) -> list[bytes]:
+def text_digests(texts: Iterable[msgspec.Raw | memoryview]) -> list[bytes]:
     """Returns the digests of JSON texts. No object's text is also what `serialize` returns."""
     return list(map(xxh3_128_digest, texts, repeat(SECRET_SEED)))
 

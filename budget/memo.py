@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
-from budget.history import LOOK_BACK_TURNS, Digests, serialize
+from budget.history import Digests, serialize
 
 T = TypeVar("T")
 MAX_BYTES = 512 << 20
@@ -20,10 +20,6 @@ IDLE_BYTES, IDLE_SECONDS = 96 << 20, 300
 """Past this size the memo evicts what has been unused this long: most conversations have ended."""
 _MARK_SECONDS = 5
 _SPARE_SHARE = 0.6
-"""`resume` caches only while the memo is emptier: its states save the least time for their size."""
-_RESUME_STRIDE = 8
-_UNSETTLED_ITEMS = 4
-"""Clients move their cache marks among this many of the last items."""
 _FLAT, _COLLECTIONS = (str, bytes, int, float), (tuple, list, set, frozenset, dict)
 _ENTRY_BYTES = 220  # a place in the table, the size, and what the allocator adds to key and value
 
@@ -41,7 +37,9 @@ class Memo:
         entries = _Entries(max_bytes, clock)
         self.find, self.find_all, self.put = entries.find, entries.find_all, entries.put
         """These take keys as they are, which all views share."""
-        self._pop, self._spare_bytes = entries.pop, entries.spare_bytes
+        self.spare_bytes = entries.spare_bytes
+        """What saves little time for its size is cached only while there is spare room."""
+        self._pop = entries.pop
         self._seed = secrets.randbits(64)  # secret, so that nobody can prepare a hash collision
 
     def view(self) -> Self:
@@ -65,7 +63,7 @@ class Memo:
     def take(
         self, owner: Hashable, purpose: Hashable, digests: Digests, counts: Iterable[int]
     ) -> tuple[int, Any]:
-        """Removes and returns the state that was stored for the first of these counts of messages.
+        """Removes and returns the state that was stored for the first of these counts of items.
 
         The count comes first. If there is no state, it returns 0 and None.
         """
@@ -78,37 +76,8 @@ class Memo:
     def store(
         self, owner: Hashable, purpose: Hashable, digests: Digests, count: int, state: object
     ) -> None:
-        """Caches a state, which the first `count` messages must determine."""
+        """Caches a state, which the first `count` items must determine."""
         self.put(digests.key(count, self._seed_of(owner, purpose)), state)
-
-    def resume(
-        self,
-        owner: Hashable,
-        purpose: Hashable,
-        digests: Digests,
-        empty: T,
-        extend: Callable[[T, slice], T],
-    ) -> tuple[int, T]:
-        """Returns a count of a list's first items, and the state that has taken them.
-
-        `extend` returns a new state, which has also taken a slice of the items. The caller adds
-        the items after the count, and leaves the state as it is.
-        """
-        end = (len(digests) - _UNSETTLED_ITEMS) // _RESUME_STRIDE * _RESUME_STRIDE
-        if end <= 0:
-            return 0, empty
-        key = digests.key(end, self._seed_of(owner, purpose))
-        if (state := self.find(key)) is not None:
-            return end, state
-        earlier = range(end - _RESUME_STRIDE, 0, -_RESUME_STRIDE)[:LOOK_BACK_TURNS]
-        count, state = self.take(owner, purpose, digests, earlier)
-        state = empty if state is None else state
-        if _bytes_of(state) >= self._spare_bytes():
-            return count, state
-        state = extend(state, slice(count, end))
-        if _bytes_of(state) < self._spare_bytes():
-            self.put(key, state)
-        return end, state
 
     def _seed_of(self, owner: Hashable, purpose: Hashable) -> int:
         return xxh3_64_intdigest(repr((hash(owner), purpose)).encode(), self._seed)

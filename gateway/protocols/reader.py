@@ -10,6 +10,10 @@ from budget import InvalidRequestError
 from budget.serving import MAX_ITEMS, Digests, Json, message_digests, must_be, under_path
 from gateway.protocols.translation import Translation
 from gateway.request.context import RequestContext
+from gateway.request.entries import UNSETTLED_ENTRIES
+
+_STRIDE, _LOOK_BACK_STRIDES = 8, 32
+"""A translation is cached at multiples of this many entries, as each addition copies its lists."""
 
 
 def read_each(
@@ -47,13 +51,19 @@ class EntryReader(ABC):
             read_each(entries[places], self.param, partial(self.read, out), places.start)
             return out
 
-        def frozen(before: Translation, places: slice) -> Translation:
-            out = extended(before, places)
-            out.freeze(entries[places], out.deferred[len(before.deferred) :])
-            return out
-
-        count, known = 0, Translation(self.text_type)
-        if context and len(entries) <= MAX_ITEMS:
-            digests = Digests(message_digests(entries))
-            count, known = context.fitter.memo.resume(context.salt, self, digests, known, frozen)
+        empty = Translation(self.text_type)
+        settled = (len(entries) - UNSETTLED_ENTRIES) // _STRIDE * _STRIDE
+        if not (context and 0 < settled <= MAX_ITEMS):
+            return extended(empty, slice(0, None))
+        memo, digests = context.fitter.memo, Digests(message_digests(entries))
+        counts = range(settled, 0, -_STRIDE)[:_LOOK_BACK_STRIDES]
+        count, before = memo.take(context.salt, self, digests, counts)
+        known: Translation = before or empty
+        if memo.spare_bytes() > 0:
+            if count < settled:
+                deferred = len(known.deferred)
+                known = extended(known, slice(count, settled))
+                known.freeze(entries[count:settled], known.deferred[deferred:])
+            count = settled
+            memo.store(context.salt, self, digests, count, known)
         return extended(known, slice(count, None))

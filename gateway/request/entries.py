@@ -1,7 +1,14 @@
-"""A conversation's entries are recognised by their bytes, so that only the new ones are parsed."""
+"""A conversation's earlier entries are recognised by their bytes, and only the new ones are parsed.
 
+The list of entries is hashed in blocks of a fixed size, which takes no parser. The entries that end
+within the first blocks are cached under those blocks' digests.
+"""
+
+import re
+import secrets
 import sys
-from collections.abc import Hashable
+from bisect import bisect_right
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -13,65 +20,103 @@ from gateway.request.body import MAX_VALUES, Body, decode_json, most_values, par
 from gateway.request.options import coerce_options
 from gateway.request.values import Contents, memory_bytes, survey
 
+UNSETTLED_ENTRIES = 4
+"""Clients move their cache marks among this many of the last entries, so those are not cached."""
+_BLOCK_BYTES, _LOOK_BACK_BLOCKS = 8192, 128
+_SALT_WITHIN_BYTES = 1024
+_DIGEST_OBJECT_BYTES = 64
 _SPLIT = msgspec.json.Decoder(
     dict[str, list[msgspec.Raw] | dict[str, Any] | str | int | float | bool | None]
 )
 """This leaves the items of each top-level list as text."""
-_DIGEST_OBJECT_BYTES = 64
+_PLACEHOLDER = b'"%s"' % secrets.token_hex().encode()
+"""The parser gets this in place of the cached entries. No client can have written it."""
+_SALT = re.compile(rb'"cache_salt"\s*:\s*"([^"\\]*)"')
+_NOT_SPACE = re.compile(rb"\S")
 
 
 @dataclass(frozen=True, slots=True)
 class _ParsedEntries:
     entries: list[Any]
     contents: Contents
+    text_bytes: int
+    """The entries take this much of the body, with the comma after the last one."""
     size_bytes: int
 
     def __sizeof__(self) -> int:
         return self.size_bytes + sys.getsizeof(self.entries)
 
+    def extended(self, new: list[Any], text_bytes: int) -> "_ParsedEntries":
+        contents = self.contents + survey(new, depth=3)
+        size_bytes = self.size_bytes + memory_bytes(new) + _DIGEST_OBJECT_BYTES * len(new)
+        return _ParsedEntries(self.entries + new, contents, text_bytes, size_bytes)
 
-_NO_ENTRIES = _ParsedEntries([], Contents(), 0)
+
+_NO_ENTRIES = _ParsedEntries([], Contents(), 0, 0)
 
 
-def parse_conversation(raw: bytes, entries_field: str, memo: Memo, owner: Hashable) -> Body:
-    """Return the fields that `parse_body` does. The owner's requests share their entries."""
+def parse_conversation(raw: bytes, entries_field: str, memo: Memo, tenant: Hashable) -> Body:
+    """Return the fields that `parse_body` does. The requests of one salt share their entries."""
     if len(raw) > MAX_VALUES:
         most_values(raw)
-    with suppress(ValueError, RecursionError):  # `parse_body` names the fault
-        split = decode_json(raw, _SPLIT)
-        lists = {name: texts for name, texts in split.items() if isinstance(texts, list)}
-        if entries_field in lists and sum(map(len, lists.values())) <= MAX_ITEMS:
-            texts = lists.pop(entries_field)
-            fields = split | {name: list(map(decode_json, items)) for name, items in lists.items()}
-            return _with_entries(raw, fields, entries_field, texts, memo, owner)
-        del split, lists
+    if opening := re.search(rb'"%s"\s*:\s*\[' % entries_field.encode(), raw):
+        with suppress(ValueError, RecursionError):  # `parse_body` names any fault
+            return _resumed(raw, entries_field, opening.end(), memo, tenant)
     return parse_body(raw)
 
 
-def _with_entries(
-    raw: bytes,
-    fields: dict[str, Any],
-    name: str,
-    texts: list[msgspec.Raw],
-    memo: Memo,
-    owner: Hashable,
-) -> Body:
-    digests = text_digests(texts)
+def _resumed(raw: bytes, name: str, start: int, memo: Memo, tenant: Hashable) -> Body:
+    """The entries are thought to begin at `start`. Raise `ValueError` if they do not."""
+    text, salt = memoryview(raw)[start:], _likely_salt(raw, start)
+    places = range(0, len(text), _BLOCK_BYTES)
+    digests = Digests(text_digests([text[at : at + _BLOCK_BYTES] for at in places]))
+    counts = range(len(digests), 0, -1)[:_LOOK_BACK_BLOCKS]
+    blocks, cached = memo.take((tenant, salt), "entries", digests, counts)
+    known: _ParsedEntries = cached or _NO_ENTRIES
 
-    def parsed(places: slice) -> list[Any]:
-        entries = zip(map(decode_json, texts[places]), digests[places], strict=True)
-        return [hashed(e, digest) if isinstance(e, dict) else e for e, digest in entries]
+    shortened = b"".join((raw[:start], _PLACEHOLDER, b",", text[known.text_bytes :]))
+    fields, texts = _split(shortened, name)
+    entries = zip(map(decode_json, texts), text_digests(texts), strict=True)
+    new = [hashed(e, digest) if isinstance(e, dict) else e for e, digest in entries]
 
-    def extend(before: _ParsedEntries, places: slice) -> _ParsedEntries:
-        new = parsed(places)
-        contents = before.contents + survey(new, depth=3)
-        size_bytes = before.size_bytes + memory_bytes(new) + _DIGEST_OBJECT_BYTES * len(new)
-        return _ParsedEntries(before.entries + new, contents, size_bytes)
+    has_room = len(raw) < memo.spare_bytes()
+    if has_room and fields.get("cache_salt") == salt:
+        ends = list(_ends(text, known.text_bytes, texts[:-UNSETTLED_ENTRIES]))
+        blocks = max(blocks, max(ends, default=0) // _BLOCK_BYTES)
+        if settled := bisect_right(ends, blocks * _BLOCK_BYTES):
+            known, new = known.extended(new[:settled], ends[settled - 1]), new[settled:]
+    if has_room and known.entries:
+        memo.store((tenant, salt), "entries", digests, blocks, known)
 
-    salt = fields.get("cache_salt")
-    owner = owner, salt if isinstance(salt, str) else None
-    count, known = memo.resume(owner, "entries", Digests(digests), _NO_ENTRIES, extend)
-    fields[name] = new = parsed(slice(count, None))
+    fields[name] = new
     coerce_options(fields)
-    contents = known.contents + survey([fields])
-    return Body(raw, fields | {name: known.entries + new}, contents)
+    return Body(raw, fields | {name: known.entries + new}, known.contents + survey([fields]))
+
+
+def _likely_salt(raw: bytes, start: int) -> str | None:
+    """Return the salt where clients write it. If it is elsewhere, the entries are not cached."""
+    found = _SALT.search(raw, 0, start) or _SALT.search(raw, len(raw) - _SALT_WITHIN_BYTES)
+    return found[1].decode() if found else None
+
+
+def _split(body: bytes, name: str) -> tuple[dict[str, Any], list[msgspec.Raw]]:
+    """Return a body's parsed fields, and the texts of the entries that follow the placeholder."""
+    fields = decode_json(body, _SPLIT)
+    lists = {key: value for key, value in fields.items() if isinstance(value, list)}
+    items, texts = sum(map(len, lists.values())), lists.pop(name, [])
+    if texts[:1] != [msgspec.Raw(_PLACEHOLDER)] or items > MAX_ITEMS:
+        raise ValueError
+    return fields | {key: list(map(decode_json, other)) for key, other in lists.items()}, texts[1:]
+
+
+def _ends(text: memoryview, end: int, entries: list[msgspec.Raw]) -> Iterator[int]:
+    """Yield the place after each entry's comma. The entries follow `end` in valid JSON."""
+    for entry in entries:
+        end = _next_token(text, _next_token(text, end) + len(entry)) + 1
+        yield end
+
+
+def _next_token(text: memoryview, start: int) -> int:
+    found = _NOT_SPACE.search(text, start)
+    assert found
+    return found.start()

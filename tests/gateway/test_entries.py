@@ -13,7 +13,9 @@ from gateway.request.body import parse_body
 from gateway.request.entries import parse_conversation
 from gateway.request.values import MAX_DEPTH
 
-ENTRIES = [json.dumps({"role": "user", "content": f"Question {n}"}).encode() for n in range(30)]
+ENTRIES = [
+    json.dumps({"role": "user", "content": f"Question {n}. " * 80}).encode() for n in range(30)
+]
 ODD_VALUES = (
     *(b"null", b"1.0", b"1e400", b"9" * 30, b'"\\ud83d"', b'"\xff"', b'"\n"', b"NaN", b"[1,]"),
     *(b'{"a":1,"a":2}', b'{"uuid":"a"}', b'[{"type":"document"}]', b'{"type":[]}'),
@@ -57,25 +59,60 @@ def test_a_damaged_body_is_read_or_refused_alike():
         assert_alike(whole[:place] + inserted + whole[place + dice.randrange(3) :], memo)
 
 
+@pytest.mark.parametrize("separator", [b",", b" ,\r\n\t "])
+def test_a_growing_conversation_shares_its_entries_however_it_is_spaced(separator):
+    memo, firsts = Memo(), []
+    for length in range(1, 150, 3):
+        entries = (ENTRIES * 5)[:length]
+        raw = b'{"seed":%d, "messages" : [ %s ]}' % (7**length % 10**9, separator.join(entries))
+        assert_alike(raw, memo)
+        firsts.append(parse_conversation(raw, "messages", memo, "").fields["messages"][0])
+    assert all(first is firsts[-1] for first in firsts[5:])
+
+
+def test_a_list_of_the_same_name_elsewhere_is_not_taken_for_the_entries():
+    memo, entries = Memo(), b",".join(ENTRIES)
+    for form in (
+        b'{"messages":[%s]}',
+        b'{"metadata":{"messages":[%s]},"messages":[1]}',
+        b'{"a\\"messages":[%s],"messages":[]}',
+        b'{"messages":[%s],"messages":["last"]}',
+        b'{"messages":[%s,]}',
+        b'[{"messages":[%s]}]',
+    ):
+        assert_alike(body(ENTRIES), memo)
+        assert_alike(form % entries, memo)
+
+
+def test_entries_do_not_take_the_room_of_what_saves_more():
+    memo = Memo(max_bytes=1_000_000)
+    for key in range(60):
+        memo.put(key, bytes(10_000))
+    for tenant in range(30):
+        parse_conversation(body(ENTRIES), "messages", memo, tenant)
+    assert all(map(memo.find, range(60)))
+
+
 def test_entries_are_shared_only_within_a_tenant_and_its_salt():
     memo = Memo()
 
-    def first_entry(tenant, salt):
-        raw = body(ENTRIES, b',"cache_salt":"%s"' % salt)
+    def first_entry(tenant, salt, after=b""):
+        raw = body(ENTRIES, (salt and b',"cache_salt":"%s"' % salt) + after)
         return parse_conversation(raw, "messages", memo, tenant).fields["messages"][0]
 
     first = first_entry("red", b"a")
     assert first_entry("red", b"a") is first
     assert first_entry("red", b"b") is not first
     assert first_entry("blue", b"a") is not first
+    assert first_entry("red", b"c", b',"user":"%s"' % (b"x" * 5000)) is not first_entry("red", b"")
 
 
 @pytest.mark.parametrize("word", ["word ", "слово ", "词语", "🙂"])
 def test_shared_entries_stay_within_the_bound_once_they_have_been_sent(word):
-    memo, entries = Memo(max_bytes=2_000_000), [json.dumps({"content": word * 2000}).encode()] * 20
+    memo, entries = Memo(max_bytes=2_000_000), [msgspec.json.encode({"content": word * 1000})] * 20
     tracemalloc.start()
     for tenant in range(30):
         msgspec.json.encode(parse_conversation(body(entries), "messages", memo, tenant).fields)
     held_bytes, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert 500_000 < held_bytes < 1_400_000
+    assert 500_000 < held_bytes < 1_500_000

@@ -1,7 +1,7 @@
 import weakref
 from itertools import cycle
 
-from budget.history import Digests, History
+from budget.history import History
 from budget.memo import IDLE_SECONDS, Memo
 from budget.usage import PoolWeights
 
@@ -101,35 +101,3 @@ def test_a_growing_conversation_takes_the_state_of_its_last_request():
         taken.append(memo.take("owner", "text", history, history.request_ends))
         memo.store("owner", "text", history, len(texts), texts)
     assert taken == [(0, None), (1, "a"), (3, "abc"), (7, "abcdefg"), (0, None), (0, None)]
-
-
-def resumed(memo, text, owner="owner"):
-    """Returns how many of the letters were read, and the state, which is the text again."""
-    read = []
-
-    def extend(before, places):
-        read.extend(text[places])
-        return before + text[places]
-
-    digests = Digests(letter.encode() * 16 for letter in text)
-    count, state = memo.resume(owner, "text", digests, "", extend)
-    state = extend(state, slice(count, None))
-    return len(read), state
-
-
-def test_a_growing_list_is_read_from_near_its_end():
-    memo, text = Memo(), "abcdefghij" * 30
-    for length in range(0, len(text), 3):
-        read, state = resumed(memo, text[:length])
-        assert state == text[:length]
-        assert read < 16
-    assert resumed(memo, text, owner="other") == (len(text), text)
-    assert resumed(memo, edited := "A" + text[1:]) == (len(text), edited)
-
-
-def test_a_list_is_read_whole_while_the_memo_is_nearly_full():
-    memo, text = Memo(max_bytes=100_000), "abcdefghij" * 30
-    for key in range(60):
-        memo.put(key, bytes(1000))
-    assert resumed(memo, text) == resumed(memo, text) == (len(text), text)
-    assert all(map(memo.find, range(60)))
