@@ -45,7 +45,7 @@ class Digests:
 
 
 class History(Digests):
-    """A history is the digests of chat messages, which need not have been checked."""
+    """A history is the digests of unchecked chat messages, however their JSON was written."""
 
     __slots__ = ("request_ends", "turn_starts")
 
@@ -62,10 +62,9 @@ class History(Digests):
         return self.turn_starts[0] if self.turn_starts else 0
 
 
-def hashed(message: dict[str, Any], digest: bytes | None = None) -> HashedMessage:
-    """Returns a message with its digest, which is that of its JSON text if the caller has it."""
+def hashed(message: dict[str, Any]) -> HashedMessage:
     copy = HashedMessage(message)
-    copy.digest, copy.has_marks = digest or _digest(message), has_marks(message)
+    copy.digest, copy.has_marks = _digest(message), has_marks(message)
     return copy
 
 
@@ -73,9 +72,9 @@ def message_digests(messages: Iterable[Any]) -> list[bytes]:
     return [m.digest if type(m) is HashedMessage else _digest(m) for m in messages]
 
 
-def text_digests(texts: Iterable[msgspec.Raw | memoryview]) -> list[bytes]:
-    """Returns the digests of JSON texts. No object's text is also what `serialize` returns."""
-    return list(map(xxh3_128_digest, texts, repeat(SECRET_SEED)))
+def block_digests(data: memoryview, block_bytes: int) -> Digests:
+    blocks = [data[start : start + block_bytes] for start in range(0, len(data), block_bytes)]
+    return Digests(map(xxh3_128_digest, blocks, repeat(SECRET_SEED)))
 
 
 def serialize(data: object) -> bytes:

@@ -22,7 +22,7 @@ from budget.counting.tokenizer import HARMONY_TOKEN
 from budget.counting.variables import check_template_kwargs
 from budget.errors import HubError, TemplateError
 from budget.fit import Fitter
-from budget.history import Digests, HashedMessage, hashed, message_digests, text_digests
+from budget.history import Digests, HashedMessage, block_digests, hashed, message_digests
 from budget.memo import Memo
 from budget.messages import (
     Message,

@@ -14,7 +14,6 @@ from gateway.request.values import TOO_DEEP, Contents, survey
 
 MAX_VALUES = 2_000_000
 _BYTES_PER_VALUE = 150
-_DECODER = msgspec.json.Decoder()
 _KINDS = {bool: "true or false", int: "a whole number", str: "a string", dict: "an object"}
 
 T = TypeVar("T")
@@ -70,11 +69,11 @@ def most_values(raw: bytes) -> int:
     return values
 
 
-def decode_json(text: bytes | msgspec.Raw, decoder: msgspec.json.Decoder[Any] = _DECODER) -> Any:
+def decode_json(text: bytes | msgspec.Raw) -> Any:
     """Decoding holds the GIL, and collections on the way would make that four times as long."""
     gc.disable()
     try:
-        return decoder.decode(text)
+        return msgspec.json.decode(text)
     finally:
         gc.enable()
 

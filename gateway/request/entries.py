@@ -15,21 +15,19 @@ from typing import Any
 
 import msgspec
 
-from budget.serving import MAX_ITEMS, Digests, Memo, hashed, text_digests
+from budget.serving import MAX_ITEMS, Memo, block_digests, hashed
 from gateway.request.body import MAX_VALUES, Body, decode_json, most_values, parse_body
 from gateway.request.options import coerce_options
 from gateway.request.values import Contents, memory_bytes, survey
 
 UNSETTLED_ENTRIES = 4
 """Clients move their cache marks among this many of the last entries, so those are not cached."""
+_LEAST_NEW_ENTRIES = UNSETTLED_ENTRIES + 6
+"""It takes longer to cache fewer than to parse them again."""
 _BLOCK_BYTES, _LOOK_BACK_BLOCKS = 8192, 128
 _SALT_WITHIN_BYTES = 1024
 _DIGEST_OBJECT_BYTES = 64
-_SPLIT = msgspec.json.Decoder(
-    dict[str, list[msgspec.Raw] | dict[str, Any] | str | int | float | bool | None]
-)
-"""This leaves the items of each top-level list as text."""
-_PLACEHOLDER = b'"%s"' % secrets.token_hex().encode()
+_PLACEHOLDER = secrets.token_hex()
 """The parser gets this in place of the cached entries. No client can have written it."""
 _SALT = re.compile(rb'"cache_salt"\s*:\s*"([^"\\]*)"')
 _NOT_SPACE = re.compile(rb"\S")
@@ -68,21 +66,23 @@ def parse_conversation(raw: bytes, entries_field: str, memo: Memo, tenant: Hasha
 def _resumed(raw: bytes, name: str, start: int, memo: Memo, tenant: Hashable) -> Body:
     """The entries are thought to begin at `start`. Raise `ValueError` if they do not."""
     text, salt = memoryview(raw)[start:], _likely_salt(raw, start)
-    places = range(0, len(text), _BLOCK_BYTES)
-    digests = Digests(text_digests([text[at : at + _BLOCK_BYTES] for at in places]))
+    digests = block_digests(text, _BLOCK_BYTES)
     counts = range(len(digests), 0, -1)[:_LOOK_BACK_BLOCKS]
     blocks, cached = memo.take((tenant, salt), "entries", digests, counts)
     known: _ParsedEntries = cached or _NO_ENTRIES
 
-    shortened = b"".join((raw[:start], _PLACEHOLDER, b",", text[known.text_bytes :]))
-    fields, texts = _split(shortened, name)
-    entries = zip(map(decode_json, texts), text_digests(texts), strict=True)
-    new = [hashed(e, digest) if isinstance(e, dict) else e for e, digest in entries]
+    placeholder = b'"%s",' % _PLACEHOLDER.encode()
+    shortened = b"".join((raw[:start], placeholder, text[known.text_bytes :]))
+    fields = decode_json(shortened)
+    given = fields.get(name) if isinstance(fields, dict) else None
+    if not (isinstance(given, list) and given[:1] == [_PLACEHOLDER] and len(given) <= MAX_ITEMS):
+        raise ValueError
+    new = [hashed(entry) if isinstance(entry, dict) else entry for entry in given[1:]]
 
     has_room = len(raw) < memo.spare_bytes()
-    if has_room and fields.get("cache_salt") == salt:
-        ends = list(_ends(text, known.text_bytes, texts[:-UNSETTLED_ENTRIES]))
-        blocks = max(blocks, max(ends, default=0) // _BLOCK_BYTES)
+    if has_room and len(new) >= _LEAST_NEW_ENTRIES and fields.get("cache_salt") == salt:
+        ends = list(_ends(text, known.text_bytes, _texts(shortened, name)[1:-UNSETTLED_ENTRIES]))
+        blocks = max(blocks, ends[-1] // _BLOCK_BYTES)
         if settled := bisect_right(ends, blocks * _BLOCK_BYTES):
             known, new = known.extended(new[:settled], ends[settled - 1]), new[settled:]
     if has_room and known.entries:
@@ -99,14 +99,9 @@ def _likely_salt(raw: bytes, start: int) -> str | None:
     return found[1].decode() if found else None
 
 
-def _split(body: bytes, name: str) -> tuple[dict[str, Any], list[msgspec.Raw]]:
-    """Return a body's parsed fields, and the texts of the entries that follow the placeholder."""
-    fields = decode_json(body, _SPLIT)
-    lists = {key: value for key, value in fields.items() if isinstance(value, list)}
-    items, texts = sum(map(len, lists.values())), lists.pop(name, [])
-    if texts[:1] != [msgspec.Raw(_PLACEHOLDER)] or items > MAX_ITEMS:
-        raise ValueError
-    return fields | {key: list(map(decode_json, other)) for key, other in lists.items()}, texts[1:]
+def _texts(body: bytes, name: str) -> list[msgspec.Raw]:
+    field = msgspec.json.decode(body, type=dict[str, msgspec.Raw])[name]
+    return msgspec.json.decode(field, type=list[msgspec.Raw])
 
 
 def _ends(text: memoryview, end: int, entries: list[msgspec.Raw]) -> Iterator[int]:

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, filterfalse, repeat
+from itertools import chain, repeat
 from typing import Any
 
 from budget.serving import POOL_MARK, checkpoint
@@ -30,27 +30,27 @@ class Contents:
 
 def survey(values: list[Any], depth: int = 1) -> Contents:
     """Return the contents of values that stand at this depth. Raise a 400 if they go too deep."""
-    count, rare = 0, set[str]()
-    for level_depth, (level, objects) in enumerate(_levels(values), depth):
+    count, objects = 0, list[dict[str, Any]]()
+    for level_depth, (level, level_objects) in enumerate(_levels(values), depth):
         if level_depth > MAX_DEPTH and any(isinstance(value, dict | list) for value in level):
             raise invalid(TOO_DEEP)
         count += len(level)
-        types = list(map(dict.get, objects, repeat("type")))
-        rare.update(filter(types.__contains__, DOCUMENT_TYPES))
-        rare.update(_RARE_KEYS.intersection(chain.from_iterable(objects)))
-    return Contents(count, frozenset(rare))
+        objects += level_objects
+    types = list(map(dict.get, objects, repeat("type")))
+    keys = _RARE_KEYS.intersection(chain.from_iterable(objects))
+    return Contents(count, keys.union(filter(types.__contains__, DOCUMENT_TYPES)))
 
 
 def memory_bytes(values: list[Any]) -> int:
-    """Return the memory that some values and their keys take. What they share counts once."""
-    held: dict[int, Any] = {}
+    """Return the memory that some values and their keys take. What they share counts once.
+
+    Hash them first: a string that is not ASCII keeps a copy in UTF-8 once it has been serialized.
+    """
+    held: dict[int, object] = {}
     for level, objects in _levels(values):
         for found in (level, list(chain.from_iterable(objects))):
             held.update(zip(map(id, found), found, strict=True))
-    # A string that is not ASCII keeps a copy in UTF-8 once it has been written as JSON.
-    texts = filterfalse(str.isascii, filter(str.__instancecheck__, held.values()))
-    utf8_bytes = sum([len(text.encode(errors="surrogatepass")) for text in texts])
-    return utf8_bytes + sum(map(sys.getsizeof, held.values()))
+    return sum(map(sys.getsizeof, held.values()))
 
 
 def _levels(level: list[Any]) -> Iterator[tuple[list[Any], list[dict[str, Any]]]]:

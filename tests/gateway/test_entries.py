@@ -48,6 +48,7 @@ def test_an_odd_value_is_read_or_refused_alike_wherever_it_stands(value):
             assert_alike(body([*ENTRIES[:place], entry, *ENTRIES[place:]]), memo)
     for name in (b"tools", b"messages", b"cache_salt", b"stream"):
         assert_alike(body(ENTRIES, b',"%s":%s' % (name, value)), memo)
+    assert_alike(b'{"messages":[%s],"messages":[1]}' % value, memo)
 
 
 def test_a_damaged_body_is_read_or_refused_alike():
