@@ -12,9 +12,8 @@ from gateway.base.printing import printable
 from gateway.config import ModelConfig
 from gateway.config.file import load_model_settings
 from gateway.models.tokenizers import load_tokenizer, tokenizer_key
-from gateway.request.body import Body
+from gateway.request.body import Body, parse_body
 from gateway.request.context import RequestContext
-from gateway.request.values import survey
 
 _NOT_SIMULATED = ("summaries", "trim_on_miss")
 
@@ -70,7 +69,7 @@ def not_simulated(setups: list[Setup]) -> str:
 
 def body_of(request: ChatRequest) -> Body:
     fields = {key: value for key, value in request.items() if key != "model"}
-    return Body(msgspec.json.encode(fields), fields, survey([fields]))
+    return parse_body(msgspec.json.encode(fields))
 
 
 def _for_model(path: Path, source: str) -> tuple[ModelConfig, str | None]:

@@ -44,8 +44,8 @@ class _ParsedEntries:
     def __sizeof__(self) -> int:
         return self.size_bytes + sys.getsizeof(self.entries)
 
-    def extended(self, new: list[Any], text_bytes: int) -> "_ParsedEntries":
-        contents = self.contents + survey(new, depth=3)
+    def extended(self, parsed: list[Any], text: bytes, text_bytes: int) -> "_ParsedEntries":
+        contents, new = self.contents + survey(parsed, text, depth=3), _hashed(parsed)
         size_bytes = self.size_bytes + memory_bytes(new) + _DIGEST_OBJECT_BYTES * len(new)
         return _ParsedEntries(self.entries + new, contents, text_bytes, size_bytes)
 
@@ -77,20 +77,25 @@ def _resumed(raw: bytes, name: str, start: int, memo: Memo, tenant: Hashable) ->
     given = fields.get(name) if isinstance(fields, dict) else None
     if not (isinstance(given, list) and given[:1] == [_PLACEHOLDER] and len(given) <= MAX_ITEMS):
         raise ValueError
-    new = [hashed(entry) if isinstance(entry, dict) else entry for entry in given[1:]]
+    new = given[1:]
 
     has_room = len(raw) < memo.spare_bytes()
     if has_room and len(new) >= _LEAST_NEW_ENTRIES and fields.get("cache_salt") == salt:
         ends = list(_ends(text, known.text_bytes, _texts(shortened, name)[1:-UNSETTLED_ENTRIES]))
         blocks = max(blocks, ends[-1] // _BLOCK_BYTES)
         if settled := bisect_right(ends, blocks * _BLOCK_BYTES):
-            known, new = known.extended(new[:settled], ends[settled - 1]), new[settled:]
+            known, new = known.extended(new[:settled], shortened, ends[settled - 1]), new[settled:]
     if has_room and known.entries:
         memo.store((tenant, salt), "entries", digests, blocks, known)
 
     fields[name] = new
     coerce_options(fields)
-    return Body(raw, fields | {name: known.entries + new}, known.contents + survey([fields]))
+    contents = known.contents + survey([fields], shortened)
+    return Body(raw, fields | {name: known.entries + _hashed(new)}, contents)
+
+
+def _hashed(entries: list[Any]) -> list[Any]:
+    return [hashed(entry) if isinstance(entry, dict) else entry for entry in entries]
 
 
 def _likely_salt(raw: bytes, start: int) -> str | None:

@@ -51,6 +51,20 @@ def test_an_odd_value_is_read_or_refused_alike_wherever_it_stands(value):
     assert_alike(b'{"messages":[%s],"messages":[1]}' % value, memo)
 
 
+@pytest.mark.parametrize("form", ['{"%s":"a"}', '{"type":"%s"}'])
+@pytest.mark.parametrize("word", ["uuid", "x-warmgate-pool", "document", "search_result"])
+def test_what_the_gateway_edits_is_found_however_it_is_escaped(form, word):
+    def rare(spelling):
+        raw = body([(form % spelling).encode(), *ENTRIES])
+        return parse_conversation(raw, "messages", Memo(), "").contents.rare
+
+    is_edited = ("type" in form) == (word in ("document", "search_result"))
+    assert rare(word) == ({word} if is_edited else set())
+    for place, letter in enumerate(word):
+        for escape in (f"\\u{ord(letter):04x}", f"\\u{ord(letter):04X}"):
+            assert rare(word[:place] + escape + word[place + 1 :]) == rare(word)
+
+
 def test_a_damaged_body_is_read_or_refused_alike():
     dice, memo, whole = Random(1), Memo(), body(ENTRIES, b',"tools":[{"a":[1]}],"stream":"true"')
     assert_alike(b"\xef\xbb\xbf" + whole, memo)
