@@ -13,6 +13,8 @@ from gateway.base.errors import ApiError
 from gateway.config import Config
 from gateway.tenants.tenant import Tenant
 
+_HELD_PER_FREE_SLOT = 16
+"""A tenant leaves a slot free for this many that it holds, since its requests may never end."""
 _TenantQueue = dict[asyncio.Future[bool], Tenant]
 """A tenant's requests wait oldest first. A future says whether it got a slot."""
 
@@ -53,6 +55,7 @@ class Admission:
 
     def configure(self, config: Config) -> None:
         self._limits, self._per_worker = config.limits, config.requests_per_worker
+        self._has_tenants = config.has_tenants
         self.advance()
 
     @property
@@ -86,13 +89,15 @@ class Admission:
 
     async def _acquire(self, tenant: Tenant) -> None:
         self.on_change()
-        ahead = sum(w.requests for report in self._replicas.values() for w in report.waiting)
-        if not self._queues and self._has_free_slot(ahead):
+        reports, name = self._replicas.values(), _key(tenant)
+        ahead = sum(waiting.requests for report in reports for waiting in report.waiting)
+        held = self._slots_held[name] + sum(report.held.get(name, 0) for report in reports)
+        if not self._queues and self._has_free_slot(ahead, held):
             self._take_slot(tenant)
             return
         waiter: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-        self._queues.setdefault(_key(tenant), {})[waiter] = tenant
-        self._moved_at.setdefault(_key(tenant), time.time())
+        self._queues.setdefault(name, {})[waiter] = tenant
+        self._moved_at.setdefault(name, time.time())
         self.advance()
         if self.queued > self._limits.max_queued_requests:
             self._shed(tenant)
@@ -104,7 +109,7 @@ class Admission:
             raise
         finally:
             if not waiter.done():
-                self._dequeue(_key(tenant), waiter, admitted=False)
+                self._dequeue(name, waiter, admitted=False)
         if not waiter.result():
             message = "The workers are busy, and the gateway's queue is full or too slow."
             raise ApiError(429, "overloaded", message, retry_after_seconds=1)
@@ -130,9 +135,11 @@ class Admission:
             return held[waiting.tenant] / waiting.priority, waiting.since
 
         left_to_others = 0
-        while self._queues and self._has_free_slot(left_to_others):
+        while self._queues:
             own = min(map(self._waiting, self._queues), key=rank)
             first = min((own, *elsewhere), key=rank)
+            if not self._has_free_slot(left_to_others, held[first.tenant]):
+                return
             held[first.tenant] += 1
             if first is own:
                 waiter, tenant = next(iter(self._queues[own.tenant].items()))
@@ -166,8 +173,10 @@ class Admission:
         self._admitted += 1
         self._slots_held[_key(tenant)] += 1
 
-    def _has_free_slot(self, promised: int = 0) -> bool:
-        taken, per_worker = (self._admitted + promised) * self.unseen_factor, self._per_worker
+    def _has_free_slot(self, promised: int = 0, held_by_tenant: int = 0) -> bool:
+        left_free = held_by_tenant // _HELD_PER_FREE_SLOT if self._has_tenants else 0
+        taken = (self._admitted + promised + left_free) * self.unseen_factor
+        per_worker = self._per_worker
         return taken < per_worker or taken < per_worker * self._worker_count()
 
 

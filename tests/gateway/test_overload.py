@@ -77,6 +77,27 @@ async def test_a_flood_does_not_starve_a_quiet_tenant(rig, tmp_path):
     assert await finish(gate, flood + quiet) == {200: 14, 429: 27}
 
 
+async def test_requests_that_never_end_leave_slots_for_another_tenant(rig, tmp_path):
+    worker, gate = await gated(rig)
+    settings = tenancy(tmp_path, flood={}, quiet={})
+    gateway = await rig.gateway(worker, limits={"max_requests_per_worker": 34}, **settings)
+    requests = send(gateway, 40, "flood")
+    await gateway.until_metric("queued_requests", 8)
+    requests += send(gateway, 3, "quiet")
+    await gateway.until_metric("queued_requests", 9)
+    await until(lambda: worker.open_requests == 34)
+    assert Counter(senders(worker)) == {"flood": 32, "quiet": 2}
+    assert await finish(gate, requests) == {200: 43}
+
+
+async def test_without_tenants_requests_take_every_slot(rig):
+    worker, gate = await gated(rig)
+    gateway = await rig.gateway(worker, limits={"max_requests_per_worker": 34})
+    requests = send(gateway, 35)
+    await until(lambda: worker.open_requests == 34)
+    assert await finish(gate, requests) == {200: 35}
+
+
 async def test_tenants_share_the_places_by_priority(rig, tmp_path):
     worker, gate = await gated(rig)
     settings = tenancy(tmp_path, early={}, gold={"priority": 3}, plain={})
