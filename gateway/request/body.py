@@ -93,4 +93,4 @@ def parse_body(raw: bytes) -> Body:
     if not isinstance(fields, dict):
         raise invalid("The body must be a JSON object.")
     coerce_options(fields)
-    return Body(raw, fields, survey([fields], raw))
+    return Body(raw, fields, survey([fields]))

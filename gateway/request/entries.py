@@ -44,8 +44,8 @@ class _ParsedEntries:
     def __sizeof__(self) -> int:
         return self.size_bytes + sys.getsizeof(self.entries)
 
-    def extended(self, parsed: list[Any], text: bytes, text_bytes: int) -> "_ParsedEntries":
-        contents, new = self.contents + survey(parsed, text, depth=3), _hashed(parsed)
+    def extended(self, parsed: list[Any], text_bytes: int) -> "_ParsedEntries":
+        contents, new = self.contents + survey(parsed, depth=3), _hashed(parsed)
         size_bytes = self.size_bytes + memory_bytes(new) + _DIGEST_OBJECT_BYTES * len(new)
         return _ParsedEntries(self.entries + new, contents, text_bytes, size_bytes)
 
@@ -84,13 +84,13 @@ def _resumed(raw: bytes, name: str, start: int, memo: Memo, tenant: Hashable) ->
         ends = list(_ends(text, known.text_bytes, _texts(shortened, name)[1:-UNSETTLED_ENTRIES]))
         blocks = max(blocks, ends[-1] // _BLOCK_BYTES)
         if settled := bisect_right(ends, blocks * _BLOCK_BYTES):
-            known, new = known.extended(new[:settled], shortened, ends[settled - 1]), new[settled:]
+            known, new = known.extended(new[:settled], ends[settled - 1]), new[settled:]
     if has_room and known.entries:
         memo.store((tenant, salt), "entries", digests, blocks, known)
 
     fields[name] = new
     coerce_options(fields)
-    contents = known.contents + survey([fields], shortened)
+    contents = known.contents + survey([fields])
     return Body(raw, fields | {name: known.entries + _hashed(new)}, contents)
 
 

@@ -1,9 +1,7 @@
 """Parsed JSON is measured one level at a time, which runs at the speed of C."""
 
 import gc
-import re
 import sys
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, repeat
 from typing import Any
@@ -16,8 +14,7 @@ TOO_DEEP = f"The body is nested deeper than the limit of {MAX_DEPTH} levels."
 MEDIA_ID = "uuid"
 DOCUMENT_TYPES = ("document", "search_result")
 _RARE_KEYS = frozenset((MEDIA_ID, POOL_MARK))
-_RARE_TEXTS = [f'"{word}"'.encode() for word in (*_RARE_KEYS, *DOCUMENT_TYPES)]
-_ESCAPED_LETTER = re.compile(rb"\\u00(?:[67]|2[dD]|5[fF])")
+_VALUES_PER_CHECKPOINT = 1 << 14
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,23 +29,28 @@ class Contents:
         return Contents(self.values + other.values, self.rare | other.rare)
 
 
-def survey(values: list[Any], text: bytes, depth: int = 1) -> Contents:
-    """Return the contents of values that were parsed from a text, and stand at this depth in it.
+def survey(values: list[Any], depth: int = 1) -> Contents:
+    """Return the contents of values that stand at this depth. Raise a 400 if they go too deep.
 
-    Raise a 400 if they go too deep.
+    The values must be as the parser made them.
     """
-    may_be_rare = any(map(text.__contains__, _RARE_TEXTS)) or _ESCAPED_LETTER.search(text)
     count, rare = 0, set[str]()
-    for level_depth, level in enumerate(_levels(values), depth):
-        if level_depth > MAX_DEPTH and any(isinstance(value, dict | list) for value in level):
+    while values:
+        if depth > MAX_DEPTH and any(isinstance(value, dict | list) for value in values):
             raise invalid(TOO_DEEP)
-        count += len(level)
-        if may_be_rare:
-            objects = list(filter(dict.__instancecheck__, level))
-            types = list(map(dict.get, objects, repeat("type")))
-            rare.update(filter(types.__contains__, DOCUMENT_TYPES))
-            rare.update(_RARE_KEYS.intersection(chain.from_iterable(objects)))
+        for start in range(0, len(values), _VALUES_PER_CHECKPOINT):
+            checkpoint()
+            rare |= _rare_in(values[start : start + _VALUES_PER_CHECKPOINT])
+        count, depth = count + len(values), depth + 1
+        values = gc.get_referents(*values)  # the items of the lists, and the values of the dicts
     return Contents(count, frozenset(rare))
+
+
+def _rare_in(values: list[Any]) -> frozenset[str]:
+    objects = list(filter(dict.__instancecheck__, filter(None, values)))
+    types = list(map(dict.get, objects, repeat("type")))
+    keys = _RARE_KEYS.intersection(chain.from_iterable(objects))
+    return keys.union(filter(types.__contains__, DOCUMENT_TYPES))
 
 
 def memory_bytes(values: list[Any]) -> int:
@@ -65,11 +67,3 @@ def memory_bytes(values: list[Any]) -> int:
         lists = filter(list.__instancecheck__, values)
         values = [*chain.from_iterable(map(dict.values, objects)), *chain.from_iterable(lists)]
     return sum(map(sys.getsizeof, held.values()))
-
-
-def _levels(level: list[Any]) -> Iterator[list[Any]]:
-    """Yield the values at each depth. They must be as the parser made them."""
-    while level:
-        checkpoint()
-        yield level
-        level = gc.get_referents(*level)  # the items of the lists, and the values of the dicts

@@ -1,6 +1,8 @@
 """A client's connection, with the limits that hold before its request has a tenant."""
 
 import asyncio
+import socket
+from contextlib import suppress
 from http import HTTPStatus
 from typing import Any
 
@@ -13,6 +15,7 @@ from gateway.config import LiveConfig
 from gateway.server.waiting import WaitingConnections
 
 MAX_HEAD_BYTES = 64 * 2**10
+MAX_UNSENT_BYTES = 64 * 2**10
 _SLICE_BYTES = 16 * 2**10
 """The parser does not say where in its input a request ends, so it gets this much at a time."""
 _NO_ACCESS_LOG: dict[str, Any] = {"access_log": None}  # aiohttp's annotation leaves None out
@@ -35,6 +38,10 @@ class ClientConnection(web.RequestHandler):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
+        with suppress(OSError, ValueError):  # the client has left
+            # Else the kernel takes megabytes for a client that does not read.
+            if own := transport.get_extra_info("socket"):
+                own.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, MAX_UNSENT_BYTES)
         self._wait()
 
     def connection_lost(self, exc: BaseException | None) -> None:

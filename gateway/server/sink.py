@@ -1,7 +1,6 @@
 """The pipeline's `ResponseSink`, on aiohttp."""
 
 import asyncio
-import socket
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,6 +10,7 @@ from aiohttp import web
 from gateway.base.errors import ApiError
 from gateway.protocols.protocol import ApiProtocol
 from gateway.request.outcome import HttpReply
+from gateway.server.connection import MAX_UNSENT_BYTES
 from gateway.server.replies import response
 
 STREAM_HEADERS = {
@@ -18,7 +18,6 @@ STREAM_HEADERS = {
     "cache-control": "no-cache",
     "x-accel-buffering": "no",
 }
-MAX_UNSENT_BYTES = 2**16
 
 
 class HttpSink:
@@ -115,12 +114,6 @@ class HttpSink:
 
     async def _open(self, status: int, headers: Mapping[str, str]) -> None:
         self.is_open = True
-        with suppress(OSError, ValueError):  # the client has left
-            # Else the kernel takes megabytes for a client that does not read.
-            if connection := self._request.get_extra_info("socket"):
-                connection.setsockopt(
-                    socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, MAX_UNSENT_BYTES
-                )
         self.response = web.StreamResponse(status=status, headers={**headers, **self.model_headers})
         await self.response.prepare(self._request)
         self._chunked = "transfer-encoding" in self.response.headers  # not for HTTP/1.0
