@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import repeat
-from struct import iter_unpack
 
 from xxhash import xxh3_128_digest
 
@@ -11,7 +10,6 @@ from budget.counting.checkpoints import checkpoint
 from budget.counting.encoder import Encoder
 from budget.counting.tracked import NotResumableError
 from budget.errors import InvalidRequestError
-from budget.history import DIGEST_BYTES
 from budget.memo import Memo
 
 MAX_CHARACTERS = 16_000_000
@@ -29,7 +27,7 @@ class SplitText:
     """
 
     head: str = ""
-    keys: bytes = b""
+    keys: tuple[bytes, ...] = ()
     tail: str = ""
     characters: int = 0
 
@@ -62,7 +60,7 @@ class Pieces:
         if whole and not head:
             head = whole.pop(0).decode()
         self._ids(whole, keys := self._keys(whole))
-        return SplitText(head, before.keys + b"".join(keys), tail.decode(), characters)
+        return SplitText(head, (*before.keys, *keys), tail.decode(), characters)
 
     def join(self, texts: Sequence[str | SplitText]) -> bytes:
         """Returns the ids of consecutive texts. Raises `KeyError` if a piece has been evicted."""
@@ -76,8 +74,7 @@ class Pieces:
             else:
                 pieces = self._split_exactly(pending + text.head)
                 ids += self._ids(pieces, self._keys(pieces))
-                keys = [key for (key,) in iter_unpack(f"{DIGEST_BYTES}s", text.keys)]
-                ids += self.memo.find_all(keys)
+                ids += self.memo.find_all(text.keys)
                 pending = text.tail
         pieces = self._split_exactly(pending)
         return b"".join(ids + self._ids(pieces, self._keys(pieces)))

@@ -16,7 +16,7 @@ from budget.counting.tracked import NotResumableError, Reads
 from budget.history import History
 from budget.messages import SYSTEM_ROLES
 
-_OBJECT_BYTES = 400
+_OBJECT_BYTES, _KEY_BYTES = 400, 72
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,11 +28,11 @@ class _Progress:
     """Without a saved loop there is nothing to skip, and the conversation is rendered whole."""
 
     def __sizeof__(self) -> int:
-        held = (
-            (loop.namespaces, loop.text.head, loop.text.keys, loop.text.tail)
-            for loop in self.loops.values()
-        )
-        return _OBJECT_BYTES + sum(_OBJECT_BYTES + sum(map(sys.getsizeof, texts)) for texts in held)
+        size = _OBJECT_BYTES
+        for loop in self.loops.values():
+            size += sum(map(sys.getsizeof, (loop.namespaces, loop.text.head, loop.text.tail)))
+            size += _OBJECT_BYTES + _KEY_BYTES * len(loop.text.keys)
+        return size
 
 
 class _NoMedia(MediaParts):

@@ -40,6 +40,7 @@ _FINDERS = {
     **dict.fromkeys((Kind.REPLY, Kind.USER_TEXT, Kind.REASONING), prose_identifiers),
 }
 _NAME = re.compile(r"[\w./@+-]+", re.ASCII)
+_SPACES_BETWEEN_NAMES = bytes(byte if _NAME.match(chr(byte)) else ord(" ") for byte in range(256))
 _AFTER_JOINT = re.compile(r"[./@+-](?=([^ ]*))")
 _MAX_JOINED_CHARS = 200
 _WORD = re.compile(r"\w+", re.ASCII)
@@ -162,7 +163,7 @@ def _choose_identifiers(
 
 def _names_in(text: str) -> set[str]:
     """Returns a text's joined words, and each one's parts, beginnings and ends."""
-    names = set(_NAME.findall(" ".join(set(text.split()))))
+    names = set(text.encode("ascii", "replace").translate(_SPACES_BETWEEN_NAMES).decode().split())
     joined = " ".join([n for n in names if len(n) <= _MAX_JOINED_CHARS and not n.isalnum()])
     names.update(_WORD.findall(joined), _AFTER_JOINT.findall(joined))
     names.update([end[::-1] for end in set(_AFTER_JOINT.findall(joined[::-1]))])
