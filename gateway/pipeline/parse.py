@@ -23,6 +23,8 @@ from gateway.tenants.tenant import Tenant
 
 INLINE_BYTES = 2**21
 """The JSON parser holds the GIL, so only a larger body is worth a thread."""
+LEAST_RESUMED_BYTES = 96 * 1024
+"""To cache the entries of a smaller body would take memory, and save no time."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +95,6 @@ class Parser:
         return replace(parsed, body=body)
 
     def _decode(self, raw: bytes, protocol: ApiProtocol, tenant: Tenant) -> Body:
-        field = protocol.entries_field
+        field = protocol.entries_field if len(raw) >= LEAST_RESUMED_BYTES else None
         body = parse_conversation(raw, field, self.memo, tenant.name) if field else parse_body(raw)
         return with_salted_media(body, tenant)

@@ -15,6 +15,7 @@ from budget.counting.checkpoints import Interrupted, on_checkpoint
 from budget.counting.loading import load_tokenizer
 from budget.serving import POOL_MARK, BudgetConfig, Fitter, Memo, Mode
 from gateway.protocols.fields import with_salted_media
+from gateway.request.body import parse_body
 from gateway.request.context import RequestContext
 from gateway.request.entries import parse_conversation
 from gateway.server.public import PROTOCOLS
@@ -50,11 +51,14 @@ class Replica:
     def reload(self, budget):
         self._fitter = Fitter(BudgetConfig(reserve_output=0, **budget), 1 << 20, self._memo)
 
-    def prepare(self, path, raw, salt):
+    def prepare(self, path, raw, salt, is_parsed_whole=False):
         """Returns a function, since the reports are read only once the reply has ended."""
         protocol = next(protocol for protocol in PROTOCOLS if protocol.path == path)
         context = RequestContext(self._tokenizer.scoped(salt), self._fitter, Mode.TRIM, salt=salt)
-        body = parse_conversation(raw, protocol.entries_field, self._memo, salt)
+        if is_parsed_whole:  # as a small body is
+            body = parse_body(raw)
+        else:
+            body = parse_conversation(raw, protocol.entries_field, self._memo, salt)
         try:
             prepared = protocol.prepare(with_salted_media(body, Tenant(salt)), context)
         except BudgetError as error:
@@ -145,7 +149,8 @@ def test_a_warm_replica_prepares_what_a_cold_one_does(seed):
             interrupt(lambda r=raw, s=salt: warm.prepare(path, r, s), dice.randrange(60))
         cold = Replica(template, Memo())
         cold.reload(budget)
-        late_reports.append((warm.prepare(path, raw, salt), cold.prepare(path, raw, salt)()))
+        expected = cold.prepare(path, raw, salt, is_parsed_whole=True)()
+        late_reports.append((warm.prepare(path, raw, salt, dice.random() < 0.2), expected))
         if dice.random() < 0.8:
             assert late_reports[-1][0]() == late_reports.pop()[1]
     for report, expected in late_reports:
