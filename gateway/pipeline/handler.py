@@ -126,8 +126,8 @@ class Handler:
             outcome.tenant = self.tenants.identify(headers)
             yield outcome
             outcome.status = 200
-        except Exception as cause:  # noqa: BLE001 (the edge of a request)
-            error = as_api_error(cause)
+        except Exception as error:
+            error = as_api_error(error)  # another name would outlive this block, in a cycle
             outcome.refuse(error)
             raise error from None
         finally:
@@ -158,8 +158,8 @@ class Handler:
         self.open_requests[id(outcome)] = outcome.so_far
         try:
             yield
-        except Exception as cause:  # noqa: BLE001 (the edge of a request)
-            error = as_api_error(cause)
+        except Exception as error:  # noqa: BLE001 (the edge of a request)
+            error = as_api_error(error)  # another name would outlive this block, in a cycle
             outcome.refuse(error)
             await sink.fail(error)
         finally:

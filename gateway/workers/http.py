@@ -107,6 +107,8 @@ class Connection(asyncio.Protocol):
             self._idle[self] = self._loop.call_later(IDLE_SECONDS, self.close)
         else:
             self.close()
+            # An error that was raised refers to the request, which refers to this object.
+            self._error = TransportError("the connection is closed")
 
     def close(self, error: Exception | None = None) -> None:
         self._reusable = False

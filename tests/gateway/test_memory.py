@@ -2,9 +2,13 @@
 
 import gc
 
+import pytest
+
 from budget.memo import Memo
 from gateway.models.tokenizers import Tokenizers
+from gateway.request.body import Body
 from tests.support.rig import Rig, ask
+from tests.support.stub_worker import delta, drop, open_stream, refuse
 from tests.support.tenants import sent_by, tenancy
 
 
@@ -24,3 +28,27 @@ async def test_all_models_and_tenants_share_one_cache(tmp_path):
             for model in ("one", "two"):
                 assert (await gateway.post(ask(model=model), headers=sent_by(tenant))).status == 200
         assert len(caches() - before) == 2  # the other stands in for the summary store
+
+
+async def break_midway(request):
+    await (await open_stream(request)).write(delta("ok"))
+    await drop(request)
+
+
+@pytest.mark.parametrize("reply", [drop, break_midway, refuse(500)])
+async def test_a_request_whose_worker_fails_is_freed_without_a_collection(rig, reply):
+    """Full collections are rare, so a reference cycle would keep a whole prompt for minutes."""
+    worker = await rig.stub()
+    worker.reply = reply
+    gateway = await rig.gateway(worker)
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        await gateway.post(ask() | {"stream": True})
+        await gateway.admin("/status")
+        gc.collect()
+        assert worker.received
+        assert not [value for value in gc.garbage if type(value) is Body]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
