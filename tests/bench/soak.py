@@ -22,7 +22,7 @@ import psutil
 from gateway.simulator.conversations import conversations
 from tests.support.models import SMOLLM3, model_folder
 from tests.support.rig import Rig
-from tests.support.stub_worker import StubWorker, answer, delta, drop, hang, open_stream, refuse
+from tests.support.stub_worker import StubWorker, answer, break_midway, drop, hang, refuse
 from tests.support.tenants import sent_by, tenancy
 
 LIMIT_MB = 512
@@ -33,12 +33,6 @@ WINDOW = 16_384
 CHANGE_SECONDS = 5
 PATIENCE_SECONDS = 2
 REPORTS = 30
-
-
-async def break_midway(request):
-    await (await open_stream(request)).write(delta("ok"))
-    await asyncio.sleep(0.1)
-    await drop(request)
 
 
 class Fleet:

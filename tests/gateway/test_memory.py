@@ -8,7 +8,7 @@ from budget.memo import Memo
 from gateway.models.tokenizers import Tokenizers
 from gateway.request.body import Body
 from tests.support.rig import Rig, ask
-from tests.support.stub_worker import delta, drop, open_stream, refuse
+from tests.support.stub_worker import break_midway, drop, refuse
 from tests.support.tenants import sent_by, tenancy
 
 
@@ -28,11 +28,6 @@ async def test_all_models_and_tenants_share_one_cache(tmp_path):
             for model in ("one", "two"):
                 assert (await gateway.post(ask(model=model), headers=sent_by(tenant))).status == 200
         assert len(caches() - before) == 2  # the other stands in for the summary store
-
-
-async def break_midway(request):
-    await (await open_stream(request)).write(delta("ok"))
-    await drop(request)
 
 
 @pytest.mark.parametrize("reply", [drop, break_midway, refuse(500)])

@@ -53,6 +53,12 @@ async def drop(request):
     await hang(request)
 
 
+async def break_midway(request):
+    await (await open_stream(request)).write(delta("ok"))
+    await asyncio.sleep(0.1)
+    await drop(request)
+
+
 def refuse(status, message="no"):
     async def reply(request):
         return web.json_response({"error": {"message": message, "code": status}}, status=status)
